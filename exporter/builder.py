@@ -1,0 +1,103 @@
+"""Writes an ONNX graph operator by operator, streaming its weights to a file beside it."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx_ir as ir
+
+from .decoder import Array
+
+Value = ir.Value
+Operand = Value | Array | int | list[int] | None
+
+_OPSETS = {"": 23, "com.microsoft": 1}
+_INLINE_BYTES = 1024
+_PAGE = 4096  # onnxruntime maps weights into memory, so each begins on a page.
+
+
+class Builder:
+    """Arrays and integers given as operands become constants. `data` receives the large ones."""
+
+    def __init__(self, data: BinaryIO) -> None:
+        self._data = data
+        self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(_OPSETS), name="fastppl")
+        self._scope = self._graph
+        self._small: dict[tuple[object, ...], Value] = {}
+        self._numbers = count()
+
+    def input(self, name: str, dtype: type, *shape: int | str) -> Value:
+        value = ir.val(name, _data_type(dtype), ir.Shape(shape))
+        self._graph.inputs.append(value)
+        return value
+
+    def output(self, name: str, value: Value, *shape: int | str) -> None:
+        value.name, value.dtype, value.shape = name, ir.DataType.FLOAT, ir.Shape(shape)
+        self._graph.outputs.append(value)
+
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> Value:
+        """One node. `kind` is an operator's name, after its domain and a dot unless it is standard."""
+        domain, _, name = kind.rpartition(".")
+        inputs = [
+            each if each is None or isinstance(each, Value) else self.constant(each) for each in operands
+        ]
+        output = Value(name=self._name(name))
+        self._scope.append(
+            ir.node(name, inputs, attributes, domain=domain, outputs=[output], name=output.name)
+        )
+        return output
+
+    def constant(self, content: Array | int | list[int]) -> Value:
+        array = content if isinstance(content, np.ndarray) else np.array(content, np.int64)
+        if array.nbytes <= _INLINE_BYTES:
+            key = (array.dtype, array.shape, array.tobytes())
+            if key not in self._small:
+                self._small[key] = self._initializer(ir.Tensor(array.copy(), name=self._name("constant")))
+            return self._small[key]
+        self._data.write(bytes(-self._data.tell() % _PAGE))
+        offset = self._data.tell()
+        self._data.write(np.ascontiguousarray(array).view(np.uint8).data)
+        location, shape = Path(self._data.name).name, ir.Shape(array.shape)
+        return self._initializer(
+            ir.ExternalTensor(
+                location,
+                offset,
+                array.nbytes,
+                _data_type(array.dtype),
+                shape=shape,
+                name=self._name("weight"),
+            )
+        )
+
+    def concatenated(self, steps: Value, body: Callable[[Value], Value], axis: int) -> Value:
+        """Joins body(0), body(1), ... along `axis`. The count is known only when the graph runs."""
+        floats = ir.SequenceType(ir.TensorType(ir.DataType.FLOAT))
+        step = ir.val(self._name("step"), ir.DataType.INT64, ir.Shape([]))
+        going = ir.val(self._name("going"), ir.DataType.BOOL, ir.Shape([]))
+        earlier = Value(name=self._name("earlier"), type=floats)
+        outer, inner = self._scope, ir.Graph([step, going, earlier], [], nodes=[], name=self._name("body"))
+        self._scope = inner
+        inner.outputs.extend([self.op("Identity", going), self.op("SequenceInsert", earlier, body(step))])
+        self._scope = outer
+        pieces = self.op("Loop", steps, np.array(True), self.op("SequenceEmpty"), body=inner)
+        return self.op("ConcatFromSequence", pieces, axis=axis)
+
+    def join(self, pieces: Sequence[Value], axis: int) -> Value:
+        return pieces[0] if len(pieces) == 1 else self.op("Concat", *pieces, axis=axis)
+
+    def save(self, path: Path) -> None:
+        ir.save(ir.Model(self._graph, ir_version=11, producer_name="fastppl"), path)
+
+    def _initializer(self, tensor: ir.TensorProtocol) -> Value:
+        value = Value(name=tensor.name, const_value=tensor)
+        self._graph.register_initializer(value)
+        return value
+
+    def _name(self, stem: str) -> str:
+        return f"{stem}_{next(self._numbers)}"
+
+
+def _data_type(dtype: Any) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(dtype))

@@ -1,0 +1,74 @@
+"""The bundle format: a folder with a manifest, a tokenizer and a graph."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .errors import ModelError
+from .files import read_json
+
+FORMAT_VERSION = 1
+MANIFEST = "fastppl.json"
+TOKENIZER = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str
+    revision: str | None
+    fingerprint: str  # of the checkpoint's config, tokenizer and weights
+    tokenizer_fingerprint: str
+    precision: str
+    vocabulary: int
+    context: int
+    start_token: int | None
+    width: int
+    mlp_width: int
+    heads: int
+    files: dict[str, int]  # sizes, which tell a whole copy from a cut one
+
+    def write(self, folder: Path) -> None:
+        content = {"format_version": FORMAT_VERSION} | asdict(self)
+        (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        content = read_json(folder / MANIFEST)
+        if (version := content.pop("format_version", None)) != FORMAT_VERSION:
+            raise ModelError(
+                f"{folder} is a bundle of format {version}, and this fastppl reads format {FORMAT_VERSION}. "
+                "Upgrade fastppl."
+            )
+        try:
+            manifest = Manifest(**content)
+        except TypeError as error:
+            raise ModelError(f"{folder / MANIFEST} is damaged: {error}") from None
+        for name, size in manifest.files.items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+                raise ModelError(
+                    f"{folder / name} is missing or not of its {size} bytes. "
+                    "Copy the bundle again, or delete it and export again."
+                )
+        return cls(folder, manifest)
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.folder / TOKENIZER
+
+    @property
+    def graph(self) -> Path:
+        return graph_path(self.folder, self.manifest.precision)
+
+
+def graph_path(folder: Path, precision: str) -> Path:
+    return folder / f"{precision}.onnx"
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()

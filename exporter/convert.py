@@ -1,0 +1,34 @@
+"""Fills a folder with the bundle of a checkpoint."""
+
+import hashlib
+from pathlib import Path
+
+from . import families
+from .bundle import TOKENIZER, Manifest, graph_path
+from .checkpoint import Checkpoint
+from .graph import write_graph
+from .vocabulary import read_tokenizer, start_token, write_tokenizer
+from .weights import Weights
+
+
+def convert(checkpoint: Checkpoint, plan: families.Plan, fingerprint: str, folder: Path) -> None:
+    shape = plan.architecture
+    tokenizer = read_tokenizer(checkpoint)
+    write_tokenizer(tokenizer, folder / TOKENIZER)
+    weights = Weights(checkpoint.weight_files, plan.prefix)
+    write_graph(plan.load(weights), graph_path(folder, "fp32"))
+    weights.finish()
+    Manifest(
+        source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
+        revision=checkpoint.commit,
+        fingerprint=fingerprint,
+        tokenizer_fingerprint=hashlib.sha256((folder / TOKENIZER).read_bytes()).hexdigest(),
+        precision="fp32",
+        vocabulary=shape.vocabulary,
+        context=shape.context,
+        start_token=start_token(checkpoint, tokenizer, shape.vocabulary),
+        width=shape.width,
+        mlp_width=shape.mlp_width,
+        heads=shape.heads,
+        files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
+    ).write(folder)

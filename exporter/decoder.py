@@ -1,0 +1,83 @@
+"""The one description of a decoder that every family maps onto and the graph is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """Rotary positions on the first `dims` channels of each head, paired as (i, i + dims/2)."""
+
+    dims: int
+    base: float
+
+    def frequencies(self) -> Array:
+        # Rounded to float32 at each step, as in training; a last bit here is 1e-4 rad at position 2,000.
+        exponents = np.arange(0, self.dims, 2, dtype=np.float32) / np.float32(self.dims)
+        return np.float32(1) / (self.base ** exponents.astype(np.float64)).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that the config decides."""
+
+    vocabulary: int
+    context: int
+    width: int
+    depth: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    mlp_width: int
+    activation: Activation
+    norm: Literal["layer", "rms"]
+    norm_epsilon: float
+    rotary: Rotary | None = None
+    parallel_residual: bool = False
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Array  # [outputs, inputs]
+    bias: Array | None = None
+
+    def rows(self, index: slice | Array) -> "Linear":
+        return Linear(self.weight[index], None if self.bias is None else self.bias[index])
+
+
+@dataclass(frozen=True)
+class Norm:
+    gain: Array
+    bias: Array | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: Norm
+    query: Linear
+    key: Linear
+    value: Linear
+    attention_out: Linear
+    mlp_norm: Norm
+    up: Linear
+    down: Linear
+    gate: Linear | None = None
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Layers are read on demand, so an export holds one at a time."""
+
+    architecture: Architecture
+    embedding: Array  # [vocabulary, width], in the checkpoint's own float type
+    layer: Callable[[int], Layer]
+    final_norm: Norm
+    output_embedding: Array  # as `embedding`
+    position_embedding: Array | None = None

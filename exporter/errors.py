@@ -1,0 +1,2 @@
+class ModelError(Exception):
+    """A model cannot be found, exported or run. The message says what to do."""

@@ -1,0 +1,52 @@
+"""GPT-2 and its distillations."""
+
+from ..config import Config
+from ..decoder import Architecture, Decoder, Layer, Linear
+from ..weights import Weights
+from .common import ACTIVATIONS, Plan, head_size
+
+
+def plan(config: Config) -> Plan:
+    width, heads = config.size("n_embd", 768), config.size("n_head", 12)
+    shape = Architecture(
+        vocabulary=config.size("vocab_size", 50257),
+        context=config.size("n_positions", 1024),
+        width=width,
+        depth=config.size("n_layer", 12),
+        heads=heads,
+        kv_heads=heads,
+        head_size=head_size(config, width, heads, "n_head"),
+        mlp_width=config.size("n_inner", 4 * width),
+        activation=config.choice("activation_function", "gelu_new", ACTIVATIONS),
+        norm="layer",
+        norm_epsilon=config.get("layer_norm_epsilon", 1e-5),
+    )
+    tied = config.get("tie_word_embeddings", True)
+    config.require("scale_attn_weights", True)
+    config.require("scale_attn_by_inverse_layer_idx", False)
+    config.require("n_special", 0)
+    config.ignore("n_ctx", "predict_special_tokens", "reorder_and_upcast_attn")
+
+    def load(weights: Weights) -> Decoder:
+        def conv1d(name: str, inputs: int, outputs: int) -> Linear:
+            weight = weights.floats(f"{name}.weight", inputs, outputs)
+            return Linear(weight.T, weights.floats(f"{name}.bias", outputs))
+
+        def layer(index: int) -> Layer:
+            qkv = conv1d(f"h.{index}.attn.c_attn", width, 3 * width)
+            return Layer(
+                attention_norm=weights.norm(f"h.{index}.ln_1", width, bias=True),
+                query=qkv.rows(slice(0, width)),
+                key=qkv.rows(slice(width, 2 * width)),
+                value=qkv.rows(slice(2 * width, None)),
+                attention_out=conv1d(f"h.{index}.attn.c_proj", width, width),
+                mlp_norm=weights.norm(f"h.{index}.ln_2", width, bias=True),
+                up=conv1d(f"h.{index}.mlp.c_fc", width, shape.mlp_width),
+                down=conv1d(f"h.{index}.mlp.c_proj", shape.mlp_width, width),
+            )
+
+        source, output = weights.embeddings("wte.weight", "lm_head.weight", (shape.vocabulary, width), tied)
+        positions = weights.floats("wpe.weight", shape.context, width)
+        return Decoder(shape, source, layer, weights.norm("ln_f", width, bias=True), output, positions)
+
+    return Plan(shape, "transformer.", load)

@@ -1,0 +1,40 @@
+"""The bundle's tokenizer file, and the token that starts a document."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .checkpoint import TOKENIZER_SETTINGS, Checkpoint
+from .errors import ModelError
+from .files import read_json
+
+
+def read_tokenizer(checkpoint: Checkpoint) -> dict[str, Any]:
+    """tokenizer.json without the settings that would cut, pad or randomize a text."""
+    path = checkpoint.require("tokenizer.json")
+    tokenizer = read_json(path)
+    if not isinstance(tokenizer.get("model"), dict):
+        raise ModelError(f"{path} holds no tokenizer model.")
+    if "dropout" in tokenizer["model"]:
+        tokenizer["model"]["dropout"] = None
+    return tokenizer | {"truncation": None, "padding": None}
+
+
+def write_tokenizer(tokenizer: dict[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(tokenizer, ensure_ascii=False, separators=(",", ":")), encoding="utf-8")
+
+
+def start_token(checkpoint: Checkpoint, tokenizer: dict[str, Any], vocabulary: int) -> int | None:
+    """The tokenizer's BOS, else the config's, else EOS: the first that the model has a row for."""
+    entries = tokenizer["model"].get("vocab", {})
+    ids = dict(entries) if isinstance(entries, dict) else {entry[0]: i for i, entry in enumerate(entries)}
+    ids |= {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
+    settings = [read_json(path) for path in map(checkpoint.find, TOKENIZER_SETTINGS) if path]
+
+    candidates = []
+    for role in ("bos_token", "eos_token"):
+        for named in (each.get(role) for each in settings):
+            candidates.append(ids.get(named.get("content") if isinstance(named, dict) else named))
+        configured = checkpoint.config.get(f"{role}_id")
+        candidates += configured if isinstance(configured, list) else [configured]
+    return next((token for token in candidates if isinstance(token, int) and 0 <= token < vocabulary), None)

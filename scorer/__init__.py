@@ -1,0 +1,25 @@
+"""Cross-entropy, perplexity and bits per byte of text under a causal language model."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# Both libraries read these once, when they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from .engine import Scorer
+    from .metrics import Totals
+    from .run import score_corpus
+
+__all__ = ["Scorer", "Totals", "score_corpus"]
+
+_HOMES = {"Scorer": ".engine", "Totals": ".metrics", "score_corpus": ".run"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, which keeps `fastppl --help` quick."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,54 @@
+"""Messages and progress, on stderr."""
+
+import json
+import logging
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+from tqdm import tqdm
+
+if TYPE_CHECKING:
+    from ..run import Progress
+
+_LOG_SECONDS = 30
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a file's name or content cannot steer the terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def print_json(content: dict[str, Any]) -> None:
+    click.echo(json.dumps(content, allow_nan=False))
+
+
+class Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(printable(record.getMessage()), file=sys.stderr)
+
+
+class ProgressBar:
+    """A bar on a terminal; elsewhere a plain line now and then."""
+
+    def __init__(self) -> None:
+        self._bar: tqdm[Any] | None = None
+        self._logged = 0.0
+
+    def __call__(self, progress: "Progress") -> None:
+        if self._bar is None:
+            self._bar = tqdm(total=1, bar_format="{percentage:3.0f}% {bar} {desc}", leave=False, disable=None)
+        if not progress.tokens:
+            return
+        share, left = progress.share, tqdm.format_interval(progress.seconds_left)
+        words = f"{progress.tokens:,} tokens, {progress.tokens_per_second:,.0f} tokens/s, {left} left"
+        if not self._bar.disable:
+            self._bar.set_description_str(words, refresh=False)
+            self._bar.update(share - self._bar.n)
+        elif progress.seconds - self._logged >= _LOG_SECONDS:
+            self._logged = progress.seconds
+            click.echo(f"{share:.0%}: {words}", err=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,7 @@
+"""Files to Arrow batches of documents."""
+
+from .corpus import Corpus, FileFailure
+from .inputs import Input, find_inputs
+from .records import DOCUMENTS, Reading
+
+__all__ = ["DOCUMENTS", "Corpus", "FileFailure", "Input", "Reading", "find_inputs"]

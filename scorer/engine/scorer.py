@@ -1,0 +1,128 @@
+"""`Scorer`: a loaded model that turns texts into rows of scores."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import UsageError
+from ..exporter import ModelError, load_bundle
+from .batches import BATCH_TOKENS, Batch
+from .columns import SCORES, as_documents
+from .pools import NOT_FINITE, Pool, regroup
+from .streams import Streams, affordable_streams, allowed_cpus
+from .tokenizer import Tokenizer
+from .windows import Indices, StartToken, Windowing, check_sizes
+
+# Text per thread in a pool: enough windows to find like lengths. Rows are saved pool by pool, so a
+# model with more weights than _POOL_MODEL_BYTES gets less, which keeps a pool to some seconds of work.
+_POOL_BYTES, _MIN_POOL_BYTES, _POOL_MODEL_BYTES = 48 << 10, 2 << 10, 700 << 20
+
+
+class Scorer:
+    """Scores texts under `model`: a Hub id, a checkpoint folder or a bundle.
+
+    The keywords mirror the options of `fastppl score`. A pickle holds the arguments, not the weights.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        window: int | None = None,
+        stride: int | None = None,
+        start_token: StartToken = "auto",
+        threads: int | None = None,
+    ) -> None:
+        check_sizes(window, stride)
+        if threads is not None and threads < 1:
+            raise UsageError(f"--threads is {threads}; it must be at least 1.")
+        self.bundle = load_bundle(model, revision=revision)
+        manifest = self.bundle.manifest
+        self.windowing = Windowing.for_model(manifest, window, stride, start_token)
+        self.threads = threads or allowed_cpus()
+        self._tokenizer = Tokenizer(self.bundle.tokenizer)
+        self._streams = Streams(
+            self.bundle.graph, self.threads, affordable_streams(manifest, self.windowing.window)
+        )
+        local = Path(model).is_dir()
+        self._rebuild = partial(
+            Scorer,
+            Path(model).resolve() if local else model,
+            revision=None if local else manifest.revision,
+            threads=threads,
+            **vars(self.windowing),
+        )
+
+    def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
+        return self._rebuild, ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a score means: the model, and how text is put to it."""
+        manifest = self.bundle.manifest
+        return {
+            "model": manifest.source,
+            "revision": manifest.revision,
+            "model_fingerprint": manifest.fingerprint,
+            "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
+            "precision": manifest.precision,
+            "protocol": "document",
+            **vars(self.windowing),
+        }
+
+    def score(self, texts: Iterable[str | None]) -> pa.Table:
+        """One row of scores for each text of a sequence or column, in order."""
+        return pa.concat_tables([SCORES.empty_table(), *self.stream(as_documents(texts))])
+
+    def stream(
+        self, documents: Iterable[pa.RecordBatch], on_batch: Callable[[int, float], None] = lambda *_: None
+    ) -> Generator[pa.Table, None, None]:
+        """Replaces the columns `text` and `error` by the scores, in order and in bounded memory.
+
+        `on_batch` hears of the tokens and the bytes of text just scored, and first of none, once the model is loaded.
+        """
+        share = min(_POOL_MODEL_BYTES / max(self.bundle.manifest.files.values()), 1)
+        pools = map(
+            self._pool, regroup(documents, max(int(_POOL_BYTES * share), _MIN_POOL_BYTES) * self.threads)
+        )
+        first = list(islice(pools, 2))
+        batches = self.threads if len(first) > 1 else sum(len(pool.groups) for pool in first)
+        pools = chain(iter(first), pools)
+        del first
+        self._streams.open(batches)
+        on_batch(0, 0.0)
+
+        def work() -> Iterator[tuple[tuple[Pool, Indices | None], Batch | None]]:
+            for pool in pools:
+                for chosen in pool.groups:
+                    yield (pool, chosen), pool.batch(chosen)
+                yield (pool, None), None
+
+        with closing(self._streams.run(work(), batches)) as results:
+            for (pool, chosen), log_probs in results:
+                if chosen is None or log_probs is None:
+                    yield self._checked(pool.scores())
+                    continue
+                pool.record(chosen, log_probs)
+                on_batch(len(log_probs), len(log_probs) * pool.bytes_per_token)
+
+    def _pool(self, documents: pa.Table) -> Pool:
+        vocabulary = self.bundle.manifest.vocabulary
+        return Pool(documents, self._tokenizer.encode, vocabulary, self.windowing, BATCH_TOKENS)
+
+    def _checked(self, scores: pa.Table) -> pa.Table:
+        """Stops the run if no document got a number, and neither does the shortest of inputs."""
+        if not scores["tokens"].to_numpy().any() and NOT_FINITE in scores["error"].to_pylist():
+            zero = np.zeros(1, np.int64)
+            probe = Batch(np.array([[self.windowing.start_token or 0]]), zero, zero)
+            if not np.isfinite(self._streams.open(1)[0].run(probe)).all():
+                raise ModelError(f"{self.bundle.manifest.source} gives NaN or infinity for every text.")
+        return scores

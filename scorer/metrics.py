@@ -1,0 +1,234 @@
+"""Mergeable sums over scored text, and every figure that derives from them."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+LN2 = math.log(2)
+UNITS = ("tokens", "bytes", "chars", "words")
+
+# Each metric is the nll per unit: in nats, in bits, or exponentiated.
+METRICS = {
+    "cross_entropy": ("tokens", "nats"),
+    "bits_per_token": ("tokens", "bits"),
+    "perplexity": ("tokens", "exp"),
+    "word_perplexity": ("words", "exp"),
+    "bits_per_byte": ("bytes", "bits"),
+    "bits_per_char": ("chars", "bits"),
+}
+
+_MIN_EFFECTIVE_DOCUMENTS = 10
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A float64 sum that carries its own rounding error, so the order of additions does not matter."""
+
+    value: float = 0.0
+    error: float = 0.0
+
+    @classmethod
+    def of(cls, terms: NDArray[np.float64]) -> Self:
+        return cls(float(np.sum(terms)))  # Pairwise: the error grows with the logarithm of the count.
+
+    def __add__(self, other: Self) -> Self:
+        total = self.value + other.value
+        share = total - self.value
+        lost = (self.value - (total - share)) + (other.value - share)
+        return type(self)(total, self.error + other.error + lost)
+
+    def __float__(self) -> float:
+        return self.value + self.error
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums over documents of a size d (in tokens, say), of d², and of d times the document's nll."""
+
+    total: int = 0
+    squares: Sum = Sum()
+    products: Sum = Sum()
+
+    @classmethod
+    def of(cls, sizes: NDArray[np.int64], nll: NDArray[np.float64]) -> Self:
+        floats = sizes.astype(np.float64)
+        return cls(int(sizes.sum()), Sum.of(floats * floats), Sum.of(floats * nll))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.total + other.total, self.squares + other.squares, self.products + other.products
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Totals:
+    """Totals add with `+`, in any order. A figure is None where it is undefined or unknown."""
+
+    documents: int = 0
+    empty: int = 0
+    failed: int = 0
+    nll_sum: Sum = Sum()
+    nll_squares: Sum = Sum()
+    # A unit is left out once any document's scored size in it is unknown.
+    sizes: dict[str, Moments] = field(default_factory=lambda: dict.fromkeys(UNITS, Moments()))
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> Self:
+        """Pools the rows of a table of scores. Only `ok` rows enter the sums."""
+        statuses = {row["values"]: row["counts"] for row in pc.value_counts(table["status"]).to_pylist()}
+        scored = table.select(["nll", *UNITS]).filter(pc.equal(table["status"], "ok"))
+        nll = scored["nll"].to_numpy()
+        sizes = {
+            unit: Moments.of(scored[unit].to_numpy(), nll) for unit in UNITS if not scored[unit].null_count
+        }
+        return cls(
+            len(table), statuses.get("empty", 0), statuses.get("error", 0), Sum.of(nll), Sum.of(nll**2), sizes
+        )
+
+    @classmethod
+    def from_log_probs(cls, log_probs: ArrayLike) -> Self:
+        """One document, from the natural logarithms of its tokens' probabilities."""
+        terms = np.asarray(log_probs, np.float64).ravel()
+        if not terms.size:
+            return cls(documents=1, empty=1)
+        nll = -np.sum(terms, keepdims=True)
+        if not (np.isfinite(nll[0]) and terms.max() <= 0):
+            raise ValueError("Log-probabilities are finite and at most 0; pass log(p), not p or -log(p).")
+        return cls(1, 0, 0, Sum.of(nll), Sum.of(nll**2), {"tokens": Moments.of(np.array([terms.size]), nll)})
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.documents + other.documents,
+            self.empty + other.empty,
+            self.failed + other.failed,
+            self.nll_sum + other.nll_sum,
+            self.nll_squares + other.nll_squares,
+            {unit: sizes + other.sizes[unit] for unit, sizes in self.sizes.items() if unit in other.sizes},
+        )
+
+    @property
+    def nll(self) -> float:
+        """The summed negative log-likelihood, in nats."""
+        return float(self.nll_sum)
+
+    @property
+    def tokens(self) -> int:
+        return self.sizes["tokens"].total
+
+    @property
+    def bytes(self) -> int | None:
+        return self._size("bytes")
+
+    @property
+    def chars(self) -> int | None:
+        return self._size("chars")
+
+    @property
+    def words(self) -> int | None:
+        return self._size("words")
+
+    @property
+    def cross_entropy(self) -> float | None:
+        return self._metric("cross_entropy")
+
+    @property
+    def bits_per_token(self) -> float | None:
+        return self._metric("bits_per_token")
+
+    @property
+    def perplexity(self) -> float | None:
+        return self._metric("perplexity")
+
+    @property
+    def word_perplexity(self) -> float | None:
+        return self._metric("word_perplexity")
+
+    @property
+    def bits_per_byte(self) -> float | None:
+        return self._metric("bits_per_byte")
+
+    @property
+    def bits_per_char(self) -> float | None:
+        return self._metric("bits_per_char")
+
+    @property
+    def interval(self) -> dict[str, list[float] | None]:
+        """The 95% interval of each metric, with documents as the sample."""
+        return {name: self._interval(*definition) for name, definition in METRICS.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("documents", "empty", "failed", *UNITS, "nll", *METRICS, "interval")
+        return {name: getattr(self, name) for name in names}
+
+    def state(self) -> dict[str, Any]:
+        """The sums as plain data, for `from_state`."""
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        nll, squares = Sum(**state["nll_sum"]), Sum(**state["nll_squares"])
+        sizes = {
+            unit: Moments(each["total"], Sum(**each["squares"]), Sum(**each["products"]))
+            for unit, each in state["sizes"].items()
+        }
+        return cls(state["documents"], state["empty"], state["failed"], nll, squares, sizes)
+
+    def __repr__(self) -> str:
+        shown = ("documents", "tokens", "cross_entropy", "perplexity", "bits_per_byte")
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
+
+    def _size(self, unit: str) -> int | None:
+        return self.sizes[unit].total if unit in self.sizes else None
+
+    def _metric(self, name: str) -> float | None:
+        unit, scale = METRICS[name]
+        size = self._size(unit)
+        return _scaled(self.nll / size, scale) if size else None
+
+    def _interval(self, unit: str, scale: str) -> list[float] | None:
+        """A ratio estimator, with Student's t on the effective count of documents."""
+        if not self._size(unit):
+            return None
+        sizes = self.sizes[unit]
+        effective = sizes.total**2 / float(sizes.squares)
+        if effective < _MIN_EFFECTIVE_DOCUMENTS:
+            return None
+        ratio = self.nll / sizes.total
+        residuals = (
+            float(self.nll_squares) - 2 * ratio * float(sizes.products) + ratio**2 * float(sizes.squares)
+        )
+        error = math.sqrt(max(residuals, 0) * effective / (effective - 1)) / sizes.total
+        margin = _student_975(effective - 1) * error
+        low, high = _scaled(max(ratio - margin, 0), scale), _scaled(ratio + margin, scale)
+        return None if low is None or high is None else [low, high]
+
+
+def ratio_columns(nll: NDArray[np.float64], tokens: pa.Array, size: pa.Array) -> dict[str, pa.Array]:
+    """Each document's own figures, null where nothing was scored. `size` is in bytes."""
+    with np.errstate(all="ignore"):
+        entropy = nll / tokens.to_numpy()
+        columns = {
+            "cross_entropy": entropy,
+            "perplexity": np.exp(entropy),
+            "bits_per_byte": nll / size.to_numpy(zero_copy_only=False) / LN2,
+        }
+    return {name: pa.array(values, mask=~np.isfinite(values)) for name, values in columns.items()}
+
+
+def _scaled(nats: float, scale: str) -> float | None:
+    if scale != "exp":
+        return nats / LN2 if scale == "bits" else nats
+    try:
+        return math.exp(nats)
+    except OverflowError:
+        return None
+
+
+def _student_975(freedom: float) -> float:
+    """Student's 97.5% quantile by the Cornish-Fisher series: within 1e-3 from 9 degrees of freedom."""
+    return 1.959964 + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3

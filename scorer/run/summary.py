@@ -1,0 +1,27 @@
+"""The result of a job."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..corpus import FileFailure
+from ..metrics import Totals
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Summary(Totals):
+    """The totals of the whole run, earlier sittings included, and how they came about."""
+
+    complete: bool
+    failed_files: list[FileFailure]
+    first_error: str | None
+    settings: dict[str, Any]
+    tokens_per_second: float | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "complete": self.complete,
+            "failed_files": [asdict(each) for each in self.failed_files],
+            "first_error": self.first_error,
+            "tokens_per_second": self.tokens_per_second,
+            "settings": self.settings,
+        }
