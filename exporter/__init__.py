@@ -3,5 +3,6 @@
 from .bundle import Bundle, Manifest
 from .cache import export, load_bundle
 from .errors import ModelError
+from .runtime import session_options
 
-__all__ = ["Bundle", "Manifest", "ModelError", "export", "load_bundle"]
+__all__ = ["Bundle", "Manifest", "ModelError", "export", "load_bundle", "session_options"]

@@ -1,5 +1,6 @@
-"""Writes an ONNX graph operator by operator, streaming its weights to a file beside it."""
+"""Writes an ONNX graph operator by operator."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 
 from .decoder import Array
+from .runtime import session_options
 
 Value = ir.Value
 Operand = Value | Array | int | list[int] | None
@@ -18,17 +21,16 @@ _INLINE_BYTES = 1024
 _PAGE = 4096  # onnxruntime maps weights into memory, so each begins on a page.
 
 
-class Builder:
-    """Arrays and integers given as operands become constants. `data` receives the large ones."""
+class Builder(ABC):
+    """Arrays and integers given as operands become constants."""
 
-    def __init__(self, data: BinaryIO) -> None:
-        self._data = data
+    def __init__(self) -> None:
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(_OPSETS), name="fastppl")
         self._scope = self._graph
         self._small: dict[tuple[object, ...], Value] = {}
         self._numbers = count()
 
-    def input(self, name: str, dtype: type, *shape: int | str) -> Value:
+    def input(self, name: str, dtype: Any, *shape: int | str) -> Value:
         value = ir.val(name, _data_type(dtype), ir.Shape(shape))
         self._graph.inputs.append(value)
         return value
@@ -56,20 +58,7 @@ class Builder:
             if key not in self._small:
                 self._small[key] = self._initializer(ir.Tensor(array.copy(), name=self._name("constant")))
             return self._small[key]
-        self._data.write(bytes(-self._data.tell() % _PAGE))
-        offset = self._data.tell()
-        self._data.write(np.ascontiguousarray(array).view(np.uint8).data)
-        location, shape = Path(self._data.name).name, ir.Shape(array.shape)
-        return self._initializer(
-            ir.ExternalTensor(
-                location,
-                offset,
-                array.nbytes,
-                _data_type(array.dtype),
-                shape=shape,
-                name=self._name("weight"),
-            )
-        )
+        return self._weight(array)
 
     def concatenated(self, steps: Value, body: Callable[[Value], Value], axis: int) -> Value:
         """Joins body(0), body(1), ... along `axis`. The count is known only when the graph runs."""
@@ -87,8 +76,11 @@ class Builder:
     def join(self, pieces: Sequence[Value], axis: int) -> Value:
         return pieces[0] if len(pieces) == 1 else self.op("Concat", *pieces, axis=axis)
 
-    def save(self, path: Path) -> None:
-        ir.save(ir.Model(self._graph, ir_version=11, producer_name="fastppl"), path)
+    @abstractmethod
+    def _weight(self, array: Array) -> Value: ...
+
+    def _model(self) -> ir.Model:
+        return ir.Model(self._graph, ir_version=11, producer_name="fastppl")
 
     def _initializer(self, tensor: ir.TensorProtocol) -> Value:
         value = Value(name=tensor.name, const_value=tensor)
@@ -97,6 +89,45 @@ class Builder:
 
     def _name(self, stem: str) -> str:
         return f"{stem}_{next(self._numbers)}"
+
+
+class FileBuilder(Builder):
+    """Streams the weights to `data`, a file beside the graph's, so that none stays in memory."""
+
+    def __init__(self, data: BinaryIO) -> None:
+        super().__init__()
+        self._data = data
+
+    def save(self, path: Path) -> None:
+        ir.save(self._model(), path)
+
+    def _weight(self, array: Array) -> Value:
+        self._data.write(bytes(-self._data.tell() % _PAGE))
+        place = Path(self._data.name).name, self._data.tell(), array.nbytes
+        self._data.write(np.ascontiguousarray(array).view(np.uint8).data)
+        kind, shape = _data_type(array.dtype), ir.Shape(array.shape)
+        return self._initializer(ir.ExternalTensor(*place, kind, shape=shape, name=self._name("weight")))
+
+
+class ScratchBuilder(Builder):
+    """A graph to run at once, for values that the export itself needs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._feed: dict[str, Array] = {}
+
+    def evaluate(self, *values: Value) -> list[Array]:
+        self._graph.outputs.extend(values)
+        options = session_options(threads=1)
+        options.enable_cpu_mem_arena = False
+        model = ir.to_proto(self._model()).SerializeToString()
+        return list(
+            ort.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, self._feed)
+        )
+
+    def _weight(self, array: Array) -> Value:
+        self._feed[name := self._name("weight")] = array
+        return self.input(name, array.dtype, *array.shape)
 
 
 def _data_type(dtype: Any) -> ir.DataType:

@@ -25,6 +25,7 @@ class Manifest:
     width: int
     mlp_width: int
     heads: int
+    matmul_weights: int
     files: dict[str, int]  # sizes, which tell a whole copy from a cut one
 
     def write(self, folder: Path) -> None:

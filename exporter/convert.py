@@ -16,7 +16,8 @@ def convert(checkpoint: Checkpoint, plan: families.Plan, fingerprint: str, folde
     tokenizer = read_tokenizer(checkpoint)
     write_tokenizer(tokenizer, folder / TOKENIZER)
     weights = Weights(checkpoint.weight_files, plan.prefix)
-    write_graph(plan.load(weights), graph_path(folder, "fp32"))
+    start = start_token(checkpoint, tokenizer, shape.vocabulary)
+    write_graph(plan.load(weights), start or 0, graph_path(folder, "fp32"))
     weights.finish()
     Manifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
@@ -26,9 +27,10 @@ def convert(checkpoint: Checkpoint, plan: families.Plan, fingerprint: str, folde
         precision="fp32",
         vocabulary=shape.vocabulary,
         context=shape.context,
-        start_token=start_token(checkpoint, tokenizer, shape.vocabulary),
+        start_token=start,
         width=shape.width,
         mlp_width=shape.mlp_width,
         heads=shape.heads,
+        matmul_weights=shape.matmul_weights,
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
     ).write(folder)

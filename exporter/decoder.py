@@ -40,7 +40,14 @@ class Architecture:
     norm: Literal["layer", "rms"]
     norm_epsilon: float
     rotary: Rotary | None = None
+    gated: bool = False
     parallel_residual: bool = False
+
+    @property
+    def matmul_weights(self) -> int:
+        """The multiply-adds for one token, attention's own left out."""
+        layer = 2 * (self.heads + self.kv_heads) * self.head_size + (3 if self.gated else 2) * self.mlp_width
+        return self.width * (self.depth * layer + self.vocabulary)
 
 
 @dataclass(frozen=True)

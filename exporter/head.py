@@ -2,12 +2,23 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from .builder import Builder, Value
+from .decoder import Architecture, Decoder, Linear
 
 TILE = 512
 
 
-def log_probs(g: Builder, logits: Callable[[slice], Value], vocabulary: int, targets: Value) -> Value:
+def tiles(shape: Architecture) -> list[slice]:
+    return [slice(start, min(start + TILE, shape.vocabulary)) for start in range(0, shape.vocabulary, TILE)]
+
+
+def output_tile(decoder: Decoder, rows: slice) -> Linear:
+    return Linear(decoder.output_embedding[rows].astype(np.float32))
+
+
+def log_probs(g: Builder, shape: Architecture, logits: Callable[[slice], Value], targets: Value) -> Value:
     """log p(target) = log p(target | its tile) + log p(its tile).
 
     `logits` gives [scored, tile] for a range of the vocabulary.
@@ -15,15 +26,15 @@ def log_probs(g: Builder, logits: Callable[[slice], Value], vocabulary: int, tar
     targets = g.op("Unsqueeze", targets, [1])
     tile, column = g.op("Div", targets, TILE), g.op("Mod", targets, TILE)
     pairs = []
-    for start in range(0, vocabulary, TILE):
-        z = logits(slice(start, start + TILE))
-        at = column if start + TILE <= vocabulary else g.op("Min", column, vocabulary - start - 1)
+    for rows in tiles(shape):
+        z, size = logits(rows), rows.stop - rows.start
+        at = column if size == TILE else g.op("Min", column, size - 1)
         within = g.op("GatherElements", g.op("LogSoftmax", z), at, axis=1)
         # A logit less its log-softmax is the tile's log-sum-exp, whichever column is taken.
         total = g.op("Sub", g.op("GatherElements", z, at, axis=1), within)
         # One value leaves each tile, so that any order of execution is done with a tile before the next.
         pairs.append(g.op("Concat", within, total, axis=1))
-    table = g.op("Reshape", g.join(pairs, axis=1), [0, -1, 2])  # [scored, tiles, 2]
+    table = g.op("Reshape", g.join(pairs, axis=1), [-1, len(pairs), 2])  # [scored, tiles, 2]
     within, totals = (g.op("Gather", table, part, axis=2) for part in (0, 1))
     by_tile = g.op("Add", within, g.op("LogSoftmax", totals))
     return g.op("Squeeze", g.op("GatherElements", by_tile, tile, axis=1), [1])

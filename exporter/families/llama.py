@@ -25,6 +25,7 @@ def plan(config: Config) -> Plan:
         norm="rms",
         norm_epsilon=config.get("rms_norm_eps", 1e-6),
         rotary=rotary(config, size, config.get("rope_theta", 10000.0)),
+        gated=True,
     )
     tied = config.get("tie_word_embeddings", False)
     attention_bias, mlp_bias = config.get("attention_bias", False), config.get("mlp_bias", False)

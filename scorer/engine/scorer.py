@@ -87,7 +87,8 @@ class Scorer:
     ) -> Generator[pa.Table, None, None]:
         """Replaces the columns `text` and `error` by the scores, in order and in bounded memory.
 
-        `on_batch` hears of the tokens and the bytes of text just scored, and first of none, once the model is loaded.
+        `on_batch` hears of the tokens and the bytes of text just scored. It hears of none first,
+        when the model has been loaded.
         """
         share = min(_POOL_MODEL_BYTES / max(self.bundle.manifest.files.values()), 1)
         pools = map(

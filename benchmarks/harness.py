@@ -1,0 +1,106 @@
+"""What the benchmarks share: the tools' environments, and workers in them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+HERE = Path(__file__).resolve().parent
+WORK = Path(os.environ.get("FASTPPL_BENCHMARKS", HERE / ".work")).resolve()
+
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+
+_ENVIRONMENTS = {
+    "transformers": "torch",
+    "ctranslate2": "torch",
+    "optimum": "optimum",
+    "openvino": "openvino",
+}
+
+
+def python(tool: str) -> str:
+    if tool == "fastppl":
+        return sys.executable
+    path = WORK / _ENVIRONMENTS[tool] / "bin" / "python"
+    if not path.exists():
+        raise SystemExit(f"{path} is missing. Run benchmarks/install.sh first.")
+    return str(path)
+
+
+def read_texts(path: Path, count: int | None = None) -> list[str]:
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line)["text"] for line in islice(file, count)]
+
+
+def measure(*command: str | Path) -> tuple[float, int, str]:
+    """A whole process's seconds, peak bytes of memory and output."""
+    started = time.perf_counter()
+    with (
+        log_file() as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+    ):
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command[:3]} failed; see {log.name}.")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024, output
+
+
+def log_file() -> TextIO:
+    WORK.mkdir(parents=True, exist_ok=True)
+    return (WORK / "log.txt").open("a")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of the comparison."""
+
+    tool: str
+    variant: str
+    model: str
+    window: int
+    threads: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.tool} {self.variant}"
+
+    def command(self, setting: dict[str, Any] | None, folder: Path | None = None) -> list[str]:
+        """Without a setting, the command prepares the model and ends."""
+        job = vars(self) | {"folder": str(folder or self.folder), "setting": setting}
+        return [python(self.tool), str(HERE / "worker.py"), json.dumps(job)]
+
+    @property
+    def folder(self) -> Path:
+        return WORK / "models" / f"{self.model.replace('/', '--')}-{self.tool}-{self.variant}"
+
+    def prepare(self) -> None:
+        if self.tool != "fastppl" and not self.folder.exists():  # fastppl has its own cache.
+            partial = self.folder.with_name("partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            measure(*self.command(None, partial))
+            partial.rename(self.folder)
+
+
+class Worker:
+    def __init__(self, entry: Entry, setting: dict[str, Any]) -> None:
+        with log_file() as log:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            self._process = subprocess.Popen(entry.command(setting), text=True, bufsize=1, **pipes)
+        self._entry = entry
+
+    def score(self, texts: list[str]) -> dict[str, float]:
+        print(json.dumps(texts), file=self._process.stdin)
+        if not (reply := self._process.stdout.readline()):
+            raise SystemExit(f"{self._entry.name} failed; see {WORK / 'log.txt'}.")
+        return json.loads(reply)
+
+    def close(self) -> None:
+        self._process.communicate()

@@ -1,0 +1,28 @@
+"""fastppl, with its default settings."""
+
+from pathlib import Path
+from typing import Any
+
+from .common import Score
+
+
+def prepare(model: str, variant: str, folder: Path) -> None:
+    from fastppl.exporter import export
+
+    export(model, folder)
+
+
+def candidates(threads: int) -> list[dict[str, Any]]:
+    return [{}]
+
+
+def load(model: str, variant: str, folder: Path, window: int, threads: int) -> Score:
+    from fastppl import Scorer, Totals
+
+    scorer = Scorer(model, window=window, threads=threads)
+
+    def score(texts: list[str]) -> tuple[float, int]:
+        totals = Totals.from_table(scorer.score(texts))
+        return totals.nll, totals.tokens
+
+    return score

@@ -1,0 +1,53 @@
+"""OpenVINO, on optimum-intel's export without a cache.
+
+`fp32` forces float32. `bf16` is what OpenVINO picks by itself on a CPU that has it. `int8` has int8
+weights, with activations quantized as it runs.
+"""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .common import Score, Text, from_logits, layouts
+
+candidates = layouts
+
+
+def prepare(model: str, variant: str, folder: Path) -> None:
+    from optimum.intel import OVModelForCausalLM
+
+    options = {"export": True, "use_cache": False, "compile": False, "load_in_8bit": variant == "int8"}
+    OVModelForCausalLM.from_pretrained(model, **options).save_pretrained(folder)
+
+
+def load(
+    model: str, variant: str, folder: Path, window: int, threads: int, streams: int, batch: int
+) -> Score:
+    import openvino
+
+    config = {
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "bf16" if variant == "bf16" else "f32",
+    }
+    if variant != "int8":
+        config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
+    compiled = openvino.Core().compile_model(folder / "openvino_model.xml", "CPU", config)
+    names = [each.any_name for each in compiled.inputs]
+    mine = threading.local()
+
+    def logits(ids: Any) -> Any:
+        if not hasattr(mine, "request"):
+            mine.request = compiled.create_infer_request()
+        feed = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "position_ids": np.indices(ids.shape)[1],
+        }
+        mine.request.start_async({name: feed[name] for name in names})
+        mine.request.wait()
+        return mine.request.get_output_tensor(0).data
+
+    return from_logits(Text(model, window), logits, threads, streams, batch)

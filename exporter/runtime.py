@@ -1,0 +1,15 @@
+"""How onnxruntime is to run our graphs."""
+
+import onnxruntime as ort
+
+ort.disable_telemetry_events()  # For a program that imported onnxruntime before fastppl.
+
+
+def session_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    # The graph is written as it should run; the optimizer's fusions (SkipLayerNormalization) are slower.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_pattern = False  # It would keep a plan for every shape of batch.
+    return options
