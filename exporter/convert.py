@@ -3,15 +3,15 @@
 import hashlib
 from pathlib import Path
 
-from . import families
 from .bundle import TOKENIZER, Manifest, graph_path
 from .checkpoint import Checkpoint
+from .families.common import Plan
 from .graph import write_graph
 from .vocabulary import read_tokenizer, start_token, write_tokenizer
 from .weights import Weights
 
 
-def convert(checkpoint: Checkpoint, plan: families.Plan, fingerprint: str, folder: Path) -> None:
+def convert(checkpoint: Checkpoint, plan: Plan, fingerprint: str, folder: Path) -> None:
     shape = plan.architecture
     tokenizer = read_tokenizer(checkpoint)
     write_tokenizer(tokenizer, folder / TOKENIZER)

@@ -96,7 +96,7 @@ class Totals:
         terms = np.asarray(log_probs, np.float64).ravel()
         if not terms.size:
             return cls(documents=1, empty=1)
-        nll = -np.sum(terms, keepdims=True)
+        nll = np.array([-terms.sum()])
         if not (np.isfinite(nll[0]) and terms.max() <= 0):
             raise ValueError("Log-probabilities are finite and at most 0; pass log(p), not p or -log(p).")
         return cls(1, 0, 0, Sum.of(nll), Sum.of(nll**2), {"tokens": Moments.of(np.array([terms.size]), nll)})

@@ -31,7 +31,7 @@ def group(lengths: Indices, budget: int) -> list[Indices]:
     groups, at = [], 0
     while at < len(order):
         fitting = descending[at : at + max(budget // descending[at], 1)]
-        count = np.count_nonzero(np.cumsum(fitting[0] - fitting) <= _BATCH_OVERHEAD)
+        count = int(np.count_nonzero(np.cumsum(fitting[0] - fitting) <= _BATCH_OVERHEAD))
         groups.append(order[at : at + count])
         at += count
     return groups

@@ -91,7 +91,7 @@ class Scorer:
         when the model has been loaded.
         """
         share = min(_POOL_MODEL_BYTES / max(self.bundle.manifest.files.values()), 1)
-        pools = map(
+        pools: Iterator[Pool] = map(
             self._pool, regroup(documents, max(int(_POOL_BYTES * share), _MIN_POOL_BYTES) * self.threads)
         )
         first = list(islice(pools, 2))

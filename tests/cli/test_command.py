@@ -1,0 +1,100 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet as pq
+import pytest
+
+from fastppl.cli.terminal import ProgressBar
+from fastppl.run import Progress
+from helpers import command, fastppl, random_texts, write_jsonl
+
+SUMMARY = """documents empty failed complete tokens bytes chars words nll cross_entropy bits_per_token
+perplexity word_perplexity bits_per_byte bits_per_char interval settings tokens_per_second"""
+
+
+def test_export_then_score_beside_a_users_own_scorer_py(model, scorer, tmp_path):
+    (tmp_path / "scorer.py").write_text("raise SystemExit('not ours')")
+    write_jsonl(tmp_path / "in.jsonl", texts := random_texts(30, 50))
+    assert fastppl("export", model, "bundle", cwd=tmp_path).returncode == 0
+    result = fastppl("score", "bundle", "in.jsonl", "--limit", 20, "-o", "run", "--json", cwd=tmp_path)
+    summary = json.loads(result.stdout)
+    assert result.returncode == 0
+    assert set(SUMMARY.split()) <= set(summary)
+    assert summary["nll"] == pytest.approx(sum(scorer.score(texts[:20])["nll"].to_pylist()))
+    assert len(pq.read_table(tmp_path / "run")) == 20
+
+
+def test_the_summary_says_how_the_text_was_windowed(model, tmp_path):
+    result = fastppl("score", model, "--text", "hello there", "--window", 8, "--stride", 4, cwd=tmp_path)
+    for words in (
+        "cross-entropy",
+        "perplexity",
+        "bits per byte",
+        "11 tokens",
+        "8 tokens",
+        "stride 4",
+        "token 256",
+    ):
+        assert words in result.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_row_gives_status_3_and_its_name_stays_text(model, tmp_path):
+    result = fastppl("score", model, write_jsonl(tmp_path / "\x1b[2Jx.jsonl", ["good", {"text": 1}]))
+    assert result.returncode == 3
+    assert "\\x1b[2Jx.jsonl row 1" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ([], 2, "INPUT files or --text"),
+        (["--text", "a", "--stride", "0"], 2, "--stride"),
+        (["--text", "a", "--start-token", "bos"], 2, "--start-token"),
+        (["missing.jsonl"], 1, "No file matches missing.jsonl"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_its_status(model, arguments, status, words):
+    result = fastppl("score", model, *arguments)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert words in result.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_the_run_with_its_status(model, number, status, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["some text " * 100] * 20_000)
+    with subprocess.Popen(
+        command("score", model, source, "-o", tmp_path / "run"), stderr=subprocess.PIPE
+    ) as process:
+        while process.poll() is None and not (tmp_path / "run" / "_run.json").exists():
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == status
+
+
+def test_progress_gives_the_rate_and_the_time_left(capsys):
+    bar = ProgressBar()
+    bar(Progress(seconds=60, tokens=90_000, bytes_scored=1, bytes_total=4))
+    assert capsys.readouterr().err == "25%: 90,000 tokens, 1,500 tokens/s, 03:00 left\n"
+
+
+def imported_by(code):
+    environment = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key}
+    report = "import os, sys; print(*sys.modules, *(f'{k}={v}' for k, v in os.environ.items()))"
+    return set(
+        subprocess.check_output(
+            [sys.executable, "-c", f"{code}\n{report}"], env=environment, text=True
+        ).split()
+    )
+
+
+def test_telemetry_is_off_before_anything_heavy_is_imported():
+    found = imported_by("import fastppl.cli")
+    assert {"ORT_DISABLE_TELEMETRY=1", "HF_HUB_DISABLE_TELEMETRY=1"} <= found
+    assert not found & {"numpy", "pyarrow", "onnxruntime", "huggingface_hub"}

@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+
+from fastppl.exporter import ModelError, export
+from helpers import make_checkpoint
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "words"),
+    [
+        ("gpt2", {"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "BertForMaskedLM.*masked"),
+        ("gpt2", {"model_type": "t5", "is_encoder_decoder": True}, "t5.*encoder-decoder"),
+        ("gpt2", {"model_type": "mamba"}, "'mamba'; fastppl exports gpt2"),
+        (
+            "gpt2",
+            {"architectures": ["GPT2ForSequenceClassification"]},
+            "SequenceClassification.*not saved as",
+        ),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx = True"),
+        ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("gpt2", {"activation_function": "mish"}, "activation_function = 'mish'"),
+        ("gpt2", {"n_head": 5}, "n_head = 5"),
+        ("gpt2", {"n_layer": "2"}, "n_layer = '2'"),
+        ("gpt2", {"auto_map": {"AutoModel": "model.Mine"}}, "never runs a model's own code"),
+        (
+            "llama",
+            {"rope_scaling": {"rope_type": "llama3", "factor": 8.0}},
+            "rope_scaling.rope_type = 'llama3'",
+        ),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2.0}}, "rope_scaling.type = 'linear'"),
+        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "rope_parameters.rope_type = 'yarn'"),
+        ("llama", {"rope_interleaved": True}, "rope_interleaved"),
+        ("llama", {"sliding_window": 16}, "sliding_window = 16"),
+        ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("neox", {"a_new_idea": False}, "a_new_idea"),
+        ("gpt2", {"n_layer": 3}, "no tensor h.2"),
+        ("gpt2", {"n_layer": 1}, "holds the tensor h.1"),
+        ("gpt2", {"vocab_size": 1000}, "wte.weight has the shape"),
+        ("gpt2-untied-relu", {"tie_word_embeddings": True}, "the two differ"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(name, config, words, tmp_path):
+    path = make_checkpoint(tmp_path / "model", name) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | config))
+    with pytest.raises(ModelError, match=words):
+        export(path.parent, tmp_path / "bundle")
+    assert [each.name for each in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "model.safetensors"])
+@pytest.mark.parametrize("cut", [False, True])
+def test_a_missing_or_cut_file_is_named(file, cut, tmp_path):
+    path = make_checkpoint(tmp_path / "model") / file
+    path.write_bytes(path.read_bytes()[:-20]) if cut else path.unlink()
+    with pytest.raises(ModelError, match=file):
+        export(path.parent, tmp_path / "bundle")
+
+
+def test_integer_weights_are_refused(tmp_path):
+    with pytest.raises(ModelError, match="is I8"):
+        export(make_checkpoint(tmp_path / "model", dtype=np.int8), tmp_path / "bundle")

@@ -1,0 +1,39 @@
+"""Writes values.json: what transformers makes of the tiny checkpoints, in float64.
+
+Run it from the project's root, with PyTorch and transformers installed:
+    PYTHONPATH=tests python -m reference.make_values
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import torch
+from reference.oracle import document_log_probs, log_probs
+from transformers import AutoModelForCausalLM
+
+from helpers import CONFIGS, CONTEXT, END, REFERENCE_TEXT, make_checkpoint, reference_ids
+
+WINDOWINGS = [(CONTEXT, CONTEXT, END), (CONTEXT, 50, END), (70, 70, 10), (70, 70, None), (70, 33, None)]
+
+
+def values():
+    found = {}
+    for name in CONFIGS:
+        with tempfile.TemporaryDirectory() as folder:
+            model, report = AutoModelForCausalLM.from_pretrained(
+                make_checkpoint(Path(folder), name), dtype=torch.float64, output_loading_info=True
+            )
+        assert not any(report.values()), report
+        ids, text = reference_ids().tolist(), list(REFERENCE_TEXT.encode())
+        found[name] = {
+            "unstarted": [round(each, 6) for each in log_probs(model, ids)],
+            "started": [round(each, 6) for each in log_probs(model, [END, *ids[1:]])],
+            "documents": [[*each, -sum(document_log_probs(model, text, *each))] for each in WINDOWINGS],
+        }
+    return found
+
+
+if __name__ == "__main__":
+    lines = [f"{json.dumps(name)}: {json.dumps(each)}" for name, each in values().items()]
+    Path(__file__).with_name("values.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,104 @@
+"""Trained models against transformers itself. Run with `pytest -m reference`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fastppl import Scorer, Totals
+from helpers import CONFIGS, DATA, make_checkpoint, reference_ids, token_log_probs
+
+pytestmark = pytest.mark.reference
+
+MODELS = [
+    "openai-community/gpt2",
+    "distilbert/distilgpt2",
+    "HuggingFaceTB/SmolLM2-135M",
+    "EleutherAI/pythia-70m",
+]
+
+
+def long_text():
+    """Web pages where they are at hand, and otherwise this project's docs."""
+    if (DATA / "web.jsonl").exists():
+        return "\n\n".join(
+            json.loads(line)["text"] for line in (DATA / "web.jsonl").read_bytes().splitlines()[:30]
+        )
+    return "\n".join(path.read_text("utf-8") for path in sorted(Path(__file__).parents[2].glob("docs/*.md")))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_documents_cross_entropy_is_within_1e_4_of_transformers(name):
+    import torch
+    from huggingface_hub import hf_hub_download
+    from reference.oracle import document_log_probs
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+
+    # Pythia's attention logits are so large that float32 itself is noisier than the tolerance.
+    model = AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float64 if "pythia" in name else torch.float32
+    )
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=hf_hub_download(name, "tokenizer.json"))
+    start = AutoTokenizer.from_pretrained(name).bos_token_id
+    window = min(model.config.max_position_embeddings, 2048)
+    ids = tokenizer.encode(long_text(), add_special_tokens=False)
+    assert len(ids) > 2 * window + 100
+
+    def check(label, text, **options):
+        x = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        windowing = {"window": window, "stride": window, "start_token": start} | options
+        expected = document_log_probs(model, x, **windowing)
+        (row,) = (Scorer(name, **options) if options else scorer).score([text]).to_pylist()
+        error = abs(row["cross_entropy"] / -np.mean(expected) - 1)
+        print(f"{name}, {label}: {row['tokens']} tokens, relative error {error:.1e}")
+        assert row["tokens"] == len(expected)
+        assert error < 1e-4
+        return len(x)
+
+    scorer = Scorer(name)
+    assert check("one token", "The") == 1
+    check("mixed", "Zürich 東京 🙂\tx  =  12345;\n\n    <|endoftext|> is quoted here.")
+    assert check("full window", tokenizer.decode(ids[:window])) == window
+    check("three windows", tokenizer.decode(ids[: 2 * window + 100]))
+    check("strided", tokenizer.decode(ids[:300]), window=128, stride=48)
+    check("no start token", tokenizer.decode(ids[:300]), window=128, stride=128, start_token=None)
+
+
+def test_published_figures_are_reproduced():
+    text = "We study empirical scaling laws for language model performance on the cross-entropy loss."
+    assert Totals.from_table(Scorer(MODELS[0]).score([text])).nll == pytest.approx(95.007, abs=1e-3)
+    table = Scorer(MODELS[0], start_token="none").score(["lorem ipsum", "Happy Birthday!", "Bienvenue"])
+    assert table["perplexity"][0].as_py() == pytest.approx(32.25, abs=0.01)
+    assert np.mean(table["perplexity"]) == pytest.approx(646.75, rel=1e-4)
+
+
+def test_the_stored_values_are_what_transformers_gives():
+    from reference.make_values import values
+
+    stored = json.loads(Path(__file__).with_name("values.json").read_bytes())
+    for name, fresh in values().items():
+        for kind in ("started", "unstarted"):
+            np.testing.assert_allclose(stored[name][kind], fresh[kind], atol=2e-5)
+        np.testing.assert_allclose(
+            *([row[-1] for row in each["documents"]] for each in (stored[name], fresh)), 1e-6
+        )
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_checkpoint_as_transformers_saves_it_is_understood(name, tmp_path):
+    from reference.oracle import log_probs
+    from transformers import AutoModelForCausalLM
+
+    source = make_checkpoint(tmp_path / "source", name)
+    model = AutoModelForCausalLM.from_pretrained(source)
+    model.save_pretrained(tmp_path / "saved", max_shard_size="200KB")
+    (source / "tokenizer.json").rename(tmp_path / "saved" / "tokenizer.json")
+    ours = token_log_probs(Scorer(tmp_path / "saved"), reference_ids())
+    np.testing.assert_allclose(ours, log_probs(model, reference_ids()), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "text"), [(MODELS[2], "\x04\x06\x13"), (MODELS[3], "")])
+def test_text_that_the_tokenizer_drops_whole_is_empty(name, text):
+    rows = Scorer(name).score([text, "cafe\u0301"]).to_pylist()
+    assert [(row["status"], row["bytes"]) for row in rows] == [("empty", 0), ("ok", 6)]

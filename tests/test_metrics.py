@@ -1,0 +1,104 @@
+import json
+import math
+from fractions import Fraction
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fastppl import Totals
+
+
+def totals_of(nll, tokens, **sizes):
+    columns = {"bytes": tokens, "chars": tokens, "words": tokens} | sizes
+    return Totals.from_table(pa.table({"status": ["ok"] * len(nll), "nll": nll, "tokens": tokens, **columns}))
+
+
+def test_the_textbook_example():
+    totals = Totals.from_log_probs(np.log([0.4, 0.25, 0.5]))
+    assert totals.cross_entropy == pytest.approx(0.9986, abs=5e-5)
+    assert totals.perplexity == pytest.approx(2.7144, abs=5e-5)
+    assert 2**totals.bits_per_token == pytest.approx(totals.perplexity)
+    assert (totals.tokens, totals.bytes, totals.bits_per_byte) == (3, None, None)
+
+
+def test_each_metric_divides_by_its_own_unit():
+    totals = totals_of([12.0], [4], bytes=[20], chars=[15], words=[3])
+    assert (totals.cross_entropy, totals.word_perplexity) == (3, math.exp(4))
+    assert totals.bits_per_byte == pytest.approx(12 / 20 / math.log(2))
+    assert totals.bits_per_char == pytest.approx(12 / 15 / math.log(2))
+
+
+def test_a_billion_terms_agree_in_any_order_and_split():
+    random = np.random.default_rng(0)
+    terms = -random.exponential(3, 10**6).astype(np.float32)
+    exact = -1000 * math.fsum(terms.tolist())
+    whole = reduce(add, [Totals.from_log_probs(terms)] * 1000)
+    pieces = []
+    for _ in range(10):
+        cuts = np.sort(random.integers(0, len(terms), 200))
+        pieces += [Totals.from_log_probs(each) for each in np.split(random.permutation(terms), cuts)] * 100
+    random.shuffle(pieces)
+    shards = [reduce(add, pieces[start::7]) for start in range(7)]
+    for totals in (whole, reduce(add, shards)):
+        assert totals.tokens == 10**9
+        assert totals.nll == pytest.approx(exact, rel=1e-14)
+
+
+def test_small_terms_are_not_lost_beside_a_large_total():
+    totals = reduce(add, [Totals.from_log_probs([-1e-7])] * 30_000, Totals.from_log_probs([-3e9]))
+    assert totals.nll == float(Fraction(3e9) + 30_000 * Fraction(1e-7)) > 3e9
+
+
+def test_documents_are_pooled_and_not_averaged():
+    together = totals_of([20.0, 1000.0], [2, 1000])
+    assert together.cross_entropy == 1020 / 1002
+    assert totals_of([20.0], [2]) + totals_of([1000.0], [1000]) == together
+
+
+def test_a_word_perplexity_too_large_for_a_float_is_null():
+    totals = totals_of([800.0] * 20, [300] * 20, words=[1] * 20)
+    assert totals.word_perplexity is None
+    assert totals.perplexity == pytest.approx(math.exp(8 / 3))
+    json.dumps(totals.to_dict(), allow_nan=False)
+
+
+def test_nothing_scored_gives_nulls():
+    for totals in (Totals(), Totals.from_log_probs([])):
+        assert (totals.tokens, totals.cross_entropy, totals.bits_per_byte) == (0, None, None)
+
+
+def test_one_unknown_size_makes_the_total_unknown():
+    assert (totals_of([1.0], [1]) + Totals.from_log_probs([-1.0])).bits_per_byte is None
+
+
+@pytest.mark.parametrize("values", [[0.4, 0.25], [-1, math.nan], [-math.inf]])
+def test_what_are_not_log_probabilities_is_refused(values):
+    with pytest.raises(ValueError, match="at most 0"):
+        Totals.from_log_probs(values)
+
+
+def test_the_state_survives_json():
+    totals = totals_of([0.1, 7.0], [2, 9]) + totals_of([1e9], [5])
+    assert Totals.from_state(json.loads(json.dumps(totals.state()))) == totals
+
+
+def test_the_interval_of_equal_lengths_is_students():
+    low, high = totals_of(np.arange(10.0, 20), [1] * 10).interval["cross_entropy"]
+    assert (low, high) == pytest.approx((12.3341, 16.6659), abs=1e-3)
+    assert totals_of(np.arange(10.0, 19), [1] * 9).interval["cross_entropy"] is None
+
+
+def test_the_interval_covers_95_percent_with_skewed_lengths():
+    random = np.random.default_rng(0)
+    covered = []
+    for _ in range(1500):
+        tokens = np.ceil(random.lognormal(5.6, 1.0, 200)).astype(int)
+        low, high = totals_of(tokens * random.normal(3.3, 0.4, 200), tokens).interval["cross_entropy"] or (
+            0,
+            9,
+        )
+        covered.append(low < 3.3 < high)
+    assert 0.93 < np.mean(covered) < 0.97
