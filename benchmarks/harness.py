@@ -52,6 +52,11 @@ def measure(*command: str | Path) -> tuple[float, int, str]:
     return time.perf_counter() - started, usage.ru_maxrss * 1024, output
 
 
+def peak_memory() -> int:
+    """Of this process, in bytes, mapped files included. (getrusage would count its parent's too.)"""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
 def log_file() -> TextIO:
     WORK.mkdir(parents=True, exist_ok=True)
     return (WORK / "log.txt").open("a")

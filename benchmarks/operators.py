@@ -14,21 +14,21 @@ from harness import read_texts
 @click.argument("model")
 @click.argument("corpus", type=Path)
 @click.option("--documents", default=20, show_default=True)
-def main(model: str, corpus: Path, documents: int) -> None:
+@click.option("--precision", default="fp32", show_default=True)
+def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     import onnxruntime as ort
 
     from fastppl import Scorer
     from fastppl.engine.batches import BATCH_TOKENS, assemble, group
-    from fastppl.engine.tokenizer import Tokenizer
-    from fastppl.exporter import session_options
+    from fastppl.exporter import Tokenizer, session_options
 
-    scorer = Scorer(model)
+    scorer = Scorer(model, precision=precision)
     ids = list(map(Tokenizer(scorer.bundle.tokenizer).encode, read_texts(corpus, documents)))
     windows = scorer.windowing.cut(np.array([len(each) for each in ids]))
     with tempfile.TemporaryDirectory() as folder:
         options = session_options(threads=1)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = ort.InferenceSession(scorer.bundle.graph, options)
+        session = ort.InferenceSession(scorer.bundle.graph(precision), options)
         for chosen in group(windows.end - windows.start, BATCH_TOKENS):
             session.run(
                 None, vars(assemble(np.concatenate(ids), windows, chosen, scorer.windowing.start_token))

@@ -2,11 +2,12 @@
 
 import json
 import os
-import resource
 import sys
 import time
 from importlib import import_module
 from pathlib import Path
+
+from harness import peak_memory
 
 
 def main() -> None:
@@ -24,7 +25,7 @@ def main() -> None:
         started = time.perf_counter()
         nll, tokens = score(texts)
         seconds = time.perf_counter() - started
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        peak = peak_memory()
         print(json.dumps({"nll": nll, "tokens": tokens, "seconds": seconds, "peak": peak}), file=replies)
 
 

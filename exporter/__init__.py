@@ -1,8 +1,22 @@
 """Checkpoints to bundles: an ONNX graph that returns log-probabilities, with its tokenizer."""
 
-from .bundle import Bundle, Manifest
+from .bundle import Bundle, Manifest, is_bundle
 from .cache import export, load_bundle
+from .ceiling import matmul_ceiling
 from .errors import ModelError
-from .runtime import session_options
+from .runtime import allowed_cpus, session_options
+from .tokenizer import Ids, Tokenizer
 
-__all__ = ["Bundle", "Manifest", "ModelError", "export", "load_bundle", "session_options"]
+__all__ = [
+    "Bundle",
+    "Ids",
+    "Manifest",
+    "ModelError",
+    "Tokenizer",
+    "allowed_cpus",
+    "export",
+    "is_bundle",
+    "load_bundle",
+    "matmul_ceiling",
+    "session_options",
+]

@@ -32,12 +32,16 @@ class Attention:
         self._length = g.op("Gather", size, [1])
         self._unflattened = g.op("Concat", size, [-1], axis=0)
         self._past_size = g.op("Concat", g.op("Gather", size, [0]), [1, 1], axis=0)
-        self._blocks = g.op("Squeeze", g.op("Div", g.op("Add", self._length, BLOCK - 1), BLOCK))
+        # A lone last query joins the block before it. Alone it would go to a kernel that rounds otherwise,
+        # and its result would depend on how far its batch is padded.
+        self._blocks = g.op(
+            "Squeeze", g.op("Max", g.op("Div", g.op("Add", self._length, BLOCK - 2), BLOCK), 1)
+        )
         keys = g.op("Add", self._length, offset)
         self.positions = g.op("Range", g.op("Squeeze", offset), g.op("Squeeze", keys), 1)
 
-        # [BLOCK, keys + BLOCK], with its diagonal at column `keys`: each block's mask is a slice of it.
-        band_size = g.op("Concat", [BLOCK], g.op("Add", keys, BLOCK), axis=0)
+        # Each block's mask is a slice of this one, whose diagonal begins at column `keys`.
+        band_size = g.op("Concat", [BLOCK + 1], g.op("Add", keys, BLOCK + 1), axis=0)
         hidden = g.op("Expand", np.array(-np.inf, np.float32), band_size)
         self._band = g.op("Trilu", hidden, g.op("Squeeze", g.op("Add", keys, 1)), upper=1)
 
@@ -56,7 +60,8 @@ class Attention:
 
         def block(step: Value) -> Value:
             start = g.op("Mul", step, [BLOCK])
-            end = g.op("Min", g.op("Add", start, BLOCK), self._length)
+            is_last = g.op("Equal", g.op("Add", step, 1), self._blocks)
+            end = g.op("Where", is_last, self._length, g.op("Add", start, BLOCK))
             seen = g.op("Add", end, self._offset)
             corner = g.op("Concat", [0], g.op("Sub", self._length, start), axis=0)
             extent = g.op("Concat", g.op("Sub", end, start), seen, axis=0)

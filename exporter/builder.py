@@ -116,14 +116,17 @@ class ScratchBuilder(Builder):
         super().__init__()
         self._feed: dict[str, Array] = {}
 
-    def evaluate(self, *values: Value) -> list[Array]:
+    def packed(self, weight: Array) -> Value:
+        """A weight inside the graph, which onnxruntime repacks for speed. Others are fed at each run."""
+        return self._initializer(ir.Tensor(weight, name=self._name("weight")))
+
+    def compile(self, *values: Value) -> Callable[..., list[Array]]:
+        """A function from the graph's inputs, by name, to `values`."""
         self._graph.outputs.extend(values)
         options = session_options(threads=1)
-        options.enable_cpu_mem_arena = False
         model = ir.to_proto(self._model()).SerializeToString()
-        return list(
-            ort.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, self._feed)
-        )
+        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return lambda **inputs: list(session.run(None, self._feed | inputs))
 
     def _weight(self, array: Array) -> Value:
         self._feed[name := self._name("weight")] = array

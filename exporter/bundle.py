@@ -1,4 +1,4 @@
-"""The bundle format: a folder with a manifest, a tokenizer and a graph."""
+"""The bundle format: a folder with a manifest, a tokenizer and a graph for each precision."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -8,6 +8,8 @@ from .errors import ModelError
 from .files import read_json
 
 FORMAT_VERSION = 1
+GRAPH_VERSION = 1  # Raise it with any change to what an export writes, so that cached bundles are made anew.
+PRECISIONS = ("fp32", "int8")
 MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
 
@@ -19,6 +21,7 @@ class Manifest:
     fingerprint: str  # of the checkpoint's config, tokenizer and weights
     tokenizer_fingerprint: str
     precision: str
+    graph_version: int
     vocabulary: int
     context: int
     start_token: int | None
@@ -62,9 +65,9 @@ class Bundle:
     def tokenizer(self) -> Path:
         return self.folder / TOKENIZER
 
-    @property
-    def graph(self) -> Path:
-        return graph_path(self.folder, self.manifest.precision)
+    def graph(self, precision: str) -> Path:
+        """A bundle at a reduced precision holds the fp32 graph too, to measure its drift against."""
+        return graph_path(self.folder, precision)
 
 
 def graph_path(folder: Path, precision: str) -> Path:

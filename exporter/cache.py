@@ -13,29 +13,33 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from . import families
-from .bundle import Bundle, is_bundle
+from .bundle import GRAPH_VERSION, PRECISIONS, Bundle, is_bundle
 from .checkpoint import Checkpoint
 from .errors import ModelError
 
-GRAPH_VERSION = 1  # Raise it with any change to what an export writes, so that cached bundles are made anew.
+Location = str | os.PathLike[str]
 
 log = logging.getLogger("fastppl")
 
 
-def load_bundle(model: str | os.PathLike[str], *, revision: str | None = None) -> Bundle:
+def load_bundle(model: Location, *, revision: str | None = None, precision: str | None = None) -> Bundle:
     """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use."""
-    if revision and Path(model).is_dir():
-        raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
+    _check(model, revision, precision)
     if is_bundle(Path(model)):
-        return Bundle.open(Path(model).resolve())
-    checkpoint = Checkpoint.locate(os.fspath(model), revision)
-    fingerprint, fill = _prepare(checkpoint)
-    folder = cache_folder() / "bundles" / f"{fingerprint[:32]}-fp32-cpu-v{GRAPH_VERSION}"
+        bundle = Bundle.open(Path(model).resolve())
+        if precision not in (None, "fp32", bundle.manifest.precision):
+            raise ModelError(
+                f"{model} holds no {precision} graph. Export its model with --precision {precision}."
+            )
+        return bundle
+    checkpoint, precision = Checkpoint.locate(os.fspath(model), revision), precision or "fp32"
+    fingerprint, fill = _prepare(checkpoint, precision)
+    folder = cache_folder() / "bundles" / f"{fingerprint[:32]}-{precision}-cpu-v{GRAPH_VERSION}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
-                log.info("Exporting %s; later runs load it from the cache.", checkpoint.name)
+                log.info("Exporting %s in %s; later runs load it from the cache.", checkpoint.name, precision)
                 _publish(fill, folder, folder.with_suffix(".partial"))
     bundle = Bundle.open(folder)
     # The same files may have reached the cache under another name.
@@ -43,17 +47,16 @@ def load_bundle(model: str | os.PathLike[str], *, revision: str | None = None) -
 
 
 def export(
-    model: str | os.PathLike[str], bundle: str | os.PathLike[str], *, revision: str | None = None
+    model: Location, bundle: Location, *, revision: str | None = None, precision: str = "fp32"
 ) -> Bundle:
     """Writes `model`, a Hub id or a checkpoint folder, as a self-contained bundle in a new folder."""
+    _check(model, revision, precision)
     folder = Path(bundle).resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ModelError(f"{bundle} already exists. Name a new or empty folder.")
-    if revision and Path(model).is_dir():
-        raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
     if is_bundle(Path(model)):
-        raise ModelError(f"{model} is a bundle already; copy the folder to move it.")
-    _, fill = _prepare(Checkpoint.locate(os.fspath(model), revision))
+        raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
+    _, fill = _prepare(Checkpoint.locate(os.fspath(model), revision), precision)
     _publish(fill, folder, folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial"))
     return Bundle.open(folder)
 
@@ -62,7 +65,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FASTPPL_CACHE") or user_cache_path("fastppl")).expanduser().resolve()
 
 
-def _prepare(checkpoint: Checkpoint) -> tuple[str, Callable[[Path], None]]:
+def _check(model: Location, revision: str | None, precision: str | None) -> None:
+    if revision and Path(model).is_dir():
+        raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
+    if precision not in (None, *PRECISIONS):
+        raise ModelError(f"There is no precision {precision!r}; choose {' or '.join(PRECISIONS)}.")
+
+
+def _prepare(checkpoint: Checkpoint, precision: str) -> tuple[str, Callable[[Path], None]]:
     """The checkpoint's fingerprint, and a function that writes its bundle."""
     plan = families.plan(checkpoint.name, checkpoint.config)  # Refuses before any weights are downloaded.
     listing = "".join(f"{path.name} {_digest(path)}\n" for path in checkpoint.files())
@@ -71,7 +81,7 @@ def _prepare(checkpoint: Checkpoint) -> tuple[str, Callable[[Path], None]]:
     def fill(folder: Path) -> None:
         from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.
 
-        convert(checkpoint, plan, fingerprint, folder)
+        convert(checkpoint, plan, fingerprint, precision, folder)
 
     return fingerprint, fill
 

@@ -54,6 +54,7 @@ class Architecture:
 class Linear:
     weight: Array  # [outputs, inputs]
     bias: Array | None = None
+    scale: Array | None = None  # [outputs], where the weight is int8
 
     def rows(self, index: slice | Array) -> "Linear":
         return Linear(self.weight[index], None if self.bias is None else self.bias[index])
@@ -76,6 +77,16 @@ class Layer:
     up: Linear
     down: Linear
     gate: Linear | None = None
+    # For int8: square matrices that mix the inputs of q, k and v, and of `down`, in groups of channels.
+    attention_mix: Array | None = None
+    down_mix: Array | None = None
+
+
+@dataclass(frozen=True)
+class Head:
+    norm: Norm
+    tile: Callable[[slice], Linear]  # for a range of the vocabulary
+    mix: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -88,3 +99,12 @@ class Decoder:
     final_norm: Norm
     output_embedding: Array  # as `embedding`
     position_embedding: Array | None = None
+
+    @property
+    def head(self) -> Head:
+        return Head(self.final_norm, lambda rows: Linear(self.output_embedding[rows].astype(np.float32)))
+
+    def embed(self, ids: Array, start: int) -> Array:
+        """The residual stream [tokens, width] of `ids` at the positions from `start` on."""
+        x: Array = self.embedding[ids].astype(np.float32)
+        return x if self.position_embedding is None else x + self.position_embedding[start : start + len(ids)]

@@ -4,7 +4,7 @@ In: `input_ids` [windows, length], padded on the right; `positions` [scored], as
 flattened `input_ids`; `targets` [scored], the token that follows each. Out: `log_probs` [scored].
 
 When every window begins with the start token, the graph leaves position 0 out and uses the
-constants that `Start` computed for it.
+constants that `Start` computed for it in fp32. An int8 graph is accurate only then.
 """
 
 from functools import partial
@@ -14,49 +14,65 @@ import numpy as np
 import onnx_ir as ir
 
 from .attention import Attention
-from .builder import FileBuilder
+from .builder import Builder, FileBuilder, Value
+from .calibration import Calibration
 from .decoder import Decoder
-from .head import log_probs, output_tile
-from .layers import block, normalize, project
+from .head import log_probs
+from .layers import block
+from .quantize import quantize_head, quantize_layer
 from .start import Start
 
-_INT64, _FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
 
-
-def write_graph(decoder: Decoder, start_token: int, path: Path) -> None:
+def write_graph(
+    decoder: Decoder, start_token: int, path: Path, calibration: Calibration | None = None
+) -> None:
+    """Writes the graph and its weights: in int8 if given a calibration, and otherwise in fp32."""
     shape, start = decoder.architecture, Start(decoder, start_token)
     with path.with_suffix(".data").open("wb") as data:
         g = FileBuilder(data)
-        input_ids = g.input("input_ids", np.int64, "windows", "length")
-        positions, targets = (g.input(name, np.int64, "scored") for name in ("positions", "targets"))
+        inputs = _Inputs(g, start_token)
+        attention = Attention(g, shape, g.op("Shape", inputs.ids), inputs.offset)
 
-        length = g.op("Shape", input_ids, start=1)
-        begins = g.op("Equal", g.op("Gather", input_ids, 0, axis=1), start_token)
-        started = g.op("ReduceMin", g.op("Cast", begins, to=_INT64))
-        offset = g.op("Min", started, g.op("Sub", length, 1))  # Attention needs one column left.
-        ids = g.op("Slice", input_ids, offset, length, [1])
-        attention = Attention(g, shape, g.op("Shape", ids), offset)
-
-        x = g.op("Cast", g.op("Gather", decoder.embedding, ids), to=_FLOAT)
+        table = decoder.embedding
+        if calibration and table.dtype == np.float32 and max(table.max(), -table.min()) < 6e4:
+            table = table.astype(np.float16)  # Half the memory, for an error far below int8's.
+        x = g.op("Cast", g.op("Gather", table, inputs.ids), to=ir.DataType.FLOAT)
         if decoder.position_embedding is not None:
             x = g.op("Add", x, g.op("Gather", decoder.position_embedding, attention.positions))
         x = g.op("Reshape", x, [-1, shape.width])
-        for index in range(shape.depth):
-            layer = decoder.layer(index)
-            x = block(g, shape, layer, partial(attention, past=start.advance(layer)), x)
 
-        later = g.op(
-            "Squeeze", g.op("NonZero", g.op("GreaterOrEqual", g.op("Mod", positions, length), started)), [0]
-        )
-        rows = g.op("Gather", positions, later)
-        rows = g.op("Sub", rows, g.op("Mul", offset, g.op("Add", g.op("Div", rows, length), 1)))
-        x = normalize(g, shape, decoder.final_norm, g.op("Gather", x, rows))
-        computed = log_probs(
-            g, shape, lambda tile: project(g, output_tile(decoder, tile), x), g.op("Gather", targets, later)
-        )
-        g.output(
-            "log_probs",
-            g.op("ScatterElements", g.op("Gather", start.log_probs(), targets), later, computed),
-            "scored",
-        )
+        for layer in map(decoder.layer, range(shape.depth)):
+            past = start.advance(layer)
+            if calibration:
+                layer, past = quantize_layer(shape, layer, past, calibration.advance(layer, past))
+            x = block(g, shape, layer, partial(attention, past=past), x)
+
+        head = quantize_head(decoder, calibration.final()) if calibration else decoder.head
+        targets = g.op("Gather", inputs.targets, inputs.later)
+        computed = log_probs(g, shape, head, g.op("Gather", x, inputs.rows), targets)
+        after_start = g.op("Gather", start.log_probs(), inputs.targets)
+        g.output("log_probs", g.op("ScatterElements", after_start, inputs.later, computed), "scored")
     g.save(path)
+
+
+class _Inputs:
+    """The graph's inputs, less position 0 if that is the start token in every window."""
+
+    ids: Value  # the columns of input_ids that go through the layers
+    offset: Value  # [1] if the first column was left out, else [0]
+    later: Value  # which of the scored positions need the head
+    rows: Value  # where those lie in the flattened `ids`
+
+    def __init__(self, g: Builder, start_token: int) -> None:
+        input_ids = g.input("input_ids", np.int64, "windows", "length")
+        positions, self.targets = (g.input(name, np.int64, "scored") for name in ("positions", "targets"))
+        length = g.op("Shape", input_ids, start=1)
+        begins = g.op("Equal", g.op("Gather", input_ids, 0, axis=1), start_token)
+        started = g.op("ReduceMin", g.op("Cast", begins, to=ir.DataType.INT64))
+        self.offset = g.op("Min", started, g.op("Sub", length, 1))  # Attention needs one column left.
+        self.ids = g.op("Slice", input_ids, self.offset, length, [1])
+
+        is_later = g.op("GreaterOrEqual", g.op("Mod", positions, length), started)
+        self.later = g.op("Squeeze", g.op("NonZero", is_later), [0])
+        kept = g.op("Gather", positions, self.later)
+        self.rows = g.op("Sub", kept, g.op("Mul", self.offset, g.op("Add", g.op("Div", kept, length), 1)))

@@ -1,11 +1,9 @@
 """The log-softmax gather, over tiles of the vocabulary, so that full logits never exist."""
 
-from collections.abc import Callable
-
-import numpy as np
-
 from .builder import Builder, Value
-from .decoder import Architecture, Decoder, Linear
+from .decoder import Architecture, Head
+from .layers import normalize
+from .linears import Rows
 
 TILE = 512
 
@@ -14,20 +12,17 @@ def tiles(shape: Architecture) -> list[slice]:
     return [slice(start, min(start + TILE, shape.vocabulary)) for start in range(0, shape.vocabulary, TILE)]
 
 
-def output_tile(decoder: Decoder, rows: slice) -> Linear:
-    return Linear(decoder.output_embedding[rows].astype(np.float32))
-
-
-def log_probs(g: Builder, shape: Architecture, logits: Callable[[slice], Value], targets: Value) -> Value:
+def log_probs(g: Builder, shape: Architecture, head: Head, x: Value, targets: Value) -> Value:
     """log p(target) = log p(target | its tile) + log p(its tile).
 
-    `logits` gives [scored, tile] for a range of the vocabulary.
+    The target's logit is one of the numbers that its normalizer sums, so no probability passes 1 in int8.
     """
+    h = Rows(g, normalize(g, shape, head.norm, x), head.mix)
     targets = g.op("Unsqueeze", targets, [1])
     tile, column = g.op("Div", targets, TILE), g.op("Mod", targets, TILE)
     pairs = []
     for rows in tiles(shape):
-        z, size = logits(rows), rows.stop - rows.start
+        z, size = h.project(head.tile(rows)), rows.stop - rows.start
         at = column if size == TILE else g.op("Min", column, size - 1)
         within = g.op("GatherElements", g.op("LogSoftmax", z), at, axis=1)
         # A logit less its log-softmax is the tile's log-sum-exp, whichever column is taken.

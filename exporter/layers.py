@@ -3,32 +3,41 @@
 from collections.abc import Callable
 
 from .builder import Builder, Operand, Value
-from .decoder import Activation, Architecture, Layer, Linear, Norm
+from .decoder import Activation, Architecture, Array, Layer, Norm
+from .linears import Rows
 
 Attend = Callable[[Value, Value, Value], Value]
 
 
-def block(g: Builder, shape: Architecture, layer: Layer, attend: Attend, x: Operand) -> Value:
-    h = normalize(g, shape, layer.attention_norm, x)
-    mixed = attend(*(project(g, each, h) for each in (layer.query, layer.key, layer.value)))
-    attended = g.op("Add", x, project(g, layer.attention_out, mixed))
+def block(
+    g: Builder,
+    shape: Architecture,
+    layer: Layer,
+    attend: Attend,
+    x: Operand,
+    tap: Callable[[Value], None] = lambda _: None,
+) -> Value:
+    """One layer. `tap` is shown the input of each of its four sets of linears."""
 
-    h = normalize(g, shape, layer.mlp_norm, x if shape.parallel_residual else attended)
-    inner = activate(g, shape.activation, project(g, layer.gate or layer.up, h))
+    def rows(value: Value, mix: Array | None = None) -> Rows:
+        tap(value)
+        return Rows(g, value, mix)
+
+    h = rows(normalize(g, shape, layer.attention_norm, x), layer.attention_mix)
+    attended = attend(h.project(layer.query), h.project(layer.key), h.project(layer.value))
+    y = rows(attended).project(layer.attention_out, x)
+
+    h = rows(normalize(g, shape, layer.mlp_norm, x if shape.parallel_residual else y))
+    inner = activate(g, shape.activation, h.project(layer.gate or layer.up))
     if layer.gate:
-        inner = g.op("Mul", inner, project(g, layer.up, h))
-    return g.op("Add", attended, project(g, layer.down, inner))
-
-
-def project(g: Builder, linear: Linear, x: Operand) -> Value:
-    transposed = not linear.weight.T.flags.c_contiguous  # Written as it lies; onnxruntime repacks it anyway.
-    weight = linear.weight if transposed else linear.weight.T
-    return g.op("Gemm", x, weight, linear.bias, transB=int(transposed))
+        inner = g.op("Mul", inner, h.project(layer.up))
+    return rows(inner, layer.down_mix).project(layer.down, y)
 
 
 def normalize(g: Builder, shape: Architecture, norm: Norm, x: Operand) -> Value:
     if shape.norm == "rms":
-        return g.op("RMSNormalization", x, norm.gain, epsilon=float(shape.norm_epsilon))
+        y = g.op("RMSNormalization", x, norm.gain, epsilon=float(shape.norm_epsilon))
+        return y if norm.bias is None else g.op("Add", y, norm.bias)
     return g.op("LayerNormalization", x, norm.gain, norm.bias, epsilon=float(shape.norm_epsilon))
 
 

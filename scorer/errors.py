@@ -11,3 +11,7 @@ class InputError(Exception):
 
 class OutputError(Exception):
     """The output cannot be written without harm to what is there."""
+
+
+class DriftError(Exception):
+    """A reduced precision changes the scores of this input by more than is allowed."""

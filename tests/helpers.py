@@ -40,14 +40,13 @@ CONFIGS = {
         "n_inner": 100,
         "layer_norm_epsilon": 0.05,
     },
-    "gpt2-wide-mlp": _GPT2 | {"n_inner": 1664},
     "llama": _LLAMA | {"tie_word_embeddings": True, "rope_theta": 500, "rms_norm_eps": 0.05},
     "llama-biases": _LLAMA
     | {
         "attention_bias": True,
         "mlp_bias": True,
         "head_dim": 10,
-        "intermediate_size": 1600,
+        "intermediate_size": 75,
         "rope_parameters": {"rope_type": "default", "rope_theta": 70.0},
     },
     "neox": _NEOX | {"rotary_pct": 0.25, "rotary_emb_base": 300},

@@ -9,7 +9,7 @@ from .common import Score
 def prepare(model: str, variant: str, folder: Path) -> None:
     from fastppl.exporter import export
 
-    export(model, folder)
+    export(model, folder, precision=variant)
 
 
 def candidates(threads: int) -> list[dict[str, Any]]:
@@ -19,7 +19,7 @@ def candidates(threads: int) -> list[dict[str, Any]]:
 def load(model: str, variant: str, folder: Path, window: int, threads: int) -> Score:
     from fastppl import Scorer, Totals
 
-    scorer = Scorer(model, window=window, threads=threads)
+    scorer = Scorer(model, precision=variant, window=window, threads=threads)
 
     def score(texts: list[str]) -> tuple[float, int]:
         totals = Totals.from_table(scorer.score(texts))

@@ -7,7 +7,8 @@ from types import FrameType
 
 import click
 
-from ..errors import InputError, OutputError, UsageError
+from ..errors import DriftError, InputError, OutputError, UsageError
+from .bench import bench
 from .export import export
 from .score import score
 from .terminal import Messages, printable
@@ -25,6 +26,7 @@ def fastppl() -> None:
 
 fastppl.add_command(score)
 fastppl.add_command(export)
+fastppl.add_command(bench)
 
 
 def main() -> None:
@@ -42,7 +44,7 @@ def main() -> None:
     except Exception as error:
         from ..exporter import ModelError
 
-        if not isinstance(error, UsageError | InputError | OutputError | ModelError | OSError):
+        if not isinstance(error, UsageError | DriftError | InputError | OutputError | ModelError | OSError):
             raise
         click.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -4,22 +4,24 @@ from dataclasses import asdict
 
 import click
 
+from . import options
 from .terminal import print_json, printable
 
 
 @click.command()
 @click.argument("model")
 @click.argument("bundle")
-@click.option("--revision", help="The Hub model's branch, tag or commit.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def export(model: str, bundle: str, revision: str | None, as_json: bool) -> None:
+@click.option("--precision", type=options.PRECISION, default="fp32", show_default=True)
+@options.revision
+@options.as_json
+def export(model: str, bundle: str, precision: str, revision: str | None, as_json: bool) -> None:
     """Write a model as a bundle, a folder that needs no network.
 
     MODEL is a Hub id or a checkpoint folder. BUNDLE is a new folder.
     """
     from .. import exporter
 
-    written = exporter.export(model, bundle, revision=revision)
+    written = exporter.export(model, bundle, revision=revision, precision=precision)
     if as_json:
         print_json({"bundle": str(written.folder)} | asdict(written.manifest))
     else:

@@ -28,6 +28,13 @@ def describe(summary: "Summary", output: str | None) -> str:
     rows += [("", ""), ("scored", _amount(summary))]
     rows.append(("model", "{model} in {precision}".format(**summary.settings)))
     rows.append(("windows", _windowing(summary.settings)))
+    if (drift := summary.drift) and drift.signed is not None:
+        against = f"against fp32, on {_counted(drift.tokens, 'token')}"
+        rows.append(
+            ("drift", f"{drift.signed:+.2%} overall, {drift.mean_absolute:.2%} by document, {against}")
+        )
+    elif drift:
+        rows.append(("drift", "unknown: the sample held no text"))
     if summary.tokens_per_second:
         rows.append(("speed", f"{summary.tokens_per_second:,.0f} tokens/s"))
     if summary.first_error:

@@ -3,5 +3,6 @@
 from .corpus import Corpus, FileFailure
 from .inputs import Input, find_inputs
 from .records import DOCUMENTS, Reading
+from .survey import survey
 
-__all__ = ["DOCUMENTS", "Corpus", "FileFailure", "Input", "Reading", "find_inputs"]
+__all__ = ["DOCUMENTS", "Corpus", "FileFailure", "Input", "Reading", "find_inputs", "survey"]

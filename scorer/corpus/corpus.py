@@ -33,16 +33,16 @@ class Corpus:
     def __init__(self, inputs: Sequence[Input], reading: Reading, limit: int | None) -> None:
         self._reading, self._limit = reading, limit
         self.failures: list[FileFailure] = []
-        self._inputs = [each for each in inputs if self._passes_check(each)]
-        if not self._inputs:
+        self.inputs = [each for each in inputs if self._passes_check(each)]
+        if not self.inputs:
             raise InputError(f"{self.failures[0]}.")
-        self._size = sum(each.size for each in self._inputs)
+        self._size = sum(each.size for each in self.inputs)
         self.complete = False
         self.share_read = 0.0
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         taken = passed = 0
-        for source in self._inputs:
+        for source in self.inputs:
             row = 0
             for records, position in self._chunks(source):
                 wanted = records if self._limit is None else records[: self._limit - taken]

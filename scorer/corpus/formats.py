@@ -26,6 +26,10 @@ _SUFFIXES = {
 _COMPRESSIONS = (".gz", ".zst", ".zstd", ".bz2", ".xz")
 
 
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _COMPRESSIONS
+
+
 def format_of(path: Path) -> str | None:
     name = Path(path.name.lower())
-    return _SUFFIXES.get((name.with_suffix("") if name.suffix in _COMPRESSIONS else name).suffix)
+    return _SUFFIXES.get((name.with_suffix("") if is_compressed(name) else name).suffix)

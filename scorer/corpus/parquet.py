@@ -17,11 +17,16 @@ def check(file: BinaryIO, reading: Reading) -> None:
     _text_column(file, pq.read_schema(file), reading.text_column)
 
 
-def read(file: BinaryIO, reading: Reading) -> Iterator[Record]:
+def group_rows(file: BinaryIO) -> list[int]:
+    metadata = pq.read_metadata(file)
+    return [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+
+
+def read(file: BinaryIO, reading: Reading, groups: list[int] | None = None) -> Iterator[Record]:
     source = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
     text = _text_column(file, source.schema_arrow, reading.text_column)
     id = find_column("id", source.schema_arrow.names)
-    for batch in source.iter_batches(128, columns=list({text, id or text}), use_threads=False):
+    for batch in source.iter_batches(128, groups, columns=list({text, id or text}), use_threads=False):
         labels = map(_label, _values(batch[id])) if id else [None] * len(batch)
         for value, label in zip(_values(batch[text]), labels, strict=True):
             record = checked(None if value is None else value.decode(errors="surrogateescape"), label)

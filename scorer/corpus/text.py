@@ -29,6 +29,13 @@ def read(file: BinaryIO, reading: Reading) -> Iterator[Record]:
             yield from (_joined(iter([line])) for line in run)
 
 
+def stretches(file: BinaryIO, reading: Reading, chars: int) -> Iterator[Record]:
+    """A file in parts, for sampling one that is a single document."""
+    text = decoded(file, reading.encoding, newline=None)
+    while part := text.read(chars):
+        yield checked(part)
+
+
 def _joined(run: Iterator[str | None]) -> Record:
     pieces, size = [], 0
     for line in run:

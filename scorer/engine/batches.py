@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .tokenizer import Ids
+from ..exporter import Ids
 from .windows import Indices, Windows
 
 BATCH_TOKENS = 512
 
 # A batch costs about as much as this many more tokens would, for reading the weights once.
 _BATCH_OVERHEAD = 24
+
+# A single row after the start token would go to kernels that round otherwise than in a larger batch.
+_MIN_LENGTH = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,9 @@ def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | 
     start, first_scored, end = (
         each[chosen, None] for each in (windows.start, windows.first_scored, windows.end)
     )
-    predicted = start + np.arange((end - start).max())  # [windows, length], as places in `tokens`
+    predicted = start + np.arange(
+        max((end - start).max(), _MIN_LENGTH)
+    )  # [windows, length], places in `tokens`
     input_ids = tokens[np.minimum(predicted, end - 1) - 1].astype(np.int64)
     if start_token is not None:
         input_ids[:, 0] = start_token

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..exporter import Ids
 from ..metrics import ratio_columns
 from .batches import Batch, assemble, group
 from .session import LogProbs
-from .tokenizer import Ids
 from .windows import Indices, Windowing
 
 NOT_FINITE = "the model gave NaN or infinity"

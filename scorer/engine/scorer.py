@@ -12,23 +12,24 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import UsageError
-from ..exporter import ModelError, load_bundle
+from ..exporter import ModelError, Tokenizer, allowed_cpus, load_bundle
 from .batches import BATCH_TOKENS, Batch
 from .columns import SCORES, as_documents
+from .drift import Drift, sample
 from .pools import NOT_FINITE, Pool, regroup
-from .streams import Streams, affordable_streams, allowed_cpus
-from .tokenizer import Tokenizer
+from .streams import Streams, affordable_streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
 # Text per thread in a pool: enough windows to find like lengths. Rows are saved pool by pool, so a
-# model with more weights than _POOL_MODEL_BYTES gets less, which keeps a pool to some seconds of work.
-_POOL_BYTES, _MIN_POOL_BYTES, _POOL_MODEL_BYTES = 48 << 10, 2 << 10, 700 << 20
+# model with more weights than _POOL_WEIGHTS gets less, which keeps a pool to some seconds of work.
+_POOL_BYTES, _MIN_POOL_BYTES, _POOL_WEIGHTS = 48 << 10, 2 << 10, 150_000_000
 
 
 class Scorer:
     """Scores texts under `model`: a Hub id, a checkpoint folder or a bundle.
 
-    The keywords mirror the options of `fastppl score`. A pickle holds the arguments, not the weights.
+    The keywords mirror the options of `fastppl score`. `precision` is fp32 unless `model` is a bundle that
+    was exported at another. A pickle holds the arguments, not the weights.
     """
 
     def __init__(
@@ -39,24 +40,34 @@ class Scorer:
         window: int | None = None,
         stride: int | None = None,
         start_token: StartToken = "auto",
+        precision: str | None = None,
         threads: int | None = None,
     ) -> None:
         check_sizes(window, stride)
         if threads is not None and threads < 1:
             raise UsageError(f"--threads is {threads}; it must be at least 1.")
-        self.bundle = load_bundle(model, revision=revision)
+        self.bundle = load_bundle(model, revision=revision, precision=precision)
         manifest = self.bundle.manifest
+        self.precision = precision or manifest.precision
         self.windowing = Windowing.for_model(manifest, window, stride, start_token)
+        if self.precision == "int8" and self.windowing.start_token != manifest.start_token:
+            raise UsageError(
+                f"int8 is accurate only if each window begins with the model's own start token, "
+                f"{manifest.start_token}. Leave out --start-token, or use --precision fp32."
+            )
         self.threads = threads or allowed_cpus()
         self._tokenizer = Tokenizer(self.bundle.tokenizer)
         self._streams = Streams(
-            self.bundle.graph, self.threads, affordable_streams(manifest, self.windowing.window)
+            self.bundle.graph(self.precision),
+            self.threads,
+            affordable_streams(manifest, self.windowing.window),
         )
         local = Path(model).is_dir()
         self._rebuild = partial(
             Scorer,
             Path(model).resolve() if local else model,
             revision=None if local else manifest.revision,
+            precision=self.precision,
             threads=threads,
             **vars(self.windowing),
         )
@@ -73,14 +84,30 @@ class Scorer:
             "revision": manifest.revision,
             "model_fingerprint": manifest.fingerprint,
             "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
-            "precision": manifest.precision,
+            "precision": self.precision,
+            # An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
+            "quantization": None if self.precision == "fp32" else manifest.graph_version,
             "protocol": "document",
             **vars(self.windowing),
         }
 
+    def load(self) -> None:
+        """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
+        self._streams.open(self.threads)
+
     def score(self, texts: Iterable[str | None]) -> pa.Table:
         """One row of scores for each text of a sequence or column, in order."""
         return pa.concat_tables([SCORES.empty_table(), *self.stream(as_documents(texts))])
+
+    def drift(self, texts: Iterable[str | None]) -> Drift:
+        """Scores about 2,000 tokens from across `texts` in fp32 and then at this precision."""
+        found = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
+        chosen = sample(found, self._tokenizer.encode)
+        self._streams.close()
+        exact = Scorer(
+            self.bundle.folder, precision="fp32", threads=self.threads, **vars(self.windowing)
+        ).score(chosen)
+        return Drift.between(exact, self.score(chosen))
 
     def stream(
         self, documents: Iterable[pa.RecordBatch], on_batch: Callable[[int, float], None] = lambda *_: None
@@ -90,7 +117,7 @@ class Scorer:
         `on_batch` hears of the tokens and the bytes of text just scored. It hears of none first,
         when the model has been loaded.
         """
-        share = min(_POOL_MODEL_BYTES / max(self.bundle.manifest.files.values()), 1)
+        share = min(_POOL_WEIGHTS / self.bundle.manifest.matmul_weights, 1)
         pools: Iterator[Pool] = map(
             self._pool, regroup(documents, max(int(_POOL_BYTES * share), _MIN_POOL_BYTES) * self.threads)
         )

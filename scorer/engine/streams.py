@@ -42,6 +42,11 @@ class Streams:
                 self._session, self._count = Session(self._graph, self._threads // count), count
             return self._session, self._count
 
+    def close(self) -> None:
+        """Frees the weights until they are needed again."""
+        with self._lock:
+            self._session = None
+
     def run(
         self, work: Iterable[tuple[T, Batch | None]], batches: int
     ) -> Generator[tuple[T, LogProbs | None], None, None]:
@@ -65,13 +70,6 @@ class Streams:
         finally:
             options.terminate = True
             executor.shutdown(cancel_futures=True)
-
-
-def allowed_cpus() -> int:
-    """What affinity and a container's quota leave to this process."""
-    from loky import cpu_count
-
-    return int(cpu_count())
 
 
 def affordable_streams(model: Manifest, window: int) -> int:

@@ -11,11 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..corpus import DOCUMENTS, Corpus, Input, Reading, find_inputs
-from ..engine import SCORES, Scorer, as_documents
+from ..corpus import DOCUMENTS, Corpus, Input, Reading, find_inputs, survey
+from ..engine import SCORES, Drift, Scorer, as_documents
 from ..errors import UsageError
 from ..metrics import Totals
 from ..store import SUFFIXES, RunFolder, SingleFile, is_run_folder
+from .guard import MAX_DRIFT, check_limit, enforce
 from .progress import Meter, Progress
 from .summary import Summary
 
@@ -36,6 +37,7 @@ def score_corpus(
     encoding: str = "utf-8",
     split: str = "file",
     limit: int | None = None,
+    max_drift: float = MAX_DRIFT,
     on_progress: Callable[[Progress], None] | None = None,
     **scoring: Any,
 ) -> Summary:
@@ -47,6 +49,7 @@ def score_corpus(
         raise UsageError(f"--limit is {limit}; it must be at least 1.")
     if isinstance(model, Scorer) and scoring:
         raise UsageError(f"Give {', '.join(scoring)} to the Scorer itself.")
+    check_limit(max_drift)
     reading = Reading(text_column, encoding, split)
     files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, is_run_folder)
     corpus = Corpus(files, reading, limit)
@@ -56,6 +59,13 @@ def score_corpus(
 
     with ExitStack() as stack:
         store = stack.enter_context(closing(_open_store(Path(output), settings, files))) if output else None
+        drift = Drift(**store.drift) if store and store.drift else None
+        if scorer.precision != "fp32" and not drift:
+            log.info("Checking %s against fp32 on a sample of the input.", scorer.precision)
+            drift = scorer.drift(survey(corpus.inputs, reading, limit).texts)
+        enforce(drift, scorer.precision, max_drift)
+        if store:
+            store.begin(asdict(drift) if drift else None)
         totals, first_error = store.earlier if store else Totals(), None
         if totals.documents:
             log.info("Resuming after the %d rows in %s.", totals.documents, output)
@@ -75,13 +85,17 @@ def score_corpus(
         failed_files=corpus.failures,
         first_error=first_error,
         settings=settings,
+        drift=drift,
         tokens_per_second=meter.progress.tokens_per_second,
     )
 
 
-def score_text(scorer: Scorer, text: str) -> Summary:
+def score_text(model: Location, text: str, *, max_drift: float = MAX_DRIFT, **scoring: Any) -> Summary:
     """Scores one text, as `fastppl score --text` does."""
-    meter = Meter()
+    check_limit(max_drift)
+    scorer, meter = Scorer(model, **scoring), Meter()
+    drift = None if scorer.precision == "fp32" else scorer.drift([text])
+    enforce(drift, scorer.precision, max_drift)
     scores = pa.concat_tables(scorer.stream(as_documents([text]), meter.count))
     return Summary(
         **vars(Totals.from_table(scores)),
@@ -89,6 +103,7 @@ def score_text(scorer: Scorer, text: str) -> Summary:
         failed_files=[],
         first_error=scores["error"][0].as_py(),
         settings=scorer.settings,
+        drift=drift,
         tokens_per_second=meter.progress.tokens_per_second,
     )
 

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..corpus import FileFailure
+from ..engine import Drift
 from ..metrics import Totals
 
 
@@ -16,6 +17,7 @@ class Summary(Totals):
     first_error: str | None
     settings: dict[str, Any]
     tokens_per_second: float | None
+    drift: Drift | None  # at a reduced precision
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
@@ -23,5 +25,6 @@ class Summary(Totals):
             "failed_files": [asdict(each) for each in self.failed_files],
             "first_error": self.first_error,
             "tokens_per_second": self.tokens_per_second,
+            **({"drift": asdict(self.drift)} if self.drift else {}),
             "settings": self.settings,
         }

@@ -43,6 +43,7 @@ class RunFolder:
         self._done: defaultdict[str, list[list[int]]] = defaultdict(list)
         self._next_part = 0
         self.earlier = Totals()
+        self.drift: dict[str, Any] | None = None  # as measured when the run began
 
         if folder.exists() and not is_run_folder(folder) and not _is_unused(folder):
             raise OutputError(f"{folder} exists and is not a run folder. Name a new or empty folder.")
@@ -57,10 +58,13 @@ class RunFolder:
         try:
             if is_run_folder(folder):
                 self._take_up()
-            self._write_manifest({"complete": False, "failed_files": []})
         except BaseException:
             self._lock.release()
             raise
+
+    def begin(self, drift: dict[str, Any] | None) -> None:
+        self.drift = drift
+        self._write_manifest({"complete": False, "failed_files": []})
 
     def missing(self, documents: pa.RecordBatch) -> pa.RecordBatch:
         """Those of one file's documents that have no row yet."""
@@ -89,7 +93,7 @@ class RunFolder:
             self._lock.release()
 
     def _take_up(self) -> None:
-        self._refuse_another_job()
+        self._take_up_manifest()
         for path in sorted(self._folder.glob("part-" + "[0-9]" * 6 + ".parquet")):
             try:
                 note = json.loads(pq.read_metadata(path).metadata[_PART_KEY])
@@ -104,7 +108,8 @@ class RunFolder:
         for ranges in self._done.values():
             ranges.sort()
 
-    def _refuse_another_job(self) -> None:
+    def _take_up_manifest(self) -> None:
+        """Refuses another job than this one."""
         path = self._folder / _MANIFEST
         try:
             found = json.loads(path.read_bytes())
@@ -131,6 +136,8 @@ class RunFolder:
             raise OutputError(
                 f"{self._folder} holds another run: {'; '.join(changes[:5])}. Name a new folder."
             )
+        if now["limit"] == before.get("limit"):  # A higher limit takes in text that was not sampled.
+            self.drift = found.get("drift")
 
     def _save_part(self) -> None:
         # Let go of first: an interruption may then cost this part, but can never write it twice.
@@ -148,7 +155,7 @@ class RunFolder:
         self._saved_at = time.monotonic()
 
     def _write_manifest(self, outcome: Mapping[str, Any]) -> None:
-        content = json.dumps({**self._manifest, **outcome}, indent=2).encode() + b"\n"
+        content = json.dumps({**self._manifest, "drift": self.drift, **outcome}, indent=2).encode() + b"\n"
         self._publish(_MANIFEST, lambda file: file.write(content))
 
     def _publish(self, name: str, write: Callable[[BinaryIO], object]) -> None:

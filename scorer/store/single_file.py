@@ -24,6 +24,7 @@ class SingleFile:
     """Rows go to a file beside `path`, which takes its name when the run has finished."""
 
     earlier = Totals()
+    drift: dict[str, Any] | None = None
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         if path.exists():
@@ -33,6 +34,9 @@ class SingleFile:
         self._partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
         self._open = ExitStack()
         self._write = self._writer(schema)
+
+    def begin(self, drift: dict[str, Any] | None) -> None:
+        self.drift = drift
 
     def missing(self, documents: pa.RecordBatch) -> pa.RecordBatch:
         return documents

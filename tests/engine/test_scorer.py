@@ -40,24 +40,28 @@ def test_the_softmax_is_over_the_models_vocabulary_and_not_the_tokenizers(scorer
     assert total == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("name", ["gpt2", "llama", "neox"])
-def test_a_score_depends_on_its_document_alone(name, tmp_path):
+def test_a_score_depends_on_its_document_alone(name, precision, tmp_path):
     folder = make_checkpoint(tmp_path, name)
-    texts = ["abc", "x" * 200, *random_texts(60, 40), *random_texts(10, 400)]
-    single = Scorer(folder, threads=1)
+    texts = ["abc", "ab", "a", "y" * 66, "z" * 70, "x" * 200, *random_texts(60, 40), *random_texts(10, 400)]
+    single = Scorer(folder, precision=precision, threads=1)
     alone = np.array([nll(single, [text])[0] for text in texts])
     order = np.random.default_rng(0).permutation(len(texts))
     for threads in (1, 2, 3):
-        together = nll(Scorer(folder, threads=threads), [texts[i] for i in order])
+        together = nll(Scorer(folder, precision=precision, threads=threads), [texts[i] for i in order])
         np.testing.assert_allclose(together, alone[order], rtol=1e-6)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("name", ["gpt2", "llama", "neox"])
-def test_later_tokens_do_not_move_earlier_ones(name, tmp_path):
-    scorer, ids = Scorer(make_checkpoint(tmp_path, name)), [END, *reference_ids()[:100]]
+def test_later_tokens_do_not_move_earlier_ones(name, precision, tmp_path):
+    scorer, ids = Scorer(make_checkpoint(tmp_path, name), precision=precision), [END, *reference_ids()[:100]]
     before, after = token_log_probs(scorer, ids), token_log_probs(scorer, [*ids[:-2], 7, 8])
     np.testing.assert_array_equal(before[:-2], after[:-2])
     assert before[-1] != after[-1]
+    for length in (3, 40, 66, 67):
+        np.testing.assert_allclose(token_log_probs(scorer, ids[: length + 1]), before[:length], atol=1e-5)
 
 
 ADDS_BOS = {

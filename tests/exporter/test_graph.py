@@ -19,7 +19,7 @@ def test_each_token_matches_transformers_at_every_length(name, kind, tmp_path):
     scorer, ids = Scorer(make_checkpoint(tmp_path, name)), reference_ids()
     if kind == "started":
         ids[0] = END
-    for length in (1, 2, 3, 63, 64, 65, 66, 129, 130, len(ids) - 1):
+    for length in (1, 2, 3, 63, 64, 65, 66, 67, 129, 130, 131, len(ids) - 1):
         np.testing.assert_allclose(
             token_log_probs(scorer, ids[: length + 1]), VALUES[name][kind][:length], atol=1e-4
         )

@@ -102,3 +102,21 @@ def test_a_checkpoint_as_transformers_saves_it_is_understood(name, tmp_path):
 def test_text_that_the_tokenizer_drops_whole_is_empty(name, text):
     rows = Scorer(name).score([text, "cafe\u0301"]).to_pylist()
     assert [(row["status"], row["bytes"]) for row in rows] == [("empty", 0), ("ok", 6)]
+
+
+def test_int8_stays_close_to_transformers_on_a_trained_model():
+    """Random weights have no outliers, so only a trained model tries the recipe."""
+    from reference.oracle import log_probs
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(MODELS[1]),
+        AutoTokenizer.from_pretrained(MODELS[1]),
+    )
+    scorer, ids = Scorer(MODELS[1], precision="int8"), tokenizer.encode(long_text())
+    windows = [[tokenizer.bos_token_id, *ids[start : start + 1024]] for start in range(0, 4096, 1024)]
+    ours = np.concatenate([token_log_probs(scorer, each) for each in windows])
+    theirs = np.concatenate([log_probs(model, each) for each in windows])
+    print(f"signed {ours.sum() / theirs.sum() - 1:+.3%}, per token {np.std(ours - theirs):.3f} nats")
+    assert ours.sum() == pytest.approx(theirs.sum(), rel=2e-3)
+    assert np.std(ours - theirs) < 0.1

@@ -7,7 +7,7 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from ..exporter import ModelError
+from .errors import ModelError
 
 Ids = NDArray[np.int32]
 

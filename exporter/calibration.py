@@ -1,0 +1,62 @@
+"""Runs a fixed text through the fp32 model, a layer at a time, to see what each linear is fed."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+from .attention import Attention, Past
+from .builder import ScratchBuilder, Value
+from .decoder import Array, Decoder, Layer
+from .layers import block, normalize
+from .runtime import allowed_cpus
+from .statistics import Statistics
+
+_LONGEST = 1024
+
+
+class LayerInputs(NamedTuple):
+    attention: Statistics
+    attention_out: Statistics
+    mlp: Statistics
+    down: Statistics
+
+
+class Calibration:
+    """Give `advance` each layer in turn, then call `final`. Only the residual stream is carried along."""
+
+    def __init__(self, decoder: Decoder, encode: Callable[[str], Array]) -> None:
+        self._decoder, shape = decoder, decoder.architecture
+        windows = _windows(encode, min(shape.context, _LONGEST) - 1)
+        # Position 0 is the start token's, which is never quantized.
+        self._streams = [decoder.embed(ids[ids < shape.vocabulary], start=1) for ids in windows]
+        self._streams = [each for each in self._streams if len(each)]
+
+    def advance(self, layer: Layer, past: Past) -> LayerInputs:
+        g, shape = ScratchBuilder(), self._decoder.architecture
+        x = g.input("x", np.float32, "tokens", shape.width)
+        attention = Attention(g, shape, g.op("Concat", [1], g.op("Shape", x, end=1), axis=0), [1])
+        taps: list[Value] = []
+        run = g.compile(block(g, shape, layer, partial(attention, past=past), x, taps.append), *taps)
+        with ThreadPoolExecutor(allowed_cpus()) as pool:
+            streams, *inputs = zip(*pool.map(lambda stream: run(x=stream), self._streams), strict=True)
+        self._streams = list(streams)
+        return LayerInputs(*(Statistics.of(np.concatenate(each)) for each in inputs))
+
+    def final(self) -> Statistics:
+        g, decoder = ScratchBuilder(), self._decoder
+        x = normalize(g, decoder.architecture, decoder.final_norm, np.concatenate(self._streams))
+        return Statistics.of(g.compile(x)()[0])
+
+
+def _windows(encode: Callable[[str], Array], length: int) -> Iterator[Array]:
+    """Each passage alone, like a short document; then all joined, which reaches the late positions."""
+    passages = (files(__package__) / "calibration.txt").read_text("utf-8").split("\n---8<---\n")
+    for passage in passages:
+        yield encode(passage)[:length]
+    whole = encode("\n\n".join(passages[::2] + passages[1::2]))
+    for end in range(length, len(whole) + length, length):
+        yield whole[:end][-length:]

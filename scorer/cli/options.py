@@ -1,0 +1,54 @@
+"""Options that more than one command takes."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+PRECISION = click.Choice(["fp32", "int8"], case_sensitive=False)
+
+revision = click.option("--revision", help="The Hub model's branch, tag or commit.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _start_token(context: click.Context, option: click.Parameter, value: str) -> int | str:
+    if value.lower() in ("auto", "none"):
+        return value.lower()
+    if not value.isdecimal():
+        raise click.BadParameter("give a token's id, or none.")
+    return int(value)
+
+
+reading = _together(
+    click.option("--text-column", default="text", show_default=True, help="The column that holds the text."),
+    click.option("--format", metavar="jsonl|parquet|text", help="[default: by each file's name]"),
+    click.option("--encoding", default="utf-8", show_default=True, help="Of JSONL and plain text."),
+    click.option(
+        "--split",
+        type=click.Choice(["file", "line", "paragraph"]),
+        default="file",
+        show_default=True,
+        help="What makes a document in plain text.",
+    ),
+)
+
+windowing = _together(
+    click.option(
+        "--window", type=int, help="Tokens that the model sees at once.  [default: its limit, up to 2048]"
+    ),
+    click.option("--stride", type=int, help="Tokens from one window to the next.  [default: the window]"),
+    click.option(
+        "--start-token",
+        default="auto",
+        metavar="ID|none",
+        callback=_start_token,
+        help="The token that begins each window.  [default: the model's BOS, else EOS]",
+    ),
+)

@@ -1,0 +1,64 @@
+import json
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from xopen import xopen
+
+from fastppl.corpus import Reading, find_inputs, survey
+from helpers import write_jsonl
+
+RANDOM = np.random.default_rng(0)
+TEXTS = [f"{index:05} {RANDOM.bytes(RANDOM.integers(20, 150)).hex()}" for index in range(40_000)]
+
+
+@pytest.fixture(autouse=True)
+def small_places(monkeypatch):
+    monkeypatch.setattr(sys.modules[survey.__module__], "PLACE_BYTES", 50_000)
+
+
+def look(path, limit=None, **options):
+    return survey(find_inputs([path], None, lambda _: False), Reading(**options), limit)
+
+
+def tenths(found):
+    return {int(text[:5]) * 10 // len(TEXTS) for text in found.texts}
+
+
+def write(path, lines):
+    with xopen(path, "w", threads=0) as file:
+        file.writelines(line + "\n" for line in lines)
+    return path
+
+
+def test_a_large_file_is_sampled_from_end_to_end(tmp_path):
+    pq.write_table(pa.table({"text": TEXTS}), tmp_path / "x.parquet", row_group_size=500)
+    for path in (
+        write_jsonl(tmp_path / "x.jsonl", TEXTS),
+        tmp_path / "x.parquet",
+        write(tmp_path / "x.txt", TEXTS),
+    ):
+        found = look(path, split="line")
+        assert tenths(found) == set(range(10))
+        assert set(found.texts) <= set(TEXTS)
+        assert found.text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.03)
+
+
+def test_many_files_are_sampled_from_first_to_last(tmp_path):
+    for start in range(0, len(TEXTS), 400):
+        write_jsonl(tmp_path / f"{start:05}.jsonl", TEXTS[start : start + 400])
+    found = look(tmp_path)
+    assert tenths(found) == set(range(10))
+    assert found.text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["x.jsonl.gz", "x.jsonl.zst", "x.txt.gz"])
+def test_the_text_in_a_compressed_file_is_estimated_from_its_start(name, tmp_path):
+    lines = TEXTS if "txt" in name else [json.dumps({"text": text, "meta": "x" * 90}) for text in TEXTS]
+    assert look(write(tmp_path / name, lines)).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
+
+
+def test_only_the_rows_within_the_limit_are_sampled(tmp_path):
+    assert tenths(look(write_jsonl(tmp_path / "x.jsonl", TEXTS), limit=8000)) == {0, 1}
