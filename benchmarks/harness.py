@@ -16,6 +16,8 @@ WORK = Path(os.environ.get("FASTPPL_BENCHMARKS", HERE / ".work")).resolve()
 
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
+ACCURATE = 0.005  # The drift below which a peer counts as accurate.
+
 _ENVIRONMENTS = {
     "transformers": "torch",
     "ctranslate2": "torch",
@@ -38,18 +40,13 @@ def read_texts(path: Path, count: int | None = None) -> list[str]:
         return [json.loads(line)["text"] for line in islice(file, count)]
 
 
-def measure(*command: str | Path) -> tuple[float, int, str]:
-    """A whole process's seconds, peak bytes of memory and output."""
+def measure(*command: str | Path) -> float:
+    """A whole process's seconds."""
     started = time.perf_counter()
-    with (
-        log_file() as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
-    ):
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command[:3]} failed; see {log.name}.")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024, output
+    with log_file() as log:
+        if subprocess.run(command, stdout=log, stderr=log).returncode:
+            raise SystemExit(f"{command[:3]} failed; see {log.name}.")
+    return time.perf_counter() - started
 
 
 def peak_memory() -> int:
@@ -86,7 +83,7 @@ class Entry:
         return WORK / "models" / f"{self.model.replace('/', '--')}-{self.tool}-{self.variant}"
 
     def prepare(self) -> None:
-        if self.tool != "fastppl" and not self.folder.exists():  # fastppl has its own cache.
+        if not self.folder.exists():
             partial = self.folder.with_name("partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.parent.mkdir(parents=True, exist_ok=True)

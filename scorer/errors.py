@@ -1,5 +1,7 @@
 """Failures that a user can mend. The command prints their message and no traceback."""
 
+from numbers import Integral
+
 
 class UsageError(ValueError):
     """An option has a value that cannot work."""
@@ -15,3 +17,12 @@ class OutputError(Exception):
 
 class DriftError(Exception):
     """A reduced precision changes the scores of this input by more than is allowed."""
+
+
+def positive(option: str, value: object) -> int | None:
+    """An option's value as a plain int, or None if it was not given."""
+    if value is None:
+        return None
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise UsageError(f"{option} is {value}; it must be a whole number, 1 or more.")
+    return int(value)

@@ -78,10 +78,12 @@ class Totals:
     sizes: dict[str, Moments] = field(default_factory=lambda: dict.fromkeys(UNITS, Moments()))
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> Self:
-        """Pools the rows of a table of scores. Only `ok` rows enter the sums."""
-        statuses = {row["values"]: row["counts"] for row in pc.value_counts(table["status"]).to_pylist()}
-        scored = table.select(["nll", *UNITS]).filter(pc.equal(table["status"], "ok"))
+    def from_table(cls, table: Any) -> Self:
+        """Pools the rows of an Arrow, pandas or polars table of scores. Only `ok` rows enter the sums."""
+        table = table if isinstance(table, pa.Table) else pa.table(table[["status", "nll", *UNITS]])
+        status = table["status"].cast(pa.string())
+        statuses = {row["values"]: row["counts"] for row in pc.value_counts(status).to_pylist()}
+        scored = table.select(["nll", *UNITS]).filter(pc.equal(status, "ok"))
         nll = scored["nll"].to_numpy()
         sizes = {
             unit: Moments.of(scored[unit].to_numpy(), nll) for unit in UNITS if not scored[unit].null_count
@@ -110,6 +112,10 @@ class Totals:
             self.nll_squares + other.nll_squares,
             {unit: sizes + other.sizes[unit] for unit, sizes in self.sizes.items() if unit in other.sizes},
         )
+
+    def __radd__(self, other: int) -> "Totals":
+        """For the 0 that `sum` starts from."""
+        return self if other == 0 else NotImplemented
 
     @property
     def nll(self) -> float:

@@ -56,6 +56,7 @@ def test_documents_are_pooled_and_not_averaged():
     together = totals_of([20.0, 1000.0], [2, 1000])
     assert together.cross_entropy == 1020 / 1002
     assert totals_of([20.0], [2]) + totals_of([1000.0], [1000]) == together
+    assert sum([totals_of([20.0], [2]), totals_of([1000.0], [1000])]) == together
 
 
 def test_a_word_perplexity_too_large_for_a_float_is_null():

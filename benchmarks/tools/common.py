@@ -11,8 +11,8 @@ Window = list[int]  # the start token, then the targets
 
 
 def layouts(threads: int) -> list[dict[str, int]]:
-    """Streams of one thread or one stream of all, with small and large batches."""
-    return [{"streams": n, "batch": batch} for n in sorted({threads, 1}) for batch in (256, 1024)]
+    """Streams of one thread with small and large batches, and one stream of all the threads."""
+    return [{"streams": n, "batch": batch} for n, batch in ((threads, 256), (threads, 1024), (1, 512))]
 
 
 class Text:

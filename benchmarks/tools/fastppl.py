@@ -7,9 +7,7 @@ from .common import Score
 
 
 def prepare(model: str, variant: str, folder: Path) -> None:
-    from fastppl.exporter import export
-
-    export(model, folder, precision=variant)
+    folder.mkdir()  # It has a cache of its own.
 
 
 def candidates(threads: int) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from . import options
 from .summary import describe
@@ -50,6 +51,8 @@ def score(
             summary = score_corpus(model, inputs, output, on_progress=bar, **others)
     else:
         for key in ("text_column", "format", "encoding", "split", "limit"):
+            if click.get_current_context().get_parameter_source(key) is not ParameterSource.DEFAULT:
+                raise click.UsageError(f"--{key.replace('_', '-')} is for files, not for --text.")
             del others[key]
         summary = score_text(model, text, **others)
     if as_json:

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,12 +35,12 @@ class Input:
 
 
 def find_inputs(
-    patterns: Sequence[str | os.PathLike[str]], format: str | None, is_output: Callable[[Path], bool]
+    patterns: Iterable[str | os.PathLike[str]], format: str | None, is_output: Callable[[Path], bool]
 ) -> list[Input]:
     """`is_output` tells the folders whose files are scores, which a folder or glob passes over."""
     if format is not None and format not in FORMATS:
         raise UsageError(f"--format is {format!r}; give one of {', '.join(FORMATS)}.")
-    if not patterns:
+    if not (patterns := list(patterns)):
         raise UsageError("Name at least one input.")
     roots, paths = [], set()
     for pattern in patterns:
@@ -56,7 +56,7 @@ def find_inputs(
             # Unlike Path.glob, this leaves hidden files out as a shell does.
             names = glob.glob(str(whole.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
             matches = [root / name for name in names]
-            found = [path for path in matches if path.is_file() and not is_output(path.parent)]
+            found = [path for path in matches if not path.is_dir() and not is_output(path.parent)]
             for folder in filter(Path.is_dir, matches):
                 found += _in_folder(folder, format, is_output)
         if not found:
@@ -66,10 +66,14 @@ def find_inputs(
         roots.append(root)
         paths.update(found)
     base = os.path.commonpath(roots)
-    return sorted((_input(path, base, format) for path in paths), key=lambda each: each.name)
+    # A link to a folder, such as `latest`, would give its files a second time.
+    unique = {path.parent.resolve() / path.name: path for path in sorted(paths, reverse=True)}
+    return sorted((_input(path, base, format) for path in unique.values()), key=lambda each: each.name)
 
 
 def _input(path: Path, root: str, format: str | None) -> Input:
+    if not path.is_file():
+        raise InputError(f"{path} is a broken link, or not a regular file.")
     if (format := format or format_of(path)) is None:
         raise InputError(f"The name of {path} does not tell its format. Pass --format {'|'.join(FORMATS)}.")
     return Input(path, escaped(path.relative_to(root).as_posix()), format, path.stat().st_size)
@@ -77,9 +81,13 @@ def _input(path: Path, root: str, format: str | None) -> Input:
 
 def _in_folder(folder: Path, format: str | None, is_output: Callable[[Path], bool]) -> list[Path]:
     files = list(_walk(folder, is_output, frozenset()))
-    taken = {path for path in files if format or format_of(path)}
+    # Spark and Hadoop keep unfinished copies of the data in folders such as _temporary.
+    finished = (
+        path for path in files if not any(part[0] == "_" for part in path.relative_to(folder).parts[:-1])
+    )
+    taken = {path for path in finished if format or format_of(path)}
     if any((format or format_of(path)) != "text" for path in taken):
-        taken = {path for path in taken if path.name.lower() != "readme.md"}  # A data set's card.
+        taken = {path for path in taken if path.stem.lower() not in ("readme", "license", "licence")}
     if others := [path for path in files if path not in taken]:
         log.warning("Passing over %d other file(s) in %s, such as %s.", len(others), folder, others[0].name)
     return list(taken)

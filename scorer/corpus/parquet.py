@@ -10,7 +10,15 @@ import pyarrow.parquet as pq
 from ..errors import InputError
 from .records import Reading, Record, checked, find_column, missing_column
 
-_TEXT_TYPES = {pa.null(), pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+_TEXT_TYPES = {
+    pa.null(),
+    pa.string(),
+    pa.large_string(),
+    pa.string_view(),
+    pa.binary(),
+    pa.large_binary(),
+    pa.binary_view(),
+}
 
 
 def check(file: BinaryIO, reading: Reading) -> None:

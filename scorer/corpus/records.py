@@ -77,5 +77,6 @@ def find_column(wanted: str, names: Iterable[str]) -> str | None:
 def missing_column(file: object, wanted: str, names: Iterable[str]) -> InputError:
     listed = ", ".join(list(names)[:40]) or "none"
     return InputError(
-        f"{file} has no column {wanted!r}; it has {listed}. Pass --text-column with one of them."
+        f"{file} has no column {wanted!r}; it has {listed}. Pass --text-column with one of them, "
+        "or leave the file out by naming the others with a glob."
     )

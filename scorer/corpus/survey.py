@@ -19,6 +19,8 @@ from .records import MAX_DOCUMENT, Reading, Record
 PLACES, PLACE_BYTES = 32, 1 << 20
 
 _TEXTS_PER_PLACE, _TEXT_CHARS = 32, 50_000
+_MIN_RECORDS = 16
+_WIDE = ("utf-16", "utf-32")
 _MAX_EXPANSION = 32  # A place gives at most this many times its bytes in text.
 
 
@@ -30,10 +32,15 @@ class Survey:
 
 def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) -> Survey:
     """Reads at PLACES evenly spaced places. A compressed file can only be read from its start."""
-    if limit is not None:
-        records = chain.from_iterable(_whole(each, reading) for each in inputs)
-        texts, _, size = _thinned(islice(records, limit), PLACES, 2 * PLACES * PLACE_BYTES)
-        return Survey(texts, size)
+    if limit is None and (spread := _spread(inputs, reading)).texts:
+        return spread
+    # From the start, until there is text: so a sample is empty only if the run has nothing to score.
+    records = chain.from_iterable(_whole(each, reading) for each in inputs)
+    texts, _, size = _thinned(islice(records, limit), PLACES, 2 * PLACES * PLACE_BYTES)
+    return Survey(texts, size)
+
+
+def _spread(inputs: Sequence[Input], reading: Reading) -> Survey:
     ends = np.cumsum([each.size for each in inputs])
     places = Counter(np.searchsorted(ends, (np.arange(PLACES) + 0.5) * ends[-1] / PLACES).tolist())
     # How many bytes of the inputs each file that is opened stands for.
@@ -53,25 +60,31 @@ def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) 
 def _in_lines(file: BinaryIO, source: Input, reading: Reading, places: int) -> tuple[list[str], float]:
     """Texts, and the bytes of text for each byte of the file."""
     budget = places * PLACE_BYTES
-    if (
-        source.size <= budget
-        or is_compressed(source.path)
-        or reading.encoding.startswith(("utf-16", "utf-32"))
-    ):
-        pieces = [file.read(budget)]
+    if source.size > budget and not is_compressed(source.path) and not reading.encoding.startswith(_WIDE):
+        pieces = (_lines_at(file, source.size * number // places) for number in range(places))
+        found, _, text_bytes, file_bytes = zip(
+            *(_in_piece(each, source, reading, 1) for each in pieces), strict=True
+        )
+        return list(chain.from_iterable(found)), sum(text_bytes) / max(sum(file_bytes), 1)
+    piece = file.read(budget)
+    while True:
+        texts, count, size, used = _in_piece(piece, source, reading, places)
+        # The record that the piece cuts is lost, which must be a small part of it.
+        if count >= _MIN_RECORDS or used < len(piece) or len(piece) >= min(source.size, MAX_DOCUMENT):
+            return texts, size / max(used, 1)
+        piece += file.read(len(piece))
+
+
+def _in_piece(piece: bytes, source: Input, reading: Reading, places: int) -> tuple[list[str], int, int, int]:
+    """As `_thinned`, and then the bytes of the piece that were used."""
+    stream, most = io.BytesIO(piece), _MAX_EXPANSION * max(len(piece), PLACE_BYTES)
+    stream.name = source.path.name  # It tells the compression.
+    if source.format == "text" and reading.split == "file":
+        records = text.stretches(stream, reading, _TEXT_CHARS)
     else:
-        pieces = [_lines_at(file, source.size * number // places) for number in range(places)]
-    found: list[str] = []
-    text_bytes = file_bytes = 0
-    for piece in pieces:
-        stream, most = io.BytesIO(piece), _MAX_EXPANSION * budget
         records = FORMATS[source.format].read(stream, reading)
-        if source.format == "text" and reading.split == "file":
-            records = text.stretches(stream, reading, _TEXT_CHARS)
-        texts, _, size = _thinned(records, places // len(pieces), most)
-        found, text_bytes = found + texts, text_bytes + size
-        file_bytes += len(piece) if size < most or stream.closed else stream.tell()
-    return found, text_bytes / max(file_bytes, 1)
+    texts, count, size = _thinned(records, places, most)
+    return texts, count, size, len(piece) if size < most or stream.closed else stream.tell()
 
 
 def _lines_at(file: BinaryIO, offset: int) -> bytes:
@@ -94,7 +107,7 @@ def _in_parquet(file: BinaryIO, source: Input, reading: Reading, places: int) ->
 
 
 def _whole(source: Input, reading: Reading) -> Iterator[Record]:
-    with source.path.open("rb") as file:
+    with suppress(Exception), source.path.open("rb") as file:
         yield from FORMATS[source.format].read(file, reading)
 
 

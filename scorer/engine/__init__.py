@@ -3,5 +3,6 @@
 from .columns import SCORES, as_documents
 from .drift import Drift
 from .scorer import Scorer
+from .windows import Windowing
 
-__all__ = ["SCORES", "Drift", "Scorer", "as_documents"]
+__all__ = ["SCORES", "Drift", "Scorer", "Windowing", "as_documents"]

@@ -24,7 +24,7 @@ class Batch:
 
 
 def group(lengths: Indices, budget: int) -> list[Indices]:
-    """Indices of the windows in each batch, longest first so that the streams finish together.
+    """Indices of the windows in each batch, largest batch first so that the streams finish together.
 
     A batch holds `budget` tokens at most, or one window. It ends early at a window so short
     that its padding would cost more than a new batch.
@@ -37,7 +37,7 @@ def group(lengths: Indices, budget: int) -> list[Indices]:
         count = int(np.count_nonzero(np.cumsum(fitting[0] - fitting) <= _BATCH_OVERHEAD))
         groups.append(order[at : at + count])
         at += count
-    return groups
+    return sorted(groups, key=lambda each: -len(each) * lengths[each[0]])
 
 
 def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | None) -> Batch:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..errors import UsageError
+from ..errors import UsageError, positive
 from ..exporter import ModelError, Tokenizer, allowed_cpus, load_bundle
 from .batches import BATCH_TOKENS, Batch
 from .columns import SCORES, as_documents
@@ -44,8 +44,7 @@ class Scorer:
         threads: int | None = None,
     ) -> None:
         check_sizes(window, stride)
-        if threads is not None and threads < 1:
-            raise UsageError(f"--threads is {threads}; it must be at least 1.")
+        threads = positive("--threads", threads)
         self.bundle = load_bundle(model, revision=revision, precision=precision)
         manifest = self.bundle.manifest
         self.precision = precision or manifest.precision

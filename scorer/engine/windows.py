@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import UsageError
+from ..errors import UsageError, positive
 from ..exporter import Manifest
 
 Indices = NDArray[np.int64]
@@ -45,11 +45,11 @@ class Windowing:
                 raise UsageError("The model names no BOS or EOS token. Pass --start-token ID, or none.")
         elif start is None or start == "none":
             token = None
-        elif isinstance(start, int) and 0 <= start < model.vocabulary:
-            token = start
+        elif isinstance(start, int | np.integer) and 0 <= start < model.vocabulary:
+            token = int(start)
         else:
             raise UsageError(f"--start-token is {start!r}; give an id below {model.vocabulary}, or none.")
-        return cls(window, window if stride is None else stride, token)
+        return cls(int(window), int(window if stride is None else stride), token)
 
     def cut(self, lengths: Indices) -> Windows:
         """The windows of documents with these numbers of tokens."""
@@ -67,8 +67,6 @@ class Windowing:
 
 
 def check_sizes(window: int | None, stride: int | None) -> None:
-    for option, size in (("--window", window), ("--stride", stride)):
-        if size is not None and size < 1:
-            raise UsageError(f"{option} is {size}; it must be at least 1.")
+    window, stride = positive("--window", window), positive("--stride", stride)
     if window is not None and stride is not None and stride > window:
         raise UsageError(f"--stride {stride} is more than the window of {window}, and would skip tokens.")

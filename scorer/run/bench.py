@@ -8,20 +8,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 from loky import ProcessPoolExecutor
 
 from ..corpus import Corpus, Reading, find_inputs, survey
 from ..engine import Drift, Scorer, as_documents
-from ..errors import InputError
-from ..exporter import Ids, Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
+from ..exporter import Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
 from ..store import is_run_folder
 from .job import Location
 from .progress import Meter, Progress
+from .workload import Workload
 
 _SECONDS = 10  # Of the slowest precision, roughly.
-_WINDOWS_PER_THREAD = 4
 
 log = logging.getLogger("fastppl")
 
@@ -68,16 +66,14 @@ def bench(
         from pydoc_data.topics import topics
 
         texts, input_bytes = list(topics.values()), None
-    # Made here so that any export is over before the timing; the weights load only in the child processes.
     threads = threads or [allowed_cpus()]
     precisions = precisions or _possible(Scorer(model, **scoring), model)
+    # Made here so that any export is over before the timing; the weights load only in the child processes.
     scorers = [[Scorer(model, precision=each, threads=n, **scoring) for n in threads] for each in precisions]
     first = scorers[0][0]
-    pieces = _pieces(texts, Tokenizer(first.bundle.tokenizer).encode, first.windowing.window)
-    if not pieces:
-        raise InputError("The inputs hold no text to time.")
+    workload = Workload(texts, Tokenizer(first.bundle.tokenizer).encode, first.windowing)
     weights = first.bundle.manifest.matmul_weights
-    tokens_per_thread = _SECONDS * matmul_ceiling("fp32", 1, 0.2) / weights
+    positions_per_thread = _SECONDS * matmul_ceiling("fp32", 1, 0.2) / weights
 
     results = []
     for same_precision in scorers:
@@ -88,9 +84,9 @@ def bench(
         for scorer in same_precision:
             log.info("Timing %s on %d thread(s).", scorer.precision, scorer.threads)
             ceiling = matmul_ceiling(scorer.precision, scorer.threads) / weights
-            sample = _stratified(pieces, scorer.threads, tokens_per_thread)
+            sample, correction = workload.sample(scorer.threads, positions_per_thread)
             load, warm_up, run, peak = _apart(_time, pickle.dumps(scorer), sample)
-            rate, byte_rate = run.tokens / run.seconds, run.bytes_scored / run.seconds
+            rate, byte_rate = (correction * each / run.seconds for each in (run.tokens, run.bytes_scored))
             hours = None if input_bytes is None else input_bytes / byte_rate / 3600
             timing = (run.tokens, rate, byte_rate, peak, load, warm_up, rate / ceiling, hours, drift)
             results.append(Timing(scorer.precision, scorer.threads, *timing))
@@ -108,29 +104,6 @@ def _possible(scorer: Scorer, model: Location) -> list[str]:
         and scorer.windowing.start_token == scorer.bundle.manifest.start_token
     )
     return ["fp32", "int8"] if own_start and not fp32_only else ["fp32"]
-
-
-def _pieces(texts: Sequence[str], encode: Callable[[str], Ids], window: int) -> list[tuple[int, str]]:
-    """The texts cut to about a window each, with their tokens, shortest first."""
-    pieces = []
-    for text in texts:
-        if (tokens := len(encode(text))) > 1:
-            step = max(len(text) * window // tokens, 2)
-            cut = (text[start : start + step] for start in range(0, len(text), step))
-            pieces += [(max(tokens * len(piece) // len(text), 1), piece) for piece in cut]
-    return sorted(pieces)
-
-
-def _stratified(pieces: Sequence[tuple[int, str]], threads: int, tokens_per_thread: float) -> list[str]:
-    """Pieces at even quantiles of length, since a token costs more in a long window than in a short one."""
-    per_thread = max(
-        round(tokens_per_thread / np.mean([tokens for tokens, _ in pieces])), _WINDOWS_PER_THREAD
-    )
-    count = threads * min(per_thread, 2000)
-    # Shuffled, so that each of the engine's pools gets the usual mix of lengths.
-    return [
-        pieces[int((i + 0.5) * len(pieces) / count)][1] for i in np.random.default_rng(0).permutation(count)
-    ]
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..corpus import DOCUMENTS, Corpus, Input, Reading, find_inputs, survey
+from ..corpus import DOCUMENTS, Corpus, Input, Reading, find_inputs, is_compressed, survey
 from ..engine import SCORES, Drift, Scorer, as_documents
-from ..errors import UsageError
+from ..errors import UsageError, positive
 from ..metrics import Totals
 from ..store import SUFFIXES, RunFolder, SingleFile, is_run_folder
 from .guard import MAX_DRIFT, check_limit, enforce
@@ -29,7 +29,7 @@ log = logging.getLogger("fastppl")
 
 def score_corpus(
     model: Location | Scorer,
-    inputs: Location | Sequence[Location],
+    inputs: Location | Iterable[Location],
     output: Location | None = None,
     *,
     text_column: str = "text",
@@ -45,8 +45,7 @@ def score_corpus(
 
     `output` is a run folder, which the same call resumes, or a new .csv, .jsonl or .parquet file.
     """
-    if limit is not None and limit < 1:
-        raise UsageError(f"--limit is {limit}; it must be at least 1.")
+    limit = positive("--limit", limit)
     if isinstance(model, Scorer) and scoring:
         raise UsageError(f"Give {', '.join(scoring)} to the Scorer itself.")
     check_limit(max_drift)
@@ -111,6 +110,8 @@ def score_text(model: Location, text: str, *, max_drift: float = MAX_DRIFT, **sc
 def _open_store(output: Path, settings: dict[str, Any], files: Iterable[Input]) -> RunFolder | SingleFile:
     if output.suffix.lower() in SUFFIXES:
         return SingleFile(output, SCHEMA)
+    if is_compressed(output):
+        raise UsageError(f"-o {output}: a single file is written uncompressed, as {', '.join(SUFFIXES)}.")
     return RunFolder(output, SCHEMA, settings, {each.name: each.identity() for each in files})
 
 

@@ -105,8 +105,12 @@ class RunFolder:
             for file, start, end in note["rows"]:
                 self._done[file].append([start, end])
             self._next_part = int(path.stem.removeprefix("part-")) + 1
-        for ranges in self._done.values():
+        for file, ranges in self._done.items():
             ranges.sort()
+            if (np.diff(np.ravel(ranges)) < 0).any():
+                raise OutputError(
+                    f"Two parts in {self._folder} hold the same rows of {file}. Remove the copy."
+                )
 
     def _take_up_manifest(self) -> None:
         """Refuses another job than this one."""
@@ -159,11 +163,17 @@ class RunFolder:
         self._publish(_MANIFEST, lambda file: file.write(content))
 
     def _publish(self, name: str, write: Callable[[BinaryIO], object]) -> None:
-        with (self._folder / _STAGING).open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        (self._folder / _STAGING).replace(self._folder / name)
+        try:
+            with (self._folder / _STAGING).open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            (self._folder / _STAGING).replace(self._folder / name)
+        except OSError as error:
+            raise OutputError(
+                f"Could not write to {self._folder}: {error.strerror or error}. "
+                "The rows saved there are whole, and the same command will go on from them."
+            ) from None
 
 
 def _is_unused(folder: Path) -> bool:

@@ -179,3 +179,14 @@ def test_the_limit_counts_over_all_files(limit, texts, complete, tmp_path):
     )
     assert "".join(text for batch in found.batches() for text in batch["text"].to_pylist()) == texts
     assert found.complete == complete
+
+
+def test_links_and_leftovers_neither_double_nor_lose_a_file(tmp_path):
+    for name in ("v1/a.jsonl", "_temporary/a.jsonl", "LICENSE.txt"):
+        write_jsonl(tmp_path / name, ["x"])
+    (tmp_path / "v2").symlink_to("v1")
+    assert read(tmp_path, column="file") == ["v1/a.jsonl"]
+    (tmp_path / "v1" / "b.jsonl").symlink_to("gone")
+    for pattern in (tmp_path, tmp_path / "v1" / "*.jsonl"):
+        with pytest.raises(InputError, match="broken link"):
+            read(pattern)

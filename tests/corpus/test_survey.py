@@ -62,3 +62,23 @@ def test_the_text_in_a_compressed_file_is_estimated_from_its_start(name, tmp_pat
 
 def test_only_the_rows_within_the_limit_are_sampled(tmp_path):
     assert tenths(look(write_jsonl(tmp_path / "x.jsonl", TEXTS), limit=8000)) == {0, 1}
+
+
+def test_records_larger_than_a_place_are_still_sampled(tmp_path):
+    books = [" ".join(TEXTS[start : start + 1000]) for start in range(0, len(TEXTS), 1000)]
+    for index, book in enumerate(books):
+        write(tmp_path / f"{index:02}.jsonl.gz", [json.dumps({"text": book})])
+    found = look(tmp_path)
+    assert tenths(found) == set(range(10))
+    assert found.text_bytes == pytest.approx(sum(map(len, books)), rel=0.03)
+
+
+def test_zstd_that_begins_with_a_skippable_frame_is_sampled(tmp_path):
+    path = write(tmp_path / "x.jsonl.zst", [json.dumps({"text": text}) for text in TEXTS])
+    path.write_bytes(bytes.fromhex("502a4d18 04000000 00000000") + path.read_bytes())
+    assert look(path).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
+
+
+def test_the_sample_is_empty_only_if_the_input_is(tmp_path):
+    rows = [json.dumps({"text": "", "meta": text}) for text in TEXTS]
+    assert look(write(tmp_path / "x.jsonl.gz", [*rows, '{"text": "at last"}'])).texts == ["at last"]

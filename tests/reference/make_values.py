@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 import torch
-from reference.oracle import document_log_probs, log_probs
 from transformers import AutoModelForCausalLM
 
 from helpers import CONFIGS, CONTEXT, END, REFERENCE_TEXT, make_checkpoint, reference_ids
+from reference.oracle import document_log_probs, log_probs
 
 WINDOWINGS = [(CONTEXT, CONTEXT, END), (CONTEXT, 50, END), (70, 70, 10), (70, 70, None), (70, 33, None)]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastppl import Scorer, Totals
-from helpers import CONFIGS, DATA, make_checkpoint, reference_ids, token_log_probs
+from helpers import CONFIGS, DATA, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
 
 pytestmark = pytest.mark.reference
 
@@ -32,8 +32,9 @@ def long_text():
 def test_each_documents_cross_entropy_is_within_1e_4_of_transformers(name):
     import torch
     from huggingface_hub import hf_hub_download
-    from reference.oracle import document_log_probs
     from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+
+    from reference.oracle import document_log_probs
 
     # Pythia's attention logits are so large that float32 itself is noisier than the tolerance.
     model = AutoModelForCausalLM.from_pretrained(
@@ -87,8 +88,9 @@ def test_the_stored_values_are_what_transformers_gives():
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_checkpoint_as_transformers_saves_it_is_understood(name, tmp_path):
-    from reference.oracle import log_probs
     from transformers import AutoModelForCausalLM
+
+    from reference.oracle import log_probs
 
     source = make_checkpoint(tmp_path / "source", name)
     model = AutoModelForCausalLM.from_pretrained(source)
@@ -106,8 +108,9 @@ def test_text_that_the_tokenizer_drops_whole_is_empty(name, text):
 
 def test_int8_stays_close_to_transformers_on_a_trained_model():
     """Random weights have no outliers, so only a trained model tries the recipe."""
-    from reference.oracle import log_probs
     from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from reference.oracle import log_probs
 
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(MODELS[1]),
@@ -120,3 +123,21 @@ def test_int8_stays_close_to_transformers_on_a_trained_model():
     print(f"signed {ours.sum() / theirs.sum() - 1:+.3%}, per token {np.std(ours - theirs):.3f} nats")
     assert ours.sum() == pytest.approx(theirs.sum(), rel=2e-3)
     assert np.std(ours - theirs) < 0.1
+
+
+def test_a_model_of_more_than_2_gb_is_exported_and_scored(tmp_path):
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    from reference.oracle import log_probs
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 8, "vocab_size": 8000}
+    model = LlamaForCausalLM(LlamaConfig(**sizes)).to(torch.bfloat16)
+    model.save_pretrained(tmp_path, max_shard_size="400MB")
+    (tmp_path / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))
+    del model
+    expected = log_probs(LlamaForCausalLM.from_pretrained(tmp_path, dtype=torch.float32), reference_ids())
+    scorer = Scorer(tmp_path)
+    assert scorer.bundle.manifest.files["fp32.data"] > 2**31
+    np.testing.assert_allclose(token_log_probs(scorer, reference_ids()), expected, atol=1e-4)

@@ -1,7 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 
+from fastppl.engine import Windowing
+from fastppl.run.workload import Workload
 from helpers import fastppl, random_texts, write_jsonl
 
 
@@ -28,3 +31,14 @@ def test_without_input_it_times_built_in_text(model):
     assert "built-in text" in lines[0]
     row = dict(zip(lines[2].replace("peak MB", "peak").split(), lines[3].split(), strict=False))
     assert (row["precision"], row["hours"], row["drift"][-1]) == ("int8", "-", "%")
+
+
+@pytest.mark.parametrize("stride", [160, 80, 16])
+def test_the_corrected_sample_costs_as_much_per_token_as_the_input(stride):
+    def positions_per_token(texts):
+        windows = windowing.cut(np.array([len(text) for text in texts]))
+        return (windows.end - windows.start).sum() / sum(map(len, texts))
+
+    windowing, texts = Windowing(160, stride, 0), [*random_texts(30, 100), *random_texts(5, 9000)]
+    sample, correction = Workload(texts, lambda text: np.zeros(len(text)), windowing).sample(2, 5000)
+    assert positions_per_token(sample) / correction == pytest.approx(positions_per_token(texts))

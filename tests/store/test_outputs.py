@@ -132,3 +132,21 @@ def test_one_file_holds_the_rows_in_order_and_no_formula(scorer, tmp_path):
     sheet = list(csv.DictReader((tmp_path / "out" / "scores.csv").read_text("utf-8-sig").splitlines()))
     assert [(row["id"], float(row["nll"])) for row in sheet] == [("'=1+1", table["nll"][0].as_py()), ("é", 0)]
     assert len(list((tmp_path / "out").iterdir())) == 3
+
+
+def test_a_copied_part_is_not_counted_twice(scorer, dump, tmp_path):
+    score_corpus(scorer, dump, run := tmp_path / "run", limit=np.int64(5))
+    shutil.copy(run / "part-000000.parquet", run / "part-000001.parquet")
+    with pytest.raises(OutputError, match="same rows"):
+        score_corpus(scorer, dump, run)
+
+
+def test_a_full_disk_is_a_clear_error_and_the_run_goes_on_later(scorer, dump, tmp_path, monkeypatch):
+    def fill_up(_):
+        if (tmp_path / "run" / "part-000002.parquet").exists():
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OutputError, match=r"No space.*same command"):
+        patch.setattr("os.fsync", fill_up)
+        score_corpus(scorer, dump, tmp_path / "run")
+    assert score_corpus(scorer, dump, tmp_path / "run").documents == len(rows(tmp_path / "run")) == 1002
