@@ -57,7 +57,7 @@ class Linear:
     scale: Array | None = None  # [outputs], where the weight is int8
 
     def rows(self, index: slice | Array) -> "Linear":
-        return Linear(self.weight[index], None if self.bias is None else self.bias[index])
+        return Linear(self.weight[index], *(None if x is None else x[index] for x in (self.bias, self.scale)))
 
 
 @dataclass(frozen=True)

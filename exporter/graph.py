@@ -22,6 +22,8 @@ from .layers import block
 from .quantize import quantize_head, quantize_layer
 from .start import Start
 
+MLP_SLICE = 768  # In int8 each slice would need its own passes to scale, which cost what it saves.
+
 
 def write_graph(
     decoder: Decoder, start_token: int, path: Path, calibration: Calibration | None = None
@@ -45,7 +47,14 @@ def write_graph(
             past = start.advance(layer)
             if calibration:
                 layer, past = quantize_layer(shape, layer, past, calibration.advance(layer, past))
-            x = block(g, shape, layer, partial(attention, past=past), x)
+            x = block(
+                g,
+                shape,
+                layer,
+                partial(attention, past=past),
+                x,
+                mlp_slice=None if calibration else MLP_SLICE,
+            )
 
         head = quantize_head(decoder, calibration.final()) if calibration else decoder.head
         targets = g.op("Gather", inputs.targets, inputs.later)

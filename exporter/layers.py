@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .builder import Builder, Operand, Value
-from .decoder import Activation, Architecture, Array, Layer, Norm
+from .decoder import Activation, Architecture, Array, Layer, Linear, Norm
 from .linears import Rows
 
 Attend = Callable[[Value, Value, Value], Value]
@@ -16,8 +16,12 @@ def block(
     attend: Attend,
     x: Operand,
     tap: Callable[[Value], None] = lambda _: None,
+    mlp_slice: int | None = None,
 ) -> Value:
-    """One layer. `tap` is shown the input of each of its four sets of linears."""
+    """One layer. `tap` is shown the input of each of its four sets of linears.
+
+    With `mlp_slice`, the MLP takes that many of its channels at a time, which stay in the cache.
+    """
 
     def rows(value: Value, mix: Array | None = None) -> Rows:
         tap(value)
@@ -28,10 +32,15 @@ def block(
     y = rows(attended).project(layer.attention_out, x)
 
     h = rows(normalize(g, shape, layer.mlp_norm, x if shape.parallel_residual else y))
-    inner = activate(g, shape.activation, h.project(layer.gate or layer.up))
-    if layer.gate:
-        inner = g.op("Mul", inner, h.project(layer.up))
-    return rows(inner, layer.down_mix).project(layer.down, y)
+    step = mlp_slice or shape.mlp_width
+    for start in range(0, shape.mlp_width, step):
+        part = slice(start, start + step)
+        inner = activate(g, shape.activation, h.project((layer.gate or layer.up).rows(part)))
+        if layer.gate:
+            inner = g.op("Mul", inner, h.project(layer.up.rows(part)))
+        down = Linear(layer.down.weight[:, part], None if start else layer.down.bias, layer.down.scale)
+        y = rows(inner, layer.down_mix).project(down, y)
+    return y
 
 
 def normalize(g: Builder, shape: Architecture, norm: Norm, x: Operand) -> Value:

@@ -26,6 +26,8 @@ class Rows:
     def _fp32(self, linear: Linear, residual: Operand) -> Value:
         transposed = not linear.weight.T.flags.c_contiguous  # Written as it lies; onnxruntime repacks it.
         weight = linear.weight if transposed else linear.weight.T
+        if linear.bias is None:
+            return self._g.op("Gemm", self._x, weight, residual, transB=int(transposed))
         y = self._g.op("Gemm", self._x, weight, linear.bias, transB=int(transposed))
         return y if residual is None else self._g.op("Add", residual, y)
 

@@ -46,7 +46,7 @@ CONFIGS = {
         "attention_bias": True,
         "mlp_bias": True,
         "head_dim": 10,
-        "intermediate_size": 75,
+        "intermediate_size": 775,
         "rope_parameters": {"rope_type": "default", "rope_theta": 70.0},
     },
     "neox": _NEOX | {"rotary_pct": 0.25, "rotary_emb_base": 300},
@@ -55,6 +55,7 @@ CONFIGS = {
         "use_parallel_residual": False,
         "attention_bias": False,
         "hidden_act": "gelu_fast",
+        "intermediate_size": 1600,
         "rope_parameters": {"rope_type": "default", "rope_theta": 900.0, "partial_rotary_factor": 0.5},
     },
 }

@@ -17,7 +17,7 @@ def prepare(model: str, variant: str, folder: Path) -> None:
     if variant == "int8":
         from onnxruntime.quantization import quantize_dynamic
 
-        quantize_dynamic(folder / "model.onnx", folder / "model.onnx", per_channel=True)
+        quantize_dynamic(folder / "model.onnx", folder / "model.onnx")
 
 
 def load(
