@@ -1,7 +1,7 @@
 """Checkpoints to bundles: an ONNX graph that returns log-probabilities, with its tokenizer."""
 
 from .bundle import Bundle, Manifest, is_bundle
-from .cache import export, load_bundle
+from .cache import bundle_key, export, load_bundle, received_bundle
 from .ceiling import matmul_ceiling
 from .errors import ModelError
 from .runtime import allowed_cpus, session_options
@@ -14,9 +14,11 @@ __all__ = [
     "ModelError",
     "Tokenizer",
     "allowed_cpus",
+    "bundle_key",
     "export",
     "is_bundle",
     "load_bundle",
     "matmul_ceiling",
+    "received_bundle",
     "session_options",
 ]

@@ -65,6 +65,10 @@ class Bundle:
     def tokenizer(self) -> Path:
         return self.folder / TOKENIZER
 
+    @property
+    def paths(self) -> list[Path]:
+        return [self.folder / name for name in (MANIFEST, *self.manifest.files)]
+
     def graph(self, precision: str) -> Path:
         """A bundle at a reduced precision holds the fp32 graph too, to measure its drift against."""
         return graph_path(self.folder, precision)

@@ -36,11 +36,8 @@ def load_bundle(model: Location, *, revision: str | None = None, precision: str 
     fingerprint, fill = _prepare(checkpoint, precision)
     folder = cache_folder() / "bundles" / f"{fingerprint[:32]}-{precision}-cpu-v{GRAPH_VERSION}"
     if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                log.info("Exporting %s in %s; later runs load it from the cache.", checkpoint.name, precision)
-                _publish(fill, folder, folder.with_suffix(".partial"))
+        log.info("Exporting %s in %s; later runs load it from the cache.", checkpoint.name, precision)
+        _publish_once(fill, folder)
     bundle = Bundle.open(folder)
     # The same files may have reached the cache under another name.
     return Bundle(folder, replace(bundle.manifest, source=checkpoint.name, revision=checkpoint.commit))
@@ -59,6 +56,20 @@ def export(
     _, fill = _prepare(Checkpoint.locate(os.fspath(model), revision), precision)
     _publish(fill, folder, folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial"))
     return Bundle.open(folder)
+
+
+def bundle_key(bundle: Bundle) -> str:
+    """Names the bundle's very bytes: two machines may round a calibration differently."""
+    listing = "".join(f"{name} {_digest(bundle.folder / name)}\n" for name in sorted(bundle.manifest.files))
+    return hashlib.sha256(listing.encode()).hexdigest()[:32]
+
+
+def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | None:
+    """The cached copy of another machine's bundle. If there is none, `fill` writes it, when given."""
+    folder = cache_folder() / "bundles" / f"received-{key}"
+    if fill:
+        _publish_once(fill, folder)
+    return Bundle.open(folder) if folder.exists() else None
 
 
 def cache_folder() -> Path:
@@ -84,6 +95,14 @@ def _prepare(checkpoint: Checkpoint, precision: str) -> tuple[str, Callable[[Pat
         convert(checkpoint, plan, fingerprint, precision, folder)
 
     return fingerprint, fill
+
+
+def _publish_once(fill: Callable[[Path], None], folder: Path) -> None:
+    """Of several processes that want the same folder in the cache, one writes it and the others wait."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            _publish(fill, folder, folder.with_suffix(".partial"))
 
 
 def _publish(fill: Callable[[Path], None], folder: Path, staging: Path) -> None:

@@ -15,6 +15,10 @@ class OutputError(Exception):
     """The output cannot be written without harm to what is there."""
 
 
+class ClusterError(Exception):
+    """The Ray cluster cannot be reached, or cannot do the work."""
+
+
 class DriftError(Exception):
     """A reduced precision changes the scores of this input by more than is allowed."""
 

@@ -7,9 +7,13 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
+from fastppl.corpus import Reading, check_inputs, document_schema, find_inputs, kept_types, pieces
 from fastppl.engine.batches import Batch
+from fastppl.store import is_run_folder
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 END, BOS = 256, 257
@@ -191,6 +195,39 @@ def write_jsonl(path, rows):
         "".join(json.dumps(row if isinstance(row, dict) else {"text": row}) + "\n" for row in rows)
     )
     return path
+
+
+def written(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def documents(*patterns, format=None, **options):
+    """All that the inputs give to the engine."""
+    inputs, reading = find_inputs(patterns, format, is_run_folder), Reading(**options)
+    headers = check_inputs(inputs, reading)
+    for each in headers:
+        if isinstance(each, Exception):
+            raise each
+    schema = document_schema(kept_types(headers, reading, None))
+    found = (piece for each in inputs for piece in pieces(each, reading, schema) if piece.rows)
+    return pa.Table.from_batches([piece.documents(np.array(piece.rows)) for piece in found], schema)
+
+
+def read(*patterns, column="text", **options):
+    return documents(*patterns, **options)[column].to_pylist()
+
+
+def rows(run):
+    return pq.read_table(run).sort_by([("file", "ascending"), ("row", "ascending")])
+
+
+def assert_same_rows(run, other):
+    ours, theirs = rows(run), rows(other)
+    floats = ["nll", "cross_entropy", "perplexity", "bits_per_byte"]
+    assert ours.drop_columns(floats) == theirs.drop_columns(floats)
+    np.testing.assert_allclose(ours["nll"], theirs["nll"], rtol=1e-6)
 
 
 def command(*arguments):

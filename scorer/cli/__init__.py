@@ -7,7 +7,7 @@ from types import FrameType
 
 import click
 
-from ..errors import DriftError, InputError, OutputError, UsageError
+from ..errors import ClusterError, DriftError, InputError, OutputError, UsageError
 from .bench import bench
 from .export import export
 from .score import score
@@ -44,12 +44,14 @@ def main() -> None:
     except Exception as error:
         from ..exporter import ModelError
 
-        if not isinstance(error, UsageError | DriftError | InputError | OutputError | ModelError | OSError):
+        expected = UsageError, ClusterError, DriftError, InputError, OutputError, ModelError, OSError
+        if not isinstance(error, expected):
             raise
         click.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_IGN)  # Schedulers often send it twice.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_IGN)  # Schedulers often send more than one.
     raise _Stopped(number)

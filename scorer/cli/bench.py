@@ -44,17 +44,17 @@ def bench(
     from ..corpus import Reading
     from ..run.bench import bench
 
-    reading = Reading(*(others.pop(key) for key in ("text_column", "encoding", "split")))
+    reading = Reading(**{key: others.pop(key) for key in options.READING})
     result = bench(model, inputs, precision, threads, reading, **others)
     if as_json:
         print_json(result.to_dict())
     else:
-        click.echo(_table(result))
+        click.echo(_table(result, "piped text" if inputs else "built-in text"))
 
 
-def _table(result: "Bench") -> str:
+def _table(result: "Bench", unsized: str) -> str:
     size = result.input_bytes
-    subject = "built-in text" if size is None else f"about {size / 1e6:,.1f} MB of text"
+    subject = unsized if size is None else f"about {size / 1e6:,.1f} MB of text"
     heads = "precision", "threads", "tokens/s", "bytes/s", "peak MB", "drift", "signed", "ceiling", "hours"
     rows = [(*heads, "load s", "warm-up s")]
     for each in result.results:

@@ -26,10 +26,21 @@ def _start_token(context: click.Context, option: click.Parameter, value: str) ->
     return int(value)
 
 
+READING = ("text_column", "encoding", "delimiter", "column_names", "split", "max_bytes")
+
 reading = _together(
-    click.option("--text-column", default="text", show_default=True, help="The column that holds the text."),
-    click.option("--format", metavar="jsonl|parquet|text", help="[default: by each file's name]"),
-    click.option("--encoding", default="utf-8", show_default=True, help="Of JSONL and plain text."),
+    click.option(
+        "--text-column",
+        default="text",
+        show_default=True,
+        help="The column that holds the text. A dotted path reaches into nested values.",
+    ),
+    click.option(
+        "--format", help="jsonl, json, parquet, arrow, csv, tsv, wet or text.  [default: by each file's name]"
+    ),
+    click.option("--encoding", default="utf-8", show_default=True, help="Of files of text that have no BOM."),
+    click.option("--delimiter", help="Of CSV.  [default: as the header shows]"),
+    click.option("--column-names", metavar="A,B", help="For CSV without a header."),
     click.option(
         "--split",
         type=click.Choice(["file", "line", "paragraph"]),
@@ -37,6 +48,7 @@ reading = _together(
         show_default=True,
         help="What makes a document in plain text.",
     ),
+    click.option("--max-bytes", type=int, metavar="N", help="Score only the first N bytes of each document."),
 )
 
 windowing = _together(

@@ -19,6 +19,7 @@ from .terminal import ProgressBar, print_json
 @click.option("-o", "--output", metavar="RUN", help="A run folder, or a new .csv, .jsonl or .parquet file.")
 @options.revision
 @options.reading
+@click.option("--keep-columns", metavar="A,B", help="Columns to copy into the scores, besides id.")
 @click.option("--limit", type=int, help="Score only the first N records.", metavar="N")
 @options.windowing
 @click.option("--precision", type=options.PRECISION, help="[default: fp32, or what a bundle was exported at]")
@@ -29,13 +30,15 @@ from .terminal import ProgressBar, print_json
     help="Stop if int8 changes the cross-entropy of sampled documents by more than this, on average.",
 )
 @click.option("--threads", type=int, help="[default: the CPUs that this process may use]")
+@click.option("--shard", metavar="I/N", help="Score share I, from 0, of N. All shards name the same RUN.")
+@click.option("--ray", metavar="ADDRESS", help="Run the model on this Ray cluster; auto finds this node's.")
 @options.as_json
 def score(
     model: str, inputs: tuple[str, ...], text: str | None, output: str | None, as_json: bool, **others: Any
 ) -> None:
     """Score text, by document and overall.
 
-    MODEL is a Hub id, a checkpoint folder or a bundle. INPUT is a file, a folder or a glob.
+    MODEL is a Hub id, a checkpoint folder or a bundle. INPUT is a file, folder, glob or URL, or - for stdin.
     The same command takes up an unfinished run folder.
 
     Exit status: 0 all scored, 1 could not run, 2 wrong usage, 3 some rows or files failed.
@@ -50,7 +53,7 @@ def score(
         with closing(ProgressBar()) as bar:
             summary = score_corpus(model, inputs, output, on_progress=bar, **others)
     else:
-        for key in ("text_column", "format", "encoding", "split", "limit"):
+        for key in (*options.READING, "format", "keep_columns", "limit", "shard", "ray"):
             if click.get_current_context().get_parameter_source(key) is not ParameterSource.DEFAULT:
                 raise click.UsageError(f"--{key.replace('_', '-')} is for files, not for --text.")
             del others[key]

@@ -53,6 +53,8 @@ def _amount(summary: "Summary") -> str:
     ]
     if not summary.complete and summary.documents == summary.settings.get("limit"):
         notes.append("stopped at --limit")
+    elif not summary.complete:
+        notes.append("the run is not complete")
     words = _counted(summary.documents, "document") + (f" ({', '.join(notes)})" if notes else "")
     sizes = [
         _counted(summary.tokens, "token"),

@@ -40,14 +40,15 @@ class ProgressBar:
             self._bar = tqdm(total=1, bar_format="{percentage:3.0f}% {bar} {desc}", leave=False, disable=None)
         if not progress.tokens:
             return
-        share, left = progress.share, tqdm.format_interval(progress.seconds_left)
-        words = f"{progress.tokens:,} tokens, {progress.tokens_per_second:,.0f} tokens/s, {left} left"
+        share, left = progress.share, progress.seconds_left
+        words = f"{progress.tokens:,} tokens, {progress.tokens_per_second:,.0f} tokens/s"
+        words += "" if left is None else f", {tqdm.format_interval(left)} left"
         if not self._bar.disable:
             self._bar.set_description_str(words, refresh=False)
             self._bar.update(share - self._bar.n)
         elif progress.seconds - self._logged >= _LOG_SECONDS:
             self._logged = progress.seconds
-            click.echo(f"{share:.0%}: {words}", err=True)
+            click.echo(words if left is None else f"{share:.0%}: {words}", err=True)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,28 +1,77 @@
-"""A file's bytes, compressed or not, as text."""
+"""A file's bytes as UTF-8, and as lines."""
 
+import codecs
 import io
-from collections.abc import Iterator
-from typing import BinaryIO, TextIO
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
 
-from xopen import xopen
+import webencodings
 
-from . import records
+File = io.BufferedIOBase
 
-
-def decoded(file: BinaryIO, encoding: str, newline: str | None) -> TextIO:
-    # With threads, xopen hands over to a subprocess, and a cut zstd file ends in silence.
-    stream = xopen(file, "rb", threads=0)
-    return io.TextIOWrapper(
-        stream, "utf-8-sig" if encoding == "utf-8" else encoding, "surrogateescape", newline
-    )
+_CHUNK = 1 << 16
 
 
-def lines(text: TextIO) -> Iterator[str | None]:
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._left, self._at = filter(None, chunks), memoryview(b""), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        left = self._left or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(left))
+        buffer[:count], self._left = left[:count], left[count:]
+        self._at += count
+        return count
+
+
+def as_file(chunks: Iterable[bytes]) -> "io.BufferedReader[Any]":
+    return io.BufferedReader(_Chunks(chunks), _CHUNK)
+
+
+def chunks_of(file: File) -> Iterator[bytes]:
+    """As they come, so that all that lies before any damage is given."""
+    return iter(partial(file.read1, _CHUNK), b"")
+
+
+def utf8(file: File, encoding: str, line_feeds: bool = False) -> Iterator[bytes]:
+    """A BOM decides the encoding. A bad byte stays invalid, so that it fails its own record alone."""
+    declared = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    texts, _ = webencodings.iter_decode(chunks_of(file), declared, "surrogateescape")
+    newlines = io.IncrementalNewlineDecoder(None, translate=line_feeds)
+    for text in texts:
+        yield encoded(newlines.decode(text))
+    yield encoded(newlines.decode("", final=True))
+
+
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decoded(text: bytes) -> str:
+    return text.decode("utf-8", "surrogatepass")
+
+
+def escaped(text: str) -> str:
+    """Valid Unicode for a label, with any lone surrogate written as an escape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def lines(file: File, limit: int) -> Iterator[bytes | None]:
     """Each line with its ending, or None for one over the limit, which is never held whole."""
-    while line := text.readline(records.MAX_DOCUMENT + 1):
-        if len(line) <= records.MAX_DOCUMENT:
-            yield line
-            continue
-        while line and not line.endswith("\n"):
-            line = text.readline(1 << 20)
-        yield None
+
+    def line() -> bytes | None:
+        found = file.readline(limit + 1)
+        if len(found) <= limit or found.endswith(b"\n"):
+            return found
+        while found and not found.endswith(b"\n"):
+            found = file.readline(_CHUNK)
+        return None
+
+    return iter(line, b"")

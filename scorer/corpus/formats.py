@@ -1,35 +1,30 @@
-"""The formats, and which file names mean which."""
+"""The reader of each format."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
-from . import jsonl, parquet, text
-from .records import Reading, Record
+from . import arrow, delimited, parquet, text, wet
+from .decoding import File
+from .json_files import Json
+from .reading import Reading
+from .records import Header, Lot
 
 
 class Format(Protocol):
-    def check(self, file: BinaryIO, reading: Reading) -> None:
-        """Looks at the start of the file. Raises InputError for a wrong column."""
+    def check(self, file: File, reading: Reading) -> Header:
+        """Looks at the start of the file. Raises WrongColumn if the text column is not there."""
 
-    def read(self, file: BinaryIO, reading: Reading) -> Iterator[Record]:
-        """One record for each in the file, bad ones too."""
+    def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+        """Every record in the file, bad ones too. None before the row `first` will be taken."""
 
 
-FORMATS: dict[str, Format] = {"jsonl": jsonl, "parquet": parquet, "text": text}
-
-_SUFFIXES = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".txt", ".text", ".raw", ".md", ".rst"), "text"),
+FORMATS: dict[str, Format] = {
+    "jsonl": Json(only_lines=True),
+    "json": Json(only_lines=False),
+    "parquet": parquet,
+    "arrow": arrow,
+    "csv": delimited,
+    "tsv": delimited,
+    "wet": wet,
+    "text": text,
 }
-_COMPRESSIONS = (".gz", ".zst", ".zstd", ".bz2", ".xz")
-
-
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in _COMPRESSIONS
-
-
-def format_of(path: Path) -> str | None:
-    name = Path(path.name.lower())
-    return _SUFFIXES.get((name.with_suffix("") if is_compressed(name) else name).suffix)

@@ -1,82 +1,94 @@
-"""What every format's reader takes and yields."""
+"""What every format's reader yields."""
 
-import codecs
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from ..errors import InputError, UsageError
+Raw = TypeVar("Raw")
+Indices = NDArray[np.int64]
 
 MAX_DOCUMENT = 256 << 20
-TOO_LONG = "the record is over the limit of 256 MiB"
+MAX_RECORD = 3 * MAX_DOCUMENT  # As stored: JSON's escapes can triple a text.
+TOO_LONG = "the document is over the limit of 256 MiB"
+RECORD_TOO_LONG = "the record is over the limit of 768 MiB"
 
-DOCUMENTS = pa.schema(
-    {
-        "file": pa.string(),
-        "row": pa.int64(),
-        "id": pa.string(),
-        "text": pa.large_string(),
-        "error": pa.string(),
-    }
-)
+LOT_ROWS, LOT_BYTES = 1024, 1 << 20
 
 
 class Unreadable(Exception):
     """The rest of a file cannot be read. Other files still can."""
 
 
-@dataclass(frozen=True)
-class Reading:
-    text_column: str = "text"
-    encoding: str = "utf-8"
-    split: str = "file"
+class Header(NamedTuple):
+    """What the start of a file tells."""
 
-    def __post_init__(self) -> None:
-        if self.split not in ("file", "line", "paragraph"):
-            raise UsageError(f"--split is {self.split!r}; give file, line or paragraph.")
-        try:
-            "".encode(self.encoding)
-            object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
-        except LookupError:
-            raise UsageError(f"--encoding {self.encoding} is not a known text encoding.") from None
+    names: list[str]
+    kept: dict[str, pa.DataType]  # those of --keep-columns that it has
 
 
 class Record(NamedTuple):
-    text: str | None = None
-    id: str | None = None
+    text: bytes | None = None  # meant to be UTF-8, and not yet checked
     error: str | None = None
+    labels: Sequence[str | None] = ()  # as in Reading.labels, or empty
 
 
-def checked(text: str | None, id: str | None = None) -> Record:
-    """Readers decode a bad byte to a lone surrogate, so that it fails its own record alone."""
+class Columns(NamedTuple):
+    """Records, by column."""
+
+    texts: pa.Array
+    errors: pa.Array
+    labels: list[pa.Array]
+
+
+class Lot(NamedTuple):
+    """Consecutive records. Only those that are taken are parsed, so a resume or a shard skips cheaply."""
+
+    rows: int
+    take: Callable[[Indices], Columns]  # to be called once at most
+    share: float | None = None  # of the file read by now, where its position does not tell
+
+
+def in_lots(
+    raws: Iterable[Raw | Record], parse: Callable[[Raw], Record], size: Callable[[Raw], int]
+) -> Iterator[Lot]:
+    """A Record among `raws` is one that has already failed."""
+    held: list[Raw | Record] = []
+    room = LOT_BYTES
     try:
-        size = len(text.encode()) if text else 0
-    except UnicodeEncodeError as error:
-        code = ord(error.object[error.start])
-        if 0xDC80 <= code <= 0xDCFF:
-            cause = f"the byte 0x{code - 0xDC00:02X}, which is invalid in its encoding; see --encoding"
-        else:
-            cause = f"the lone surrogate U+{code:04X}, which is not valid Unicode"
-        return Record(None, id, f"the text holds {cause}")
-    return Record(None, id, TOO_LONG) if size > MAX_DOCUMENT else Record(text, id)
+        for raw in raws:
+            held.append(raw)
+            room -= 0 if isinstance(raw, Record) else size(raw)
+            del raw  # It may be huge, and is not needed once it is taken.
+            if room <= 0 or len(held) >= LOT_ROWS:
+                yield Lot(len(held), partial(_take, held, parse))
+                held, room = [], LOT_BYTES
+    except Exception:
+        yield Lot(len(held), partial(_take, held, parse))
+        raise
+    yield Lot(len(held), partial(_take, held, parse))
 
 
-def escaped(text: str) -> str:
-    """Valid Unicode for a label, with any lone surrogate written as an escape."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def find_column(wanted: str, names: Iterable[str]) -> str | None:
-    """The exact name, or else the only one that differs in letter case or surrounding spaces."""
-    close = [name for name in names if name.strip().casefold() == wanted.casefold()]
-    return wanted if wanted in close else close[0] if len(close) == 1 else None
-
-
-def missing_column(file: object, wanted: str, names: Iterable[str]) -> InputError:
-    listed = ", ".join(list(names)[:40]) or "none"
-    return InputError(
-        f"{file} has no column {wanted!r}; it has {listed}. Pass --text-column with one of them, "
-        "or leave the file out by naming the others with a glob."
+def _take(raws: list[Raw | Record], parse: Callable[[Raw], Record], chosen: Indices) -> Columns:
+    found = [raw if isinstance(raw := raws[at], Record) else parse(raw) for at in chosen.tolist()]
+    raws.clear()
+    del raw
+    texts, errors, labels = zip(*found, strict=True)
+    blank = (None,) * max(map(len, labels))
+    return Columns(
+        _binary(texts),
+        pa.array(errors, pa.string()),
+        [pa.array(column, pa.string()) for column in zip(*(each or blank for each in labels), strict=True)],
     )
+
+
+def _binary(texts: Sequence[bytes | None]) -> pa.Array:
+    if None in texts:
+        return pa.array(texts, pa.large_binary())
+    # Joining does not copy a lone text, which a huge one mostly is.
+    offsets = np.cumsum([0, *(len(text or b"") for text in texts)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(filter(None, texts)))]
+    return pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)

@@ -1,45 +1,56 @@
-"""Plain text: a document for each file, line or paragraph. Every line ending reads as a line feed."""
+"""Plain text and source code: a document for each file, line or paragraph.
 
-from collections.abc import Iterator
+Every line ending reads as a line feed.
+"""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import BinaryIO
 
 from . import records
-from .decoding import decoded, lines
-from .records import TOO_LONG, Reading, Record, Unreadable, checked
+from .decoding import File, as_file, lines, utf8
+from .reading import Reading
+from .records import TOO_LONG, Header, Lot, Record, Unreadable, in_lots
+
+_LONGEST_CHARACTER = 4
 
 
-def check(file: BinaryIO, reading: Reading) -> None:
-    if "\0" in decoded(file, reading.encoding, newline=None).read(4096):
-        raise Unreadable("it holds NUL bytes, so it is binary or UTF-16. For UTF-16 pass --encoding utf-16")
+def check(file: File, reading: Reading) -> Header:
+    if b"\0" in as_file(utf8(file, reading.encoding)).read1(4096):
+        raise Unreadable(
+            "it holds NUL bytes, so it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le"
+        )
+    return Header([], {})
 
 
-def read(file: BinaryIO, reading: Reading) -> Iterator[Record]:
-    text = decoded(file, reading.encoding, newline=None)
+def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+    return in_lots(_documents(file, reading), Record, len)
+
+
+def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:
+    chunks = utf8(file, reading.encoding, line_feeds=True)
     if reading.split == "file":
-        whole = text.read(records.MAX_DOCUMENT + 1)
-        yield checked(whole)
+        yield _joined(chunks, reading.max_bytes)
         return
-    for blank, run in groupby(lines(text), key=lambda line: line is not None and line.isspace()):
+    # Files joined by cat keep their BOMs.
+    found = (
+        line and line.removeprefix(codecs.BOM_UTF8) for line in lines(as_file(chunks), records.MAX_DOCUMENT)
+    )
+    for blank, run in groupby(found, key=lambda line: line is not None and (not line or line.isspace())):
         if blank:
             continue
-        if reading.split == "paragraph":
-            yield _joined(run)
-        else:
-            yield from (_joined(iter([line])) for line in run)
+        for document in run if reading.split == "line" else [_joined(run, reading.max_bytes)]:
+            yield document.removesuffix(b"\n") if isinstance(document, bytes) else Record(error=TOO_LONG)
 
 
-def stretches(file: BinaryIO, reading: Reading, chars: int) -> Iterator[Record]:
-    """A file in parts, for sampling one that is a single document."""
-    text = decoded(file, reading.encoding, newline=None)
-    while part := text.read(chars):
-        yield checked(part)
-
-
-def _joined(run: Iterator[str | None]) -> Record:
-    pieces, size = [], 0
-    for line in run:
-        if line is None or (size := size + len(line)) > records.MAX_DOCUMENT:
+def _joined(parts: Iterable[bytes | None], max_bytes: int | None) -> bytes | Record:
+    """Reads no further than --max-bytes needs, so the start of a document of any size can be scored."""
+    whole = io.BytesIO()
+    for part in parts:
+        if part is None or whole.tell() > records.MAX_DOCUMENT + 1:
             return Record(error=TOO_LONG)
-        pieces.append(line)
-    return checked("".join(pieces).removesuffix("\n"))
+        whole.write(part)
+        if max_bytes and whole.tell() > max_bytes + _LONGEST_CHARACTER:
+            break
+    return whole.getvalue()

@@ -1,6 +1,7 @@
 """`Scorer`: a loaded model that turns texts into rows of scores."""
 
 import os
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -20,9 +21,10 @@ from .pools import NOT_FINITE, Pool, regroup
 from .streams import Streams, affordable_streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
-# Text per thread in a pool: enough windows to find like lengths. Rows are saved pool by pool, so a
-# model with more weights than _POOL_WEIGHTS gets less, which keeps a pool to some seconds of work.
+# Text per thread in a pool: enough windows to find like lengths. A model with more weights than
+# _POOL_WEIGHTS, or with overlapping windows, gets less, which keeps a pool to some seconds of work.
 _POOL_BYTES, _MIN_POOL_BYTES, _POOL_WEIGHTS = 48 << 10, 2 << 10, 150_000_000
+_EARLY_ROWS_SECONDS = 0.5
 
 
 class Scorer:
@@ -90,6 +92,16 @@ class Scorer:
             **vars(self.windowing),
         }
 
+    @property
+    def pool_bytes(self) -> int:
+        """The text that keeps one thread busy for some seconds."""
+        share = min(_POOL_WEIGHTS / self.bundle.manifest.matmul_weights, 1)
+        return max(int(_POOL_BYTES * share * self.windowing.stride / self.windowing.window), _MIN_POOL_BYTES)
+
+    def unload(self) -> None:
+        """Frees the weights until they are needed again."""
+        self._streams.close()
+
     def load(self) -> None:
         """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
         self._streams.open(self.threads)
@@ -102,25 +114,27 @@ class Scorer:
         """Scores about 2,000 tokens from across `texts` in fp32 and then at this precision."""
         found = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
         chosen = sample(found, self._tokenizer.encode)
-        self._streams.close()
+        self.unload()
         exact = Scorer(
             self.bundle.folder, precision="fp32", threads=self.threads, **vars(self.windowing)
         ).score(chosen)
         return Drift.between(exact, self.score(chosen))
 
     def stream(
-        self, documents: Iterable[pa.RecordBatch], on_batch: Callable[[int, float], None] = lambda *_: None
+        self,
+        documents: Iterable[pa.RecordBatch],
+        on_batch: Callable[[int, float], None] = lambda *_: None,
+        ordered: bool = True,
     ) -> Generator[pa.Table, None, None]:
-        """Replaces the columns `text` and `error` by the scores, in order and in bounded memory.
+        """Replaces the columns `text` and `error` by the scores, in bounded memory.
 
+        Unless they are `ordered`, rows come as soon as their documents are finished.
         `on_batch` hears of the tokens and the bytes of text just scored. It hears of none first,
         when the model has been loaded.
         """
-        share = min(_POOL_WEIGHTS / self.bundle.manifest.matmul_weights, 1)
-        pools: Iterator[Pool] = map(
-            self._pool, regroup(documents, max(int(_POOL_BYTES * share), _MIN_POOL_BYTES) * self.threads)
-        )
-        first = list(islice(pools, 2))
+        pools: Iterator[Pool] = map(self._pool, regroup(documents, self.pool_bytes * self.threads))
+        if not (first := list(islice(pools, 2))):
+            return
         batches = self.threads if len(first) > 1 else sum(len(pool.groups) for pool in first)
         pools = chain(iter(first), pools)
         del first
@@ -133,13 +147,17 @@ class Scorer:
                     yield (pool, chosen), pool.batch(chosen)
                 yield (pool, None), None
 
+        given_at = time.monotonic()
         with closing(self._streams.run(work(), batches)) as results:
             for (pool, chosen), log_probs in results:
-                if chosen is None or log_probs is None:
-                    yield self._checked(pool.scores())
-                    continue
-                pool.record(chosen, log_probs)
-                on_batch(len(log_probs), len(log_probs) * pool.bytes_per_token)
+                if chosen is not None and log_probs is not None:
+                    pool.record(chosen, log_probs)
+                    on_batch(len(log_probs), len(log_probs) * pool.bytes_per_token)
+                    if ordered or time.monotonic() - given_at < _EARLY_ROWS_SECONDS:
+                        continue
+                given_at = time.monotonic()
+                if scores := pool.finished():
+                    yield self._checked(scores)
 
     def _pool(self, documents: pa.Table) -> Pool:
         vocabulary = self.bundle.manifest.vocabulary

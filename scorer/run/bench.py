@@ -11,8 +11,9 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from ..corpus import Corpus, Reading, find_inputs, survey
+from ..corpus import Reading, Unreadable, check_inputs, find_inputs, survey
 from ..engine import Drift, Scorer, as_documents
+from ..errors import InputError
 from ..exporter import Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
 from ..store import is_run_folder
 from .job import Location
@@ -42,7 +43,7 @@ class Timing:
 @dataclass(frozen=True)
 class Bench:
     settings: dict[str, Any]
-    input_bytes: float | None  # of text, estimated; None for the built-in text
+    input_bytes: float | None  # of text, estimated; None for a pipe or the built-in text
     results: list[Timing]
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,7 +61,11 @@ def bench(
 ) -> Bench:
     """`scoring` takes the keywords of `Scorer`. Without inputs, the text is Python's own documentation."""
     if inputs:
-        found = survey(Corpus(find_inputs(inputs, format, is_run_folder), reading, None).inputs, reading)
+        files = find_inputs(inputs, format, is_run_folder)
+        checked = check_inputs(files, reading)
+        if all(isinstance(each, Unreadable) for each in checked):
+            raise InputError(f"{files[0].location} could not be read: {checked[0]}.")
+        found = survey(files, reading)
         texts, input_bytes = found.texts, found.text_bytes
     else:
         from pydoc_data.topics import topics

@@ -2,27 +2,28 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..corpus import DOCUMENTS, Corpus, Input, Reading, find_inputs, is_compressed, survey
-from ..engine import SCORES, Drift, Scorer, as_documents
+from ..corpus import Reading, check_inputs, find_inputs
+from ..engine import Drift, Scorer, as_documents
 from ..errors import UsageError, positive
 from ..metrics import Totals
-from ..store import SUFFIXES, RunFolder, SingleFile, is_run_folder
+from ..store import is_run_folder
+from .cluster import Cluster
+from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce
+from .outputs import OneGo, Resumable, is_single_file, output_path
+from .plan import Job
 from .progress import Meter, Progress
+from .shards import Shard
 from .summary import Summary
 
 Location = str | os.PathLike[str]
-
-SCHEMA = pa.schema([*map(DOCUMENTS.field, ("file", "row", "id")), *SCORES])
 
 log = logging.getLogger("fastppl")
 
@@ -33,58 +34,57 @@ def score_corpus(
     output: Location | None = None,
     *,
     text_column: str = "text",
+    keep_columns: Sequence[str] = (),
     format: str | None = None,
     encoding: str = "utf-8",
+    delimiter: str | None = None,
+    column_names: Sequence[str] = (),
     split: str = "file",
+    max_bytes: int | None = None,
     limit: int | None = None,
+    shard: str | tuple[int, int] | None = None,
+    ray: str | None = None,
     max_drift: float = MAX_DRIFT,
     on_progress: Callable[[Progress], None] | None = None,
     **scoring: Any,
 ) -> Summary:
-    """Scores every record of `inputs`: files, folders or globs. `scoring` takes the keywords of `Scorer`.
+    """Scores every record of `inputs`: files, folders, globs or URLs. `scoring` takes `Scorer`'s keywords.
 
     `output` is a run folder, which the same call resumes, or a new .csv, .jsonl or .parquet file.
     """
-    limit = positive("--limit", limit)
     if isinstance(model, Scorer) and scoring:
         raise UsageError(f"Give {', '.join(scoring)} to the Scorer itself.")
+    limit, part = positive("--limit", limit), Shard.parse(shard)
     check_limit(max_drift)
-    reading = Reading(text_column, encoding, split)
-    files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, is_run_folder)
-    corpus = Corpus(files, reading, limit)
+    reading = Reading(text_column, keep_columns, encoding, delimiter, column_names, split, max_bytes)
+    cluster = None if ray is None else Cluster(ray, scoring.get("threads"))
+    path = output_path(os.fspath(output)) if output else None
+    files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, _outputs(path))
+    check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
     scorer = model if isinstance(model, Scorer) else Scorer(model, **scoring)
-    settings = scorer.settings | asdict(reading) | {"limit": limit}
-    meter = Meter(on_progress)
+    job = Job(scorer, files, reading, limit, part, max_drift)
 
     with ExitStack() as stack:
-        store = stack.enter_context(closing(_open_store(Path(output), settings, files))) if output else None
-        drift = Drift(**store.drift) if store and store.drift else None
-        if scorer.precision != "fp32" and not drift:
-            log.info("Checking %s against fp32 on a sample of the input.", scorer.precision)
-            drift = scorer.drift(survey(corpus.inputs, reading, limit).texts)
-        enforce(drift, scorer.precision, max_drift)
-        if store:
-            store.begin(asdict(drift) if drift else None)
-        totals, first_error = store.earlier if store else Totals(), None
-        if totals.documents:
-            log.info("Resuming after the %d rows in %s.", totals.documents, output)
-        documents = meter.watch(corpus, store.missing if store else lambda batch: batch)
-        for scores in stack.enter_context(closing(scorer.stream(documents, meter.count))):
-            if store:
-                store.append(scores)
-            totals += Totals.from_table(scores)
-            first_error = first_error or _first_error(scores)
-        if store:
-            store.finish(
-                {"complete": corpus.complete, "failed_files": [asdict(each) for each in corpus.failures]}
-            )
+        if cluster:
+            stack.enter_context(cluster.connected(scorer))
+        sink = Resumable(job, path, stack) if path and not is_single_file(path) else OneGo(job, path, stack)
+        if sink.earlier.totals.documents:
+            log.info("%s holds %s rows; going on with the rest.", path, f"{sink.earlier.totals.documents:,}")
+        feed = Feed(sink.job, sink.manifest, sink.earlier, sink.saved, sink.tell)
+        meter = Meter(on_progress, lambda: feed.text_bytes)
+        for scores in stack.enter_context(
+            closing((cluster or scorer).stream(feed, meter.count, sink.ordered))
+        ):
+            sink.add(scores)
+        ledger = sink.finish()
+    sizes = {name: known.size for name, known in sink.manifest.inputs.items()}
     return Summary(
-        **vars(totals),
-        complete=corpus.complete,
-        failed_files=corpus.failures,
-        first_error=first_error,
-        settings=settings,
-        drift=drift,
+        **vars(ledger.totals),
+        complete=all(ledger.is_finished(*each) for each in sizes.items()),
+        failed_files=[failure for each in sizes.items() if (failure := ledger.failure(*each))],
+        first_error=ledger.first_error and "{} row {}: {}".format(*ledger.first_error),
+        settings=job.settings,
+        drift=Drift(**sink.manifest.drift) if sink.manifest.drift else None,
         tokens_per_second=meter.progress.tokens_per_second,
     )
 
@@ -107,14 +107,9 @@ def score_text(model: Location, text: str, *, max_drift: float = MAX_DRIFT, **sc
     )
 
 
-def _open_store(output: Path, settings: dict[str, Any], files: Iterable[Input]) -> RunFolder | SingleFile:
-    if output.suffix.lower() in SUFFIXES:
-        return SingleFile(output, SCHEMA)
-    if is_compressed(output):
-        raise UsageError(f"-o {output}: a single file is written uncompressed, as {', '.join(SUFFIXES)}.")
-    return RunFolder(output, SCHEMA, settings, {each.name: each.identity() for each in files})
-
-
-def _first_error(scores: pa.Table) -> str | None:
-    failed = scores.filter(pc.is_valid(scores["error"]))[:1].to_pylist()
-    return "{file} row {row}: {error}".format(**failed[0]) if failed else None
+def _outputs(path: Path | None) -> Callable[[Path], bool]:
+    """Another shard may be making this run's folder just now, before it has a manifest."""
+    own = path and path.resolve()
+    return lambda each: (
+        is_run_folder(each) or (own is not None and each.name == own.name and each.resolve() == own)
+    )

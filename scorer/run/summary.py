@@ -3,14 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..corpus import FileFailure
 from ..engine import Drift
 from ..metrics import Totals
+from ..store import FileFailure
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Summary(Totals):
-    """The totals of the whole run, earlier sittings included, and how they came about."""
+    """The totals of the whole run, earlier sittings and other shards included, and how they came about."""
 
     complete: bool
     failed_files: list[FileFailure]

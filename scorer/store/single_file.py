@@ -3,8 +3,9 @@
 import csv
 import json
 import logging
+import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import OutputError
-from ..metrics import Totals
+from .publishing import publish
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
+
+_GROUP_BYTES = 4 << 20
 
 log = logging.getLogger("fastppl")
 
@@ -23,33 +26,34 @@ log = logging.getLogger("fastppl")
 class SingleFile:
     """Rows go to a file beside `path`, which takes its name when the run has finished."""
 
-    earlier = Totals()
-    drift: dict[str, Any] | None = None
-
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        if path.exists():
-            raise OutputError(f"{path} already exists. Name a new file.")
+        self.refuse_existing(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path, self._rows = path, 0
         self._partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
+        self._held: list[pa.Table] = []
+        self._size = 0
         self._open = ExitStack()
         self._write = self._writer(schema)
+        self._open.callback(self._flush)
 
-    def begin(self, drift: dict[str, Any] | None) -> None:
-        self.drift = drift
+    @staticmethod
+    def refuse_existing(path: Path) -> None:
+        if os.path.lexists(path):
+            raise OutputError(f"{path} already exists. Name a new file.")
 
-    def missing(self, documents: pa.RecordBatch) -> pa.RecordBatch:
-        return documents
-
-    def append(self, scores: pa.Table) -> None:
-        self._write(scores)
+    def add(self, scores: pa.Table) -> None:
+        self._held.append(scores)
         self._rows += len(scores)
+        self._size += scores.nbytes
+        if self._size >= _GROUP_BYTES:
+            self._flush()
 
-    def finish(self, outcome: Mapping[str, Any]) -> None:
+    def finish(self) -> None:
         self._open.close()
-        if self._path.exists():
+        if os.path.lexists(self._path):
             raise OutputError(f"{self._path} appeared during the run, and was left as it is.")
-        self._partial.rename(self._path)
+        publish(self._partial, self._path)
 
     def close(self) -> None:
         self._open.close()
@@ -60,6 +64,11 @@ class SingleFile:
                 "The %d rows scored are in %s. Only a run folder can be resumed.", self._rows, self._partial
             )
 
+    def _flush(self) -> None:
+        held, self._held, self._size = self._held, [], 0
+        if held:
+            self._write(pa.concat_tables(held))
+
     def _writer(self, schema: pa.Schema) -> Callable[[pa.Table], object]:
         suffix = self._path.suffix.lower()
         if suffix == ".parquet":
@@ -69,14 +78,38 @@ class SingleFile:
         encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
         file = self._open.enter_context(self._partial.open("x", encoding=encoding, newline=""))
         if suffix == ".jsonl":
-            return lambda scores: file.writelines(json.dumps(row) + "\n" for row in scores.to_pylist())
+            return lambda scores: file.writelines(json.dumps(row) + "\n" for row in _rows(scores))
         table = csv.writer(file)
-        table.writerow(schema.names)
-        return lambda scores: table.writerows(map(_cell, row.values()) for row in scores.to_pylist())
+        table.writerow(map(_cell, schema.names))
+        return lambda scores: table.writerows(map(_cell, row.values()) for row in _rows(scores))
+
+
+def _rows(scores: pa.Table) -> list[dict[str, Any]]:
+    # Python's times have no nanoseconds.
+    fields = [
+        field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+        for field in scores.schema
+    ]
+    return list(map(_as_json, scores.cast(pa.schema(fields)).to_pylist()))
+
+
+def _as_json(value: Any) -> Any:
+    """A kept column may be of any type."""
+    if isinstance(value, dict):
+        return {key: _as_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value if value is None or isinstance(value, str | int) else str(value)
 
 
 def _cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from taking a user's text for a formula."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
     return (
         f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
     )

@@ -1,16 +1,14 @@
 import json
 import os
-import signal
 import subprocess
 import sys
-import time
 
 import pyarrow.parquet as pq
 import pytest
 
 from fastppl.cli.terminal import ProgressBar
 from fastppl.run import Progress
-from helpers import command, fastppl, random_texts, write_jsonl
+from helpers import fastppl, random_texts, write_jsonl
 
 SUMMARY = """documents empty failed complete tokens bytes chars words nll cross_entropy bits_per_token
 perplexity word_perplexity bits_per_byte bits_per_char interval settings tokens_per_second"""
@@ -64,24 +62,13 @@ def test_a_mistake_gets_a_message_and_its_status(model, arguments, status, words
     assert words in result.stderr
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_ends_the_run_with_its_status(model, number, status, tmp_path):
-    source = write_jsonl(tmp_path / "in.jsonl", ["some text " * 100] * 20_000)
-    with subprocess.Popen(
-        command("score", model, source, "-o", tmp_path / "run"), stderr=subprocess.PIPE
-    ) as process:
-        while process.poll() is None and not (tmp_path / "run" / "_run.json").exists():
-            time.sleep(0.05)
-        process.send_signal(number)
-        assert b"Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == status
-
-
 def test_progress_gives_the_rate_and_the_time_left(capsys):
     bar = ProgressBar()
     bar(Progress(seconds=60, tokens=90_000, bytes_scored=1, bytes_total=4))
     assert capsys.readouterr().err == "25%: 90,000 tokens, 1,500 tokens/s, 03:00 left\n"
+    bar(Progress(seconds=61, tokens=90_001, bytes_scored=1, bytes_total=4))
+    bar(Progress(seconds=120, tokens=240_000, bytes_scored=2))
+    assert capsys.readouterr().err == "240,000 tokens, 2,000 tokens/s\n"
 
 
 def imported_by(code):

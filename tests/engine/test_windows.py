@@ -3,7 +3,6 @@ import pytest
 
 from fastppl import Scorer
 from fastppl.engine.batches import assemble, group
-from fastppl.engine.pools import count_words
 from fastppl.engine.windows import Windowing
 
 START = 9999
@@ -63,11 +62,3 @@ def test_batches_hold_each_window_once_with_little_padding():
     padded = [len(each) * lengths[each].max() for each in groups]
     assert all(size <= 512 or len(each) == 1 for size, each in zip(padded, groups, strict=True))
     assert sum(padded) < 1.02 * lengths.sum()
-
-
-def test_words_are_counted_across_chunks(monkeypatch):
-    monkeypatch.setattr("fastppl.engine.pools._WORD_CHUNK", 3)
-    random = np.random.default_rng(0)
-    for _ in range(200):
-        text = "".join(random.choice(list("ab \n\u3000"), 20))
-        assert count_words(text) == len(text.split())

@@ -1,0 +1,54 @@
+"""Arrow files (Feather) and Arrow streams, which `datasets` writes."""
+
+import io
+import mmap
+from collections.abc import Iterator
+from itertools import chain
+
+import pyarrow as pa
+
+from . import tables
+from .decoding import File, as_file, chunks_of
+from .reading import Reading
+from .records import Header, Lot
+
+_FILE_MAGIC = b"ARROW1\0\0"
+
+
+def check(file: File, reading: Reading) -> Header:
+    return tables.header(_open(file, _mapped(file))[0].schema, reading)
+
+
+def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+    mapped = _mapped(file)
+    reader, source = _open(file, mapped)
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+    columns, before = tables.needed(reader.schema, reading), 0.0
+    for number, batch in enumerate(batches, 1):
+        batch.validate()
+        after = number / reader.num_record_batches if is_file else mapped and source.tell() / len(mapped)
+        for lot in tables.lots(batch.select(columns), reading, before, after or 0.0):
+            yield lot if after else lot._replace(share=None)
+            if mapped and hasattr(mapped, "madvise"):
+                mapped.madvise(mmap.MADV_DONTNEED)  # Or the pages read would count as our memory.
+        before = after or 0.0
+
+
+def _mapped(file: File) -> mmap.mmap | None:
+    """A local file is mapped, since one batch may be all of it."""
+    if isinstance(getattr(file, "raw", None), io.FileIO):
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
+
+
+def _open(
+    file: File, mapped: mmap.mmap | None
+) -> tuple[pa.RecordBatchFileReader | pa.RecordBatchStreamReader, pa.NativeFile | File]:
+    head = file.read(len(_FILE_MAGIC))
+    source = pa.BufferReader(pa.py_buffer(mapped)) if mapped else file
+    if head == _FILE_MAGIC and (mapped or file.seekable()):
+        return pa.ipc.open_file(source), source
+    if not mapped:  # After its magic, an Arrow file is a stream.
+        source = as_file(chain([head.removeprefix(_FILE_MAGIC)], chunks_of(file)))
+    return pa.ipc.open_stream(source), source

@@ -1,0 +1,88 @@
+"""How a CSV or TSV file is laid out, as its first lines tell."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from .columns import find_column, missing_column
+from .reading import Reading
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\uffff"  # Not a character, so a file of one column keeps its commas.
+_SEARCHED_ROWS = 50
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    names: Sequence[str]
+    header_lines: int  # with any title above the header
+    # TSV is written both with CSV's quoting and with none. None where the first lines do not show which.
+    quoted: bool | None = True
+
+    def plain_cells(self, line: str) -> list[str] | None:
+        """The line as a whole row without quoting, where the file may be written so."""
+        cells = line.rstrip("\r\n").split(self.delimiter)
+        return cells if self.delimiter in ("\t", _NO_DELIMITER) and len(cells) == len(self.names) else None
+
+
+def find_dialect(head: list[str], reading: Reading) -> Dialect:
+    tables = {each: _rows(head, each) for each in reading.delimiter or _DELIMITERS}
+    if names := reading.column_names:
+        if find_column(reading.text_column, names) is None:
+            raise missing_column(reading.text_column, names)
+        fitting = {each: sum(len(row) == len(names) for row, _ in rows) for each, rows in tables.items()}
+        delimiter, header_lines = max(fitting, key=fitting.__getitem__), 0
+    else:
+        delimiter, names, header_lines = _find_header(tables, reading.text_column)
+    if len(names) == 1 and not reading.delimiter:
+        delimiter = _NO_DELIMITER
+    quoted = _is_quoted(head[header_lines:], len(names)) if delimiter == "\t" else True
+    return Dialect(delimiter, names, header_lines, quoted)
+
+
+def _rows(head: list[str], delimiter: str) -> list[tuple[list[str], int]]:
+    """The first rows that are not empty, each with the number of its last line."""
+    reader = csv.reader(head, delimiter=delimiter)
+    return list(islice(((row, reader.line_num) for row in reader if _filled(row)), _SEARCHED_ROWS))
+
+
+def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) -> tuple[str, list[str], int]:
+    """The row that names the text column and has only titles above it: rows of fewer cells."""
+    headers, others = [], []
+    for delimiter, rows in tables.items():
+        widest_above = 0
+        for at, (row, line) in enumerate(rows):
+            below = rows[at + 1 :]
+            agrees = 2 * sum(len(each) == len(row) for each, _ in below) > len(below)
+            ranked = (agrees, len(row), -line), delimiter, row, line
+            is_title = widest_above < _filled(row) or (widest_above == 1 < len(row))
+            if is_title and find_column(wanted, row) is not None:
+                headers.append(ranked)
+            others.append(ranked)
+            widest_above = max(widest_above, _filled(row))
+    if not headers:
+        _, _, row, _ = max(others, key=lambda each: each[0])
+        hint = " If the file has no header row, name its columns with --column-names; see also --delimiter."
+        if "\0" in "".join(row):
+            hint = " It looks like UTF-16 without a BOM; pass --encoding utf-16-le."
+        raise missing_column(wanted, row, hint)
+    _, delimiter, row, line = max(headers, key=lambda each: each[0])
+    return delimiter, row, line
+
+
+def _is_quoted(body: list[str], width: int) -> bool | None:
+    rows = [line.rstrip("\r\n").split("\t") for line in body if line.strip()]
+    if width == 1 or any(len(row) != width for row in rows):
+        return True
+    cells = [cell for row in rows for cell in row if '"' in cell]
+    if not all(map(_QUOTED.fullmatch, cells)):
+        return False
+    return any('""' in cell[1:-1] for cell in cells) or None
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)

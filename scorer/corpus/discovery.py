@@ -1,0 +1,127 @@
+"""Expands files, folders, globs, URLs and pipes into a sorted list of inputs."""
+
+import json
+import logging
+import os
+import posixpath
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+from typing import cast
+
+from ..errors import InputError, UsageError
+from .decoding import File, escaped
+from .formats import FORMATS
+from .inputs import Input
+from .listing import Entry, Listing, is_url, local, remote
+from .names import format_of, is_code
+from .pipes import Pipe
+
+_DATASETS_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+
+log = logging.getLogger("fastppl")
+
+
+def find_inputs(
+    patterns: Iterable[str | os.PathLike[str]], format: str | None, is_output: Callable[[Path], bool]
+) -> list[Input]:
+    """`is_output` tells the files and folders of scores, which a folder or glob passes over."""
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"--format is {format!r}; give one of {', '.join(FORMATS)}.")
+    roots: list[str] = []
+    entries: list[Entry] = []
+    pipes = []
+    for pattern in dict.fromkeys(os.fspath(each) for each in patterns):
+        if pattern == "-" or (not is_url(pattern) and Path(pattern).is_fifo()):
+            pipes.append(_pipe(pattern, format))
+            continue
+        listing = remote(pattern) if is_url(pattern) else local(pattern, is_output)
+        if not (found := _chosen(listing, format)):
+            raise InputError(
+                f"{pattern} holds no file to score." if listing.folders else f"No file matches {pattern}."
+            )
+        roots.append(listing.root)
+        entries += found
+    if not entries and not pipes:
+        raise UsageError("Name at least one input.")
+    base = posixpath.commonpath(roots or ["/"])
+    # A link to a folder, such as `latest`, would give its files a second time.
+    unique = {each.same_as: each for each in sorted(entries, key=lambda each: each.path, reverse=True)}
+    inputs = sorted([*pipes, *(_input(each, base, format) for each in unique.values())], key=lambda i: i.name)
+    if len({each.name for each in inputs}) < len(inputs):
+        raise UsageError("A pipe has the name of another input. Rename it.")
+    return inputs
+
+
+def _pipe(pattern: str, format: str | None) -> Input:
+    if pattern == "-":
+        pipe, location = Pipe(lambda: cast(File, sys.stdin.buffer)), "stdin"
+    else:
+        pipe, location = Pipe(lambda: Path(pattern).open("rb")), pattern  # noqa: SIM115
+    return Input(
+        escaped(Path(pattern).name), location, format or format_of(pattern) or "json", 0, pipe.open, pipe
+    )
+
+
+def _input(entry: Entry, root: str, format: str | None) -> Input:
+    if entry.size is None:
+        raise InputError(f"{entry.location} is a broken link, or not a regular file.")
+    if (format := format or format_of(entry.path)) is None:
+        raise InputError(
+            f"The name of {entry.location} does not tell its format. Pass --format {'|'.join(FORMATS)}."
+        )
+    name = escaped(entry.path.removeprefix(root).lstrip("/"))
+    return Input(name, entry.location, format, entry.size, entry.opener)
+
+
+def _chosen(listing: Listing, format: str | None) -> list[Entry]:
+    found = _without_datasets_notes(listing.named) if len(listing.named) > 1 else list(listing.named)
+    for folder, files in listing.folders.items():
+        found += _in_folder(folder, _without_datasets_notes(files), format)
+    return found
+
+
+def _in_folder(folder: str, files: list[Entry], format: str | None) -> list[Entry]:
+    def is_data(entry: Entry) -> bool:
+        # Spark and Hadoop keep marks and unfinished copies under names such as _SUCCESS and _temporary.
+        *folders, name = PurePosixPath(entry.path).relative_to(folder).parts
+        if any(part[0] == "_" for part in folders) and not is_code(name):
+            return False
+        return bool(format_of(name) or (format and name[0] != "_"))
+
+    taken = list(filter(is_data, files))
+    if any((format or format_of(each.path)) != "text" for each in taken):
+        taken = [each for each in taken if not _is_beside_data(each.path)]
+    if others := {each.location for each in files} - {each.location for each in taken}:
+        log.warning("Passing over %d other file(s) in a folder, such as %s.", len(others), min(others))
+    return taken
+
+
+def _is_beside_data(path: str) -> bool:
+    return is_code(path) or PurePosixPath(path).stem.lower() in ("readme", "license", "licence")
+
+
+def _without_datasets_notes(files: list[Entry]) -> list[Entry]:
+    """A `save_to_disk` folder lists its data in state.json. Its other Arrow files are caches of those."""
+    paths = {each.path for each in files}
+    listed: dict[str, set[str]] = {}
+    for each in files:
+        folder, name = posixpath.split(each.path)
+        if name == "state.json" and f"{folder}/dataset_info.json" in paths:
+            try:
+                with each.opener(False) as file:
+                    listed[folder] = {
+                        f"{folder}/{data['filename']}" for data in json.load(file)["_data_files"]
+                    }
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{each.location} does not list the data set's files.") from None
+            if missing := listed[folder] - paths:
+                raise InputError(
+                    f"{each.location} lists {posixpath.basename(min(missing))}, which is missing."
+                )
+    return [
+        each
+        for each in files
+        if posixpath.basename(each.path) not in _DATASETS_NOTES
+        and each.path in listed.get(posixpath.dirname(each.path), [each.path])
+    ]

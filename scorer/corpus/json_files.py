@@ -1,0 +1,92 @@
+"""Where the records of a JSON file begin and end: lines, the elements of an array, or indented objects.
+
+Each is then parsed alone, so a bad one fails its own row and a file of any size streams.
+"""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+from . import json_records, records
+from .decoding import File, as_file, lines, utf8
+from .reading import Reading
+from .records import RECORD_TOO_LONG, Header, Lot, Record, Unreadable, in_lots
+
+_NOT_LINES = re.compile(rb"\s*(\[|\{\s*\n)")
+# A string, which may be cut by the chunk's end, even inside an escape; or a mark of structure.
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)|[][{},]', re.DOTALL)
+_HEAD = 4096
+
+
+@dataclass(frozen=True)
+class Json:
+    only_lines: bool
+
+    def check(self, file: File, reading: Reading) -> Header:
+        return json_records.header(self._raws(file, reading), reading)
+
+    def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+        parse = partial(json_records.record, reading.text_column, reading.labels)
+        return in_lots(self._raws(file, reading), parse, len)
+
+    def _raws(self, file: File, reading: Reading) -> Iterator[bytes | Record]:
+        chunks, head = utf8(file, reading.encoding), b""
+        while len(head) < _HEAD and len(head.lstrip()) < 8 and (chunk := next(chunks, None)) is not None:
+            head += chunk
+        if b"\0" in head[:2] and b"\0" in head[2:4]:
+            raise Unreadable("it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le")
+        if self.only_lines or holds_lines(head):
+            return filter(None, map(_line, lines(as_file(chain([head], chunks)), records.MAX_RECORD)))
+        return _values(chain([head], chunks))
+
+
+def holds_lines(head: bytes) -> bool:
+    return not _NOT_LINES.match(head.removeprefix(codecs.BOM_UTF8))
+
+
+def _line(line: bytes | None) -> bytes | Record:
+    if line is None:
+        return Record(error=RECORD_TOO_LONG)
+    line = line.removeprefix(codecs.BOM_UTF8)  # Files joined by cat keep their BOMs.
+    return b"" if line.isspace() else line
+
+
+def _values(chunks: Iterable[bytes]) -> Iterator[bytes | Record]:
+    """The elements of each top-level array, and each top-level object."""
+    held: list[bytes] = []
+    size = depth = 0
+    in_array, carry = False, b""
+
+    def finished(last: bytes) -> bytes | Record:
+        nonlocal size
+        over, size = size + len(last) > records.MAX_RECORD, 0
+        whole = Record(error=RECORD_TOO_LONG) if over else b"".join([*held, last]).strip()
+        held.clear()
+        return whole
+
+    for chunk in chunks:
+        chunk, start, carry = carry + chunk, len(carry), b""
+        for token in _TOKEN.finditer(chunk):
+            mark, at = chunk[token.start()], token.start()
+            if not depth:
+                if mark not in b"[{" or finished(chunk[start:at]) not in (b"", codecs.BOM_UTF8):
+                    raise Unreadable("its JSON is malformed")
+                in_array = mark == ord("[")
+                depth, start = 1, at + in_array
+            elif token[1] is not None:
+                carry = b'"' + token[1]
+            elif mark in b"[{":
+                depth += 1
+            elif depth > 1:
+                depth -= mark in b"]}"
+            elif mark in b"]}" or (in_array and mark == ord(",")):
+                if value := finished(chunk[start : at + (not in_array)]):
+                    yield value
+                depth, start = int(mark == ord(",")), at + 1
+        if (size := size + len(chunk) - start) <= records.MAX_RECORD:
+            held.append(chunk[start:])
+    if depth or finished(b""):
+        raise Unreadable("its JSON is cut short or malformed")

@@ -1,0 +1,98 @@
+"""Checks inputs, and reads one as batches of documents."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from ..errors import InputError
+from .columns import WrongColumn, listed
+from .documents import documents
+from .formats import FORMATS
+from .inputs import Input, each_input
+from .pipes import PipeChanged
+from .reading import Reading
+from .records import Header, Indices, Lot, Unreadable
+
+
+class Piece(NamedTuple):
+    rows: range
+    documents: Callable[[Indices], pa.RecordBatch]  # of the rows given; to be called once at most
+    share: float  # of the file, read by now
+
+
+def check_inputs(inputs: Sequence[Input], reading: Reading) -> list[Header | Unreadable]:
+    """Raises InputError for a wrong column. Damage is left for the run to report."""
+
+    def check(source: Input) -> Header | Unreadable:
+        try:
+            return _check(source, reading)
+        except WrongColumn as error:
+            raise InputError(f"{source.location} {error}") from None
+        except Exception as error:
+            return Unreadable(_cause(error))
+
+    return each_input(check, inputs)
+
+
+def kept_types(
+    headers: Sequence[Header], reading: Reading, settled: Mapping[str, pa.DataType] | None
+) -> dict[str, pa.DataType]:
+    """One type for each kept column, a string where the files disagree. `settled` ones cannot change."""
+    types = {}
+    for name in reading.keep_columns:
+        found = [header.kept[name] for header in headers if name in header.kept]
+        if settled is None and not found:
+            names = listed(each for header in headers for each in header.names)
+            raise InputError(f"--keep-columns names {name!r}, but the inputs' first records have {names}.")
+        try:
+            schemas = [pa.schema({name: kind}) for kind in [*found, *([settled[name]] if settled else [])]]
+            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            common = pa.string()
+        types[name] = settled[name] if settled else pa.string() if common == pa.null() else common
+        if types[name] not in (common, pa.string()):
+            raise InputError(
+                f"The run keeps {name!r} as {types[name]}, and a new input needs {common}. Name a new folder."
+            )
+    return types
+
+
+def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -> Iterator[Piece]:
+    """All of the input's rows, of which none before `first` may be asked for. Damage raises Unreadable."""
+
+    def take(lot: Lot, start: int, rows: Indices) -> pa.RecordBatch:
+        with _as_unreadable():
+            return documents(source.name, rows, lot.take(rows - start), schema, reading.max_bytes)
+
+    row = 0
+    with _as_unreadable():
+        _check(source, reading)
+        with source.open(whole=True) as file:
+            for lot in FORMATS[source.format].read(source.content(file), reading, first):
+                share = file.tell() / max(source.size, 1) if lot.share is None else lot.share
+                yield Piece(range(row, row + lot.rows), partial(take, lot, row), min(share, 1))
+                row += lot.rows
+
+
+def _check(source: Input, reading: Reading) -> Header:
+    with source.open() as file:
+        return FORMATS[source.format].check(source.content(file), reading)
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except PipeChanged:
+        raise
+    except WrongColumn as error:
+        raise Unreadable(f"it {_cause(error)}") from None
+    except Exception as error:  # Each decompressor and file system has error classes of its own.
+        raise Unreadable(_cause(error)) from None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().rstrip(".")[:500] or type(error).__name__

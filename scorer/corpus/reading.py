@@ -1,0 +1,52 @@
+"""The options that decide what text and columns come out of the inputs."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import UsageError, positive
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Names may be given as a sequence, or in one string with commas."""
+
+    text_column: str = "text"
+    keep_columns: Sequence[str] = ()
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    column_names: Sequence[str] = ()
+    split: str = "file"
+    max_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.split not in ("file", "line", "paragraph"):
+            raise UsageError(f"--split is {self.split!r}; give file, line or paragraph.")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise UsageError(f"--encoding {self.encoding} is not a known text encoding.") from None
+        delimiter = "\t" if self.delimiter in ("\\t", "tab") else self.delimiter
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise UsageError(f"--delimiter is {delimiter!r}; give one character, or tab.")
+        kept = {name.casefold(): name for name in _names(self.keep_columns)}
+        settled = {
+            "keep_columns": [name for key, name in kept.items() if key not in ("", "id")],
+            "encoding": codecs.lookup(self.encoding).name,
+            "delimiter": delimiter,
+            "column_names": _names(self.column_names),
+            "max_bytes": positive("--max-bytes", self.max_bytes),
+        }
+        for key, value in settled.items():
+            object.__setattr__(self, key, value)
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that travel with the text."""
+        return ["id", *self.keep_columns]
+
+
+def _names(given: Sequence[str] | None) -> list[str]:
+    if not given:
+        return []
+    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]

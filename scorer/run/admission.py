@@ -1,0 +1,105 @@
+"""Whether a command is the run that a folder holds, and which inputs it adds."""
+
+import posixpath
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ..corpus import Input, each_input
+from ..errors import OutputError
+from ..store import Known, Ledger, Manifest, RunFolder
+
+# A model may move or be renamed between two sittings, and the limit may be raised.
+_MAY_CHANGE = ("model", "revision", "limit")
+
+
+def with_known_names(inputs: Sequence[Input], before: Manifest) -> list[Input]:
+    """New inputs can move the common root up. Names stay relative to the root that the run began with."""
+    names = {each.name for each in inputs}
+    known = [name for name, each in before.inputs.items() if each.sample is not None]
+    anchor = next((name for name in known if not name.startswith("../")), None)
+    if anchor is None or names >= set(known):
+        return list(inputs)
+    for root in sorted(
+        each.name.removesuffix(anchor)
+        for each in inputs
+        if each.name.endswith(f"/{anchor}") and _is_as_known(each, before.inputs[anchor])
+    ):
+        if all(posixpath.normpath(root + name) in names for name in known):
+            return [
+                each if each.pipe else replace(each, name=posixpath.relpath(f"/{each.name}", f"/{root}"))
+                for each in inputs
+            ]
+    return list(inputs)
+
+
+def admit(
+    folder: RunFolder,
+    before: Manifest,
+    settings: dict[str, Any],
+    inputs: Sequence[Input],
+    will_read: Callable[[str], bool],
+) -> list[Input]:
+    """The inputs that are new, or repairs of damaged ones. Any other difference is refused by name."""
+    ledger = cache(lambda: folder.parts().ledger)
+    known, limit = before.inputs, settings["limit"]
+
+    def is_same(each: Input) -> bool:
+        """A shard leaves the content of a file to those that read it."""
+        return _is_as_known(each, known[each.name], will_read(each.name))
+
+    def is_dispensable(name: str) -> bool:
+        return bool(ledger().failure(name, known[name].size)) and not ledger().rows[name]
+
+    old = [each for each in inputs if each.name in known]
+    changed = [each for each, same in zip(old, each_input(is_same, old), strict=True) if not same]
+    repaired = [
+        each for each in changed if is_dispensable(each.name) or _completes(each, known[each.name], ledger())
+    ]
+    added = [each for each in inputs if each.name not in known]
+    gone = sorted(known.keys() - {each.name for each in inputs})
+    differences = [
+        *_setting_changes(before.settings, settings),
+        *(f"the input {each.name} has changed" for each in changed if each not in repaired),
+        *(f"the input {name} is gone" for name in gone if not is_dispensable(name)),
+    ]
+    if limit is not None:
+        places = {each.name: at for at, each in enumerate(inputs)}
+        last = max((places[each.name] for each in old), default=0)
+        early = (each.name for each in (*added, *repaired) if places[each.name] < last)
+        differences += (f"the input {name} would change which records are within --limit" for name in early)
+    if differences:
+        raise OutputError(
+            f"{folder.path} holds another run: {'; '.join(differences[:5])}. Name a new folder."
+        )
+    return [*added, *repaired]
+
+
+def _setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    changes = [
+        f"the {key.removesuffix('_fingerprint')} is another"
+        if key.endswith("_fingerprint")
+        else f"{key} was {before.get(key)} and is now {value}"
+        for key, value in now.items()
+        if key not in _MAY_CHANGE and before.get(key) != value
+    ]
+    if now["limit"] is not None and (before["limit"] is None or now["limit"] < before["limit"]):
+        changes.append(f"limit was {before['limit'] or 'unset'}, and may only be raised")
+    return changes
+
+
+def _is_as_known(source: Input, known: Known, by_content: bool = True) -> bool:
+    return (source.format, source.size) == (known.format, known.size) and (
+        not by_content or source.sample() == known.sample
+    )
+
+
+def _completes(source: Input, known: Known, ledger: Ledger) -> bool:
+    """Whether this is the whole of a file that was cut short."""
+    return (
+        ledger.failure(source.name, known.size) is not None
+        and source.format == known.format
+        and source.size > known.size
+        and source.sample(known.size) == known.sample
+    )

@@ -1,0 +1,5 @@
+"""Runs the model on a Ray cluster. The driver reads, deals out tasks, does the retries and writes."""
+
+from .connection import Cluster
+
+__all__ = ["Cluster"]

@@ -1,0 +1,57 @@
+"""Joins a running Ray cluster. Ray is imported only then."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import pyarrow as pa
+
+from ...engine import Scorer
+from ...errors import ClusterError, UsageError
+
+
+class Cluster:
+    """`threads` is the CPUs of each actor. Without it, each node has one actor with all its CPUs."""
+
+    def __init__(self, address: str, threads: int | None) -> None:
+        if address in ("", "local"):  # Ray would start a cluster, which contacts outside addresses.
+            raise UsageError("--ray takes the address of a running cluster, such as HOST:6379 or auto.")
+        if find_spec("ray") is None:
+            raise ClusterError("--ray needs the ray extra. In fastppl's folder, run: pip install '.[ray]'")
+        self._address, self._threads = address, threads
+        self._scorer: Scorer
+
+    @contextmanager
+    def connected(self, scorer: Scorer) -> Iterator[None]:
+        """A connection that the calling program has made is used, and left open."""
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        self._scorer = scorer
+        if ray.is_initialized():
+            yield
+            return
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
+        except Exception as error:
+            raise ClusterError(f"Could not join the Ray cluster at {self._address}: {error}") from None
+        try:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)  # Ray has put in its own.
+            yield
+        finally:
+            ray.shutdown()
+
+    def stream(
+        self, documents: Iterable[pa.RecordBatch], on_batch: Callable[[int, float], None], ordered: bool
+    ) -> Generator[pa.Table, None, None]:
+        """As `Scorer.stream`."""
+        from .dispatch import Dispatcher
+
+        self._scorer.unload()  # The drift guard may have loaded the model here.
+        return Dispatcher(self._scorer, self._threads, documents, ordered).run(on_batch)

@@ -1,0 +1,135 @@
+"""The documents that a job has still to score."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..corpus import Input, Unreadable, document_schema, pieces
+from ..store import Ending, FileFailure, Ledger, Manifest
+from .plan import Job
+from .shards import Portion
+
+Bits = NDArray[np.uint8]
+
+_SCAN_ROWS = 1 << 18
+
+log = logging.getLogger("fastppl")
+
+
+class Feed:
+    """Files in order; then the limit, over the whole run; then the shard; and of that, what is not saved.
+
+    `earlier` and `saved` tell what is in the output already. `tell` hears of how each input's reading went.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        manifest: Manifest,
+        earlier: Ledger,
+        saved: Callable[[str], Bits],
+        tell: Callable[[Ledger], None],
+    ) -> None:
+        self._job, self._earlier, self._saved, self._tell = job, earlier, saved, tell
+        self._schema = document_schema(manifest.kept)
+        self._portions = {each.name: job.portion(each.name, manifest) for each in job.inputs}
+        self._sized = not any(each.pipe for each in job.inputs)
+        self._weight = sum(self._weight_of(each) for each in job.inputs if not self._is_finished(each))
+        self._passed = self._share_read = self._rows_met = 0.0
+        self._counted = self._rows_given = self._bytes_given = 0
+
+    @property
+    def text_bytes(self) -> float | None:
+        """Of all the documents, given or yet to come: an estimate until the last. None for a pipe."""
+        if not self._share_read or not self._rows_given:
+            return None
+        rows_to_come = self._rows_met * (1 / self._share_read - 1)
+        return self._bytes_given * (1 + rows_to_come / self._rows_given)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for source in self._job.inputs:
+            if self._is_finished(source):
+                self._counted += self._earlier.rows[source.name]
+            elif self._portions[source.name].share:
+                yield from self._documents(source)
+            if self._job.limit is not None and self._counted > self._job.limit:
+                break
+        self._share_read = 1.0
+
+    def _documents(self, source: Input) -> Iterator[pa.RecordBatch]:
+        portion, saved = self._portions[source.name], self._saved(source.name)
+        total = None if source.pipe else self._earlier.total_rows(source.name, source.size)
+        first = _first_wanted(portion, saved, 8 * len(saved) if total is None else total)
+        if first == total:
+            self._counted += total
+            self._weight -= self._weight_of(source)
+            return
+        if source.pipe:
+            may_grow = not self._earlier.is_finished(source.name, source.size)
+            source.pipe.expect(self._earlier.blocks[source.name], may_grow, partial(self._on_block, source))
+        limit, end, error = self._job.limit, 0, None
+        try:
+            for piece in pieces(source, self._job.reading, self._schema, first):
+                stop = piece.rows.stop if limit is None else piece.rows.start + limit - self._counted
+                rows = np.arange(max(piece.rows.start, first), min(piece.rows.stop, stop))
+                rows = rows[_wanted(portion, saved, rows)]
+                self._count(len(piece.rows), piece.share, source)
+                if len(rows):
+                    yield self._given(piece.documents(rows))
+                if limit is not None and self._counted > limit:
+                    return
+                end = piece.rows.stop
+        except Unreadable as damage:
+            error = str(damage)
+            log.warning("%s.", FileFailure(source.name, end - 1 if end else None, error))
+        self._passed += self._weight_of(source)
+        if (ending := Ending(source.size, end, error)) not in self._earlier.endings[source.name]:
+            news = Ledger()
+            news.endings[source.name].add(ending)
+            self._tell(news)
+
+    def _count(self, rows: int, share_of_file: float, source: Input) -> None:
+        limit = self._job.limit
+        self._rows_met += self._portions[source.name].share * min(
+            rows, limit - self._counted if limit else rows
+        )
+        self._counted += rows
+        passed = self._passed + share_of_file * self._weight_of(source)
+        by_size = passed / self._weight if self._sized and self._weight > 0 else 0
+        self._share_read = min(max(by_size, self._counted / limit if limit else 0), 1)
+
+    def _given(self, documents: pa.RecordBatch) -> pa.RecordBatch:
+        self._rows_given += len(documents)
+        self._bytes_given += pc.sum(pc.binary_length(documents["text"]), min_count=0).as_py()
+        return documents
+
+    def _on_block(self, source: Input, number: int, block: Sequence[int]) -> None:
+        news = Ledger()
+        news.blocks[source.name][number] = block
+        self._tell(news)
+
+    def _is_finished(self, source: Input) -> bool:
+        """A pipe is read in any case, to see that it is the same."""
+        return not source.pipe and self._earlier.is_finished(source.name, source.size)
+
+    def _weight_of(self, source: Input) -> float:
+        return source.size * self._portions[source.name].share
+
+
+def _wanted(portion: Portion, saved: Bits, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    wanted = portion.takes(rows)
+    within = rows[: np.searchsorted(rows, 8 * len(saved))]
+    wanted[: len(within)] &= saved[within >> 3] >> (within & 7) & 1 == 0
+    return wanted
+
+
+def _first_wanted(portion: Portion, saved: Bits, end: int) -> int:
+    for start in range(0, end, _SCAN_ROWS):
+        if (wanted := _wanted(portion, saved, np.arange(start, min(start + _SCAN_ROWS, end)))).any():
+            return start + int(wanted.argmax())
+    return end

@@ -1,0 +1,106 @@
+"""Settles what a run is before any row is scored: its inputs, its columns and its drift."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from ..corpus import (
+    KEPT,
+    Input,
+    Reading,
+    Unreadable,
+    check_inputs,
+    document_schema,
+    each_input,
+    kept_types,
+    survey,
+)
+from ..engine import SCORES, Drift, Scorer
+from ..errors import InputError
+from ..store import Known, Manifest, RunFolder
+from .admission import admit, with_known_names
+from .guard import enforce
+from .shards import EVERYWHERE, Portion, Shard, lay_out
+
+# Kept columns give way to these too, so that no option changes their names.
+_RESERVED = ("token_ids", "token_strings", "token_logprobs", "min_k", "min_k_pp", "entropy", "zlib_ratio")
+
+log = logging.getLogger("fastppl")
+
+
+@dataclass(frozen=True)
+class Job:
+    scorer: Scorer
+    inputs: Sequence[Input]
+    reading: Reading
+    limit: int | None
+    shard: Shard
+    max_drift: float
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.scorer.settings | asdict(self.reading) | {"limit": self.limit}
+
+    def portion(self, name: str, manifest: Manifest) -> Portion:
+        """The rows within a limit lie in the first files, so then every shard takes from every file."""
+        return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)
+
+
+def join(job: Job, folder: RunFolder) -> tuple[Job, Manifest]:
+    """Starts the run in `folder`, or takes up the one that is there, and claims the job's shard of it."""
+    with folder.exclusive() as before:
+        new = job.inputs
+        if before:
+            job = replace(job, inputs=with_known_names(job.inputs, before))
+            new = admit(
+                folder, before, job.settings, job.inputs, lambda name: job.portion(name, before).share > 0
+            )
+        folder.claim(job.shard.index, job.shard.count, job.limit)
+        manifest = settle(job, new, before)
+        if manifest != before:
+            folder.write_manifest(manifest)
+    return job, manifest
+
+
+def settle(job: Job, new: Sequence[Input], before: Manifest | None = None) -> Manifest:
+    """Checks the `new` inputs, and a reduced precision if that has not been done."""
+    checked = check_inputs(new, job.reading)
+    headers = [each for each in checked if not isinstance(each, Unreadable)]
+    if not headers and not before:
+        raise InputError(f"{new[0].location} could not be read: {checked[0]}.")
+    kept = kept_types(headers, job.reading, before.kept if before else None)
+    known = before.inputs if before else {}
+    spans = lay_out([each for each in new if each.name not in known])
+    known = known | {
+        each.name: Known(each.format, each.size, sample, spans.get(each.name) or known[each.name].span)
+        for each, sample in zip(new, each_input(Input.sample, new), strict=True)
+    }
+    drift = _drift(job, before)
+    inputs = {each.name: known[each.name] for each in job.inputs}
+    return Manifest(job.settings, inputs, kept, asdict(drift) if drift else None)
+
+
+def score_schema(manifest: Manifest) -> pa.Schema:
+    labels = document_schema(manifest.kept)
+    fields = [*(each for each in labels if each.name not in ("text", "error")), *SCORES]
+    ours = {*_RESERVED, *(each.name for each in fields)}
+    # Some readers of Parquet ignore letter case.
+    return pa.schema(
+        each if (name := each.name.removeprefix(KEPT)).casefold() in ours else each.with_name(name)
+        for each in fields
+    )
+
+
+def _drift(job: Job, before: Manifest | None) -> Drift | None:
+    if job.scorer.precision == "fp32":
+        return None
+    drift = Drift(**before.drift) if before and before.drift else None
+    # A higher limit takes in text that could not be sampled before.
+    if not (before and drift and drift.tokens and before.settings["limit"] == job.limit):
+        log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
+        drift = job.scorer.drift(survey(job.inputs, job.reading, job.limit).texts)
+    enforce(drift, job.scorer.precision, job.max_drift)
+    return drift

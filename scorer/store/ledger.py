@@ -1,0 +1,91 @@
+"""What a run has done. Each part's footer holds a ledger of its own, and ledgers add."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..metrics import Totals
+
+
+class Ending(NamedTuple):
+    """How the reading of a file ended."""
+
+    size: int  # which tells a damaged file from its repair
+    rows: int
+    error: str | None
+
+
+@dataclass(frozen=True)
+class FileFailure:
+    file: str
+    last_good_row: int | None
+    error: str
+
+    def __str__(self) -> str:
+        place = "" if self.last_good_row is None else f" after row {self.last_good_row}"
+        return f"{self.file} could not be read{place}: {self.error}"
+
+
+@dataclass
+class Ledger:
+    totals: Totals = field(default_factory=Totals)
+    rows: Counter[str] = field(default_factory=Counter)  # saved, by file
+    endings: defaultdict[str, set[Ending]] = field(default_factory=lambda: defaultdict(set))
+    # Of each pipe: the length and checksum of each block read.
+    blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
+    first_error: tuple[str, int, str] | None = None  # file, row, cause
+
+    @classmethod
+    def of(cls, scores: pa.Table) -> Self:
+        counts = {each["values"]: each["counts"] for each in pc.value_counts(scores["file"]).to_pylist()}
+        ledger = cls(Totals.from_table(scores), Counter(counts))
+        if ledger.totals.failed:
+            failed = scores.select(["file", "row", "error"]).drop_null()
+            ledger.first_error = min(zip(*failed.to_pydict().values(), strict=True))
+        return ledger
+
+    def add(self, other: "Ledger") -> None:
+        self.totals += other.totals
+        self.rows.update(other.rows)
+        for file, endings in other.endings.items():
+            self.endings[file] |= endings
+        for file, blocks in other.blocks.items():
+            mine = self.blocks[file]
+            mine |= {at: max(tuple(block), tuple(mine.get(at, ()))) for at, block in blocks.items()}
+        self.first_error = min(filter(None, (self.first_error, other.first_error)), default=None)
+
+    def total_rows(self, file: str, size: int) -> int | None:
+        """Known once the file has been read to its end."""
+        whole = (each.rows for each in self.endings.get(file, ()) if each.size == size and not each.error)
+        return max(whole, default=None)
+
+    def is_finished(self, file: str, size: int) -> bool:
+        return self.total_rows(file, size) == self.rows[file]
+
+    def failure(self, file: str, size: int) -> FileFailure | None:
+        """Where reading broke off, unless a later try has finished the file."""
+        broken = [each for each in self.endings.get(file, ()) if each.size == size and each.error]
+        if not broken or self.is_finished(file, size):
+            return None
+        last = max(broken)
+        return FileFailure(file, last.rows - 1 if last.rows else None, str(last.error))
+
+    def to_json(self) -> str:
+        endings = {file: list(each) for file, each in self.endings.items()}
+        return json.dumps(vars(self) | {"totals": self.totals.state(), "endings": endings})
+
+    @classmethod
+    def from_json(cls, content: bytes) -> Self:
+        found = json.loads(content)
+        ledger = cls(Totals.from_state(found["totals"]), Counter(found["rows"]))
+        for file, endings in found["endings"].items():
+            ledger.endings[file] = {Ending(*each) for each in endings}
+        for file, blocks in found["blocks"].items():
+            ledger.blocks[file] = {int(at): block for at, block in blocks.items()}
+        ledger.first_error = found["first_error"] and tuple(found["first_error"])
+        return ledger

@@ -1,0 +1,57 @@
+"""`_run.json`: what the run is. What has been done is in the parts."""
+
+import base64
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+
+from ..errors import OutputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Known:
+    """An input, known by its size and sampled content."""
+
+    format: str
+    size: int
+    sample: str | None  # None for a pipe
+    span: list[float]  # its stretch of [0, 1), which decides the shards that read it
+
+
+@dataclass(frozen=True)
+class Manifest:
+    settings: dict[str, Any]
+    inputs: dict[str, Known]
+    kept: dict[str, pa.DataType]  # the types of the kept columns
+    drift: dict[str, Any] | None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            found = json.loads(path.read_bytes())
+            if (version := found["format_version"]) != FORMAT_VERSION:
+                raise OutputError(f"{path.parent} is a run of format {version}; upgrade fastppl to open it.")
+            kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["kept_schema"])))
+            return cls(
+                dict(found["settings"]),
+                {name: Known(**known) for name, known in found["inputs"].items()},
+                dict(zip(kept.names, kept.types, strict=True)),
+                found["drift"],
+            )
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise OutputError(f"{path} is damaged, or not fastppl's. Name another folder.") from None
+
+    def to_json(self) -> bytes:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings,
+            "drift": self.drift,
+            "kept_schema": base64.b64encode(pa.schema(self.kept).serialize()).decode(),
+            "inputs": {name: vars(known) for name, known in self.inputs.items()},
+        }
+        return json.dumps(content, indent=1).encode() + b"\n"

@@ -1,0 +1,130 @@
+"""What holds for every format: encodings, compression and limits."""
+
+import csv
+import io
+import json
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from xopen import xopen
+
+from fastppl.corpus import Unreadable
+from fastppl.errors import InputError
+from helpers import read, written
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+def as_csv(texts):
+    csv.writer(out := io.StringIO()).writerows([("id", "text"), *enumerate(texts)])
+    return out.getvalue()
+
+
+WRITERS = {
+    "jsonl": lambda texts: "".join(json.dumps({"text": each}, ensure_ascii=False) + "\n" for each in texts),
+    "json": lambda texts: json.dumps([{"text": each} for each in texts], ensure_ascii=False),
+    "csv": as_csv,
+    "txt": lambda texts: "".join(each + "\n" for each in texts),
+}
+
+
+def save(folder, suffix, texts):
+    if suffix != "parquet":
+        return written(folder / f"x.{suffix}", WRITERS[suffix](texts))
+    pq.write_table(pa.table({"text": texts}), folder / "x.parquet")
+    return folder / "x.parquet"
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_bom_tells_the_encoding(suffix, encoding, tmp_path):
+    content = "\ufeff" + WRITERS[suffix](["café 😀", "東京"])
+    assert read(written(tmp_path / f"x.{suffix}", content.encode(encoding)), split="line") == [
+        "café 😀",
+        "東京",
+    ]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_another_encoding_is_named_and_never_garbled(suffix, tmp_path):
+    content = WRITERS[suffix](["café", "tea"])
+    legacy = written(tmp_path / f"x.{suffix}", content.encode("cp1252"))
+    assert read(legacy, split="line") == [None, "tea"]
+    assert "--encoding" in read(legacy, split="line", column="error")[0]
+    assert read(legacy, split="line", encoding="cp1252") == ["café", "tea"]
+    wide = written(legacy, content.encode("utf-16-le"))
+    with pytest.raises((Unreadable, InputError), match="--encoding utf-16-le"):
+        read(wide)
+    assert read(wide, split="line", encoding="utf-16-le") == ["café", "tea"]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("compression", ["gz", "zst", "bz2", "xz"])
+def test_compressed_files_joined_by_cat_give_every_row(suffix, compression, tmp_path):
+    with xopen(path := tmp_path / f"x.{suffix}.{compression}", "w", threads=0) as file:
+        file.write(WRITERS[suffix](["a"]))
+    assert read(written(path, path.read_bytes() * 2), split="line") == ["a", "a"]
+
+
+def test_zstd_with_the_longest_window_is_read(tmp_path):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    packed = packer.compress(b'{"text": "a"}\n' * 3) + packer.flush()
+    with pytest.raises(zstd.ZstdError):
+        zstd.decompress(packed)
+    assert read(written(tmp_path / "x.jsonl.zst", packed)) == ["a"] * 3
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, "parquet"])
+def test_a_document_of_20_mb_needs_no_tuning(suffix, tmp_path):
+    texts = ["a", "é" * 10_000_000, "b"]
+    assert read(save(tmp_path, suffix, texts), split="line") == texts
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, "parquet"])
+def test_a_document_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT", 30)
+    path = save(tmp_path, suffix, ["a" * 30, "x" * 31, "b"])
+    assert read(path, split="line") == ["a" * 30, None, "b"]
+    assert "limit of 256 MiB" in read(path, split="line", column="error")[1]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+def test_a_record_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.records.MAX_RECORD", 90)
+    path = save(tmp_path, suffix, ["a", "x" * 200_000, "b"])
+    assert read(path) == ["a", None, "b"]
+    assert "limit of 768 MiB" in read(path, column="error")[1]
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, "parquet"])
+def test_max_bytes_cuts_at_a_character(suffix, tmp_path):
+    path = save(tmp_path, suffix, ["abcdef", "ab😀", "aéé", "a"])
+    assert read(path, split="line", max_bytes=5) == ["abcde", "ab", "aéé", "a"]
+
+
+@pytest.mark.parametrize("split", ["file", "paragraph"])
+def test_plain_text_over_the_limit_is_refused_unless_max_bytes_cuts_it(split, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT", 30)
+    path = written(tmp_path / "x.txt", "line\n" * 100_000)
+    assert "limit" in read(path, split=split, column="error")[0]
+    assert read(path, split=split, max_bytes=7) == ["line\nli"]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("split", "texts"),
+    [
+        ("file", ["a\n b\u2028\x85\fb\n \n\nc\n"]),
+        ("line", ["a", " b\u2028\x85\fb", "c"]),
+        ("paragraph", ["a\n b\u2028\x85\fb", "c"]),
+    ],
+)
+def test_plain_text_reads_the_same_with_any_line_ending(ending, split, texts, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.decoding._CHUNK", 1)
+    content = "\ufeffa\n b\u2028\x85\fb\n \n\nc\n".replace("\n", ending)
+    assert read(written(tmp_path / "x.py", content), split=split) == texts

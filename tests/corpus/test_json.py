@@ -1,0 +1,108 @@
+import gzip
+import json
+import random
+
+import pytest
+
+from fastppl.corpus import Unreadable
+from fastppl.errors import InputError
+from helpers import documents, read, write_jsonl, written
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (b'{"text": "cut', "not valid JSON"),
+        (b'{"body": "x"}', "no field 'text'"),
+        (b'{"text": 5}', "a number"),
+        (b'{"text": ["x"]}', "an array"),
+        (b'{"text": "\\ud83d"}', "surrogate U+D83D"),
+        (b'{"text": "\xff"}', "0xFF"),
+        (b'"text"', "not a JSON object"),
+        (b"[" * 200_000, "nested"),
+    ],
+    ids=range(8),
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_bad_line_is_an_error_row_among_good_ones(line, words, place, tmp_path):
+    lines = [b'{"text": "a"}', b'{"text": "b"}']
+    lines.insert(place, line)
+    path = written(tmp_path / "x.jsonl", b"\n".join(lines))
+    assert [text for text in read(path) if text] == ["a", "b"]
+    assert read(path, column="row") == [0, 1, 2]
+    assert words in read(path, column="error")[place]
+
+
+@pytest.mark.parametrize("frame", ["{}", "[{}]"])
+def test_fields_that_are_not_used_do_no_harm(frame, tmp_path):
+    metas = ["NaN", '"\\ud83d"', "null", "{}", "9" * 5000]
+    records = (",\n" if "[" in frame else "\n").join(f'{{"text": "a", "meta": {each}}}' for each in metas)
+    path = written(tmp_path / "x.json", frame.format(records))
+    assert read(path) == ["a"] * 5
+    assert read(path, keep_columns="meta", column="input.meta") == ["NaN", "\\ud83d", None, "{}", "9" * 5000]
+
+
+def test_ids_survive_as_strings(tmp_path):
+    ids = ["7", '"007"', '"NA"', "1" * 30, "1.50", "null", '{"a": [1, "b"]}', '"\\ud83d"']
+    path = written(tmp_path / "x.jsonl", "\n".join(f'{{"text": "a", "id": {each}}}' for each in ids))
+    assert read(path, column="id") == ["7", "007", "NA", "1" * 30, "1.50", None, '{"a": [1, "b"]}', "\\ud83d"]
+
+
+def test_only_a_line_feed_ends_a_line_and_blank_lines_are_no_rows(tmp_path):
+    texts = ["a\u2028b\x85c\fd", "e\r\nf"]
+    lines = [json.dumps({"Text": text}, ensure_ascii=False) for text in texts]
+    assert read(written(tmp_path / "x.JSONL", f"\ufeff{lines[0]}\r\n \r\n\n\ufeff{lines[1]}")) == texts
+
+
+def test_a_json_file_may_hold_lines_an_array_or_indented_objects(tmp_path):
+    records = [{"text": "a", "n": [1, {}]}, {"text": "b"}]
+    for content in (
+        "\n".join(map(json.dumps, records)),
+        json.dumps(records),
+        "\n " + json.dumps(records, indent=2).replace("\n", "\r\n"),
+        "".join(json.dumps([each]) for each in records),
+        "\n".join(json.dumps(each, indent=2) for each in records),
+    ):
+        assert read(written(tmp_path / "x.json.gz", gzip.compress(content.encode()))) == ["a", "b"]
+    assert read(written(tmp_path / "x.json", "[ ]")) == []
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 3, 7, 1 << 16])
+def test_an_array_reads_as_the_standard_library_reads_it_wherever_its_chunks_end(
+    chunk, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fastppl.corpus.decoding._CHUNK", chunk)
+    choice = random.Random(chunk)
+    texts = ["".join(choice.choices('"\\[]{},:\n é😀', k=choice.randrange(12))) for _ in range(200)]
+    records = [{"meta": [{text: text}], "text": text} for text in texts]
+    assert read(written(tmp_path / "x.json", json.dumps(records, ensure_ascii=chunk == 2))) == texts
+
+
+def test_a_bad_element_fails_alone_and_a_cut_array_is_damage(tmp_path):
+    path = written(tmp_path / "x.json", '[{"text": "a"}, 5, {"text": nope}, {"text": "b"}]')
+    assert read(path) == ["a", None, None, "b"]
+    for end in ("", ', {"text": "b', "] trailing"):
+        with pytest.raises(Unreadable, match=r"cut short or malformed"):
+            read(written(path, '[{"text": "a"}' + (end or ",")))
+
+
+def test_dotted_paths_reach_into_objects_and_arrays(tmp_path):
+    records = [{"doc": {"Turns": [{"say": "a"}]}, "x.y": {"z": 1}}, {"doc": {"Turns": []}, "x.y": None}]
+    found = documents(
+        write_jsonl(tmp_path / "x.jsonl", records), text_column="doc.turns.0.say", keep_columns=["x.y.z"]
+    )
+    assert found.select(["text", "input.x.y.z"]).to_pydict() == {
+        "text": ["a", None],
+        "input.x.y.z": ["1", None],
+    }
+    assert "no field" in found["error"][1].as_py()
+
+
+def test_a_wrong_column_is_named_with_those_there_are(tmp_path):
+    path = write_jsonl(tmp_path / "x.jsonl", [{"id": 1, "doc": {"body": "a"}}])
+    with pytest.raises(InputError, match=r"x\.jsonl has no column 'text'; it has id, doc\.body"):
+        read(path)
+    with pytest.raises(InputError, match="an object in column 'doc'"):
+        read(path, text_column="doc")
+    with pytest.raises(InputError, match=r"'url', but .* id, doc\.body"):
+        read(path, text_column="doc.body", keep_columns="url")

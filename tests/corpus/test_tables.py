@@ -1,0 +1,117 @@
+import datetime
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+from fastppl.corpus import Unreadable
+from fastppl.errors import InputError
+from helpers import DATA, documents, read, write_jsonl, written
+
+
+def write_stream(table, path):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, 2)
+
+
+@pytest.fixture(params=["parquet", "arrow", "feather"])
+def save(request, tmp_path):
+    write = {"parquet": pq.write_table, "arrow": write_stream, "feather": pyarrow.feather.write_feather}
+
+    def save(columns, name="x"):
+        write[request.param](pa.table(columns), str(path := tmp_path / f"{name}.{request.param}"))
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pa.string(), pa.large_string(), pa.binary(), pa.string_view(), pa.dictionary(pa.int32(), pa.string())],
+    ids=str,
+)
+def test_text_of_any_type_is_read_as_it_is(kind, save):
+    path = save({"TEXT": pa.array(["é\r\n", None, ""], kind), "id": [1, 2, None]})
+    assert (read(path), read(path, column="id")) == (["é\r\n", None, ""], ["1", "2", None])
+
+
+def test_an_invalid_value_fails_its_row_alone(save):
+    column = pa.array([b"a", b"\xff"]).view(pa.string())
+    found = documents(save({"text": column, "id": column, "note": column}), keep_columns="note")
+    assert found.select(["text", "id", "input.note"]).to_pylist()[1] == {
+        "text": None,
+        "id": "\\xff",
+        "input.note": "\\xff",
+    }
+    assert (found["text"][0].as_py(), "0xFF" in found["error"][1].as_py()) == ("a", True)
+
+
+def test_dotted_paths_reach_into_structs_lists_and_maps(save):
+    tags = pa.array([[("lang", "en")], [], None], pa.map_(pa.string(), pa.string()))
+    path = save({"doc": [{"turns": [{"say": "a"}], "n": 1}, {"turns": [], "n": 2}, None], "tags": tags})
+    found = documents(path, text_column="doc.turns.0.say", keep_columns="doc.n,tags.lang")
+    assert found.select(["text", "input.doc.n", "input.tags.lang"]).to_pydict() == {
+        "text": ["a", None, None],
+        "input.doc.n": [1, 2, None],
+        "input.tags.lang": ["en", None, None],
+    }
+    with pytest.raises(InputError, match=r"it has doc\.turns, doc\.n, tags"):
+        read(path)
+    with pytest.raises(InputError, match=r"int64 in column 'doc\.n'"):
+        read(path, text_column="doc.n")
+
+
+def test_kept_columns_keep_their_type_or_are_strings_where_files_disagree(save, tmp_path):
+    day = datetime.date(2024, 5, 3)
+    save({"text": ["a"], "n": pa.array([1], pa.int8()), "day": [day], "list": [[1, 2]]}, "a")
+    save({"text": ["b"], "n": [300], "day": [None]}, "b")
+    kept = ["input.n", "input.day", "input.list"]
+    found = documents(tmp_path, keep_columns="n,day,list").select(kept)
+    assert list(found.to_pydict().values()) == [[1, 300], [day, None], [[1, 2], None]]
+    write_jsonl(tmp_path / "c.jsonl", [{"text": "c", "n": 2.5, "day": "never", "list": [3]}])
+    found = documents(tmp_path, keep_columns="n,day,list").select(kept)
+    assert list(found.to_pydict().values()) == [
+        ["1", "300", "2.5"],
+        ["2024-05-03", None, "never"],
+        ["[1, 2]", None, "[3]"],
+    ]
+
+
+def test_a_cut_file_is_damage(save):
+    path = save({"text": [str(each) * 50 for each in range(100)]})
+    with pytest.raises(Unreadable):
+        read(written(path, path.read_bytes()[:-30]))
+
+
+def test_a_compressed_arrow_stream_is_read(tmp_path):
+    write_stream(pa.table({"text": list("abc")}), str(plain := tmp_path / "x"))
+    assert read(written(tmp_path / "x.arrow.gz", gzip.compress(plain.read_bytes()))) == list("abc")
+
+
+def test_a_saved_data_set_gives_its_listed_files_and_not_their_caches(tmp_path):
+    for split in ("test", "train"):
+        state = {"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}
+        written(tmp_path / split / "state.json", json.dumps(state, indent=2))
+        written(tmp_path / split / "dataset_info.json", "{}")
+        for name in ("data-00000-of-00001.arrow", "cache-1f.arrow"):
+            write_stream(pa.table({"text": [split]}), str(tmp_path / split / name))
+    written(tmp_path / "dataset_dict.json", '{"splits": ["train", "test"]}')
+    assert read(tmp_path) == read(tmp_path / "*" / "*") == ["test", "train"]
+    (tmp_path / "test" / "data-00000-of-00001.arrow").unlink()
+    with pytest.raises(InputError, match="missing"):
+        read(tmp_path)
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="needs the public data")
+@pytest.mark.parametrize("path", sorted(DATA.glob("**/*.parquet")), ids=lambda path: path.stem)
+def test_public_files_read_as_pyarrow_reads_them(path):
+    table = pq.read_table(path)
+    names = [each.name for each in table.schema if each.type in (pa.string(), pa.binary())]
+    assert names
+    for name in names:
+        found = documents(path, text_column=name, keep_columns=table.column_names)
+        assert found["text"].to_pylist() == table[name].cast(pa.string()).to_pylist()
+        assert all(found[f"input.{each}"] == table[each] for each in table.column_names if each != "id")
