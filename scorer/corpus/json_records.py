@@ -60,10 +60,7 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
 def record(text_column: str, labels: list[str], raw: bytes) -> Record:
     if isinstance(row := _object(raw), str):
         return Record(None, row)
-    found = [
-        None if (value := _at(row, path)) is None or value is _MISSING else escaped(_spelled(value))
-        for path in labels
-    ]
+    found = [_label(_at(row, path)) for path in labels]
     if type(text := _at(row, text_column)) is str:
         return Record(encoded(text), None, found)
     if text is _MISSING:
@@ -96,6 +93,12 @@ def _at(value: Any, path: str) -> Any:
             return _MISSING
         value = value[int(index)]
     return _at(value, rest) if rest else value
+
+
+def _label(value: Any) -> str | None:
+    if type(value) is str and value.isascii():
+        return value
+    return None if value is None or value is _MISSING else escaped(_spelled(value))
 
 
 def _spelled(value: Any, depth: int = 0) -> str:

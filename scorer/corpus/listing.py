@@ -85,6 +85,7 @@ def remote(url: str) -> Listing:
     protocol = url.partition("://")[0].lower()
     try:
         system, path = fsspec.core.url_to_fs(url)
+        system.invalidate_cache()  # Or a second run in this process would not see new files.
         if protocol in ("http", "https"):  # Their ? is no wildcard, and a page is no folder.
             root, found = path.partition("?")[0].rpartition("/")[0], {path: system.info(path)}
         elif wildcard := _WILDCARD.search(path):

@@ -3,10 +3,12 @@
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 
@@ -37,6 +39,7 @@ class Cluster:
             return
         handler = signal.getsignal(signal.SIGTERM)
         try:
+            _knock(self._address)
             ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
             raise ClusterError(f"Could not join the Ray cluster at {self._address}: {error}") from None
@@ -55,3 +58,10 @@ class Cluster:
 
         self._scorer.unload()  # The drift guard may have loaded the model here.
         return Dispatcher(self._scorer, self._threads, documents, ordered).run(on_batch)
+
+
+def _knock(address: str) -> None:
+    """Ray itself tries a wrong address for many minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.hostname and parts.port:
+        socket.create_connection((parts.hostname, parts.port), 20).close()

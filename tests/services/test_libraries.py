@@ -1,0 +1,49 @@
+"""What other libraries write as input, and read as output."""
+
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from fastppl import score_corpus
+from helpers import random_texts, rows, write_jsonl
+
+pytestmark = pytest.mark.services
+
+
+def test_a_saved_data_set_gives_each_of_its_rows_once(scorer, tmp_path):
+    import datasets
+
+    texts = random_texts(50, 30)
+    data = datasets.Dataset.from_dict({"text": texts, "meta": [{"n": at} for at in range(50)]})
+    datasets.DatasetDict(train=data, test=data.select([3])).save_to_disk(
+        tmp_path / "saved", num_shards={"train": 3, "test": 1}
+    )
+    datasets.load_from_disk(tmp_path / "saved").map(lambda row: {"text": "cached"})
+    score_corpus(scorer, tmp_path / "saved", tmp_path / "run", keep_columns="meta.n")
+    assert rows(tmp_path / "run")["meta.n"].to_pylist() == [3, *range(50)]
+    assert rows(tmp_path / "run")["tokens"].to_pylist() == [len(texts[3]), *map(len, texts)]
+
+
+def test_pandas_polars_and_duckdb_read_a_run_while_it_grows(model, tmp_path):
+    import duckdb
+    import pandas
+    import polars
+
+    source, run = write_jsonl(tmp_path / "in.jsonl", random_texts(4000, 300)), tmp_path / "run"
+    readers = (
+        lambda: pandas.read_parquet(run)["row"].tolist(),
+        lambda: polars.read_parquet(f"{run}/*.parquet")["row"].to_list(),
+        lambda: [row for (row,) in duckdb.sql(f"select row from '{run}/*.parquet'").fetchall()],
+    )
+    code = "from fastppl import cli, store; store.parts.SAVE_SECONDS = 0.05; cli.main()"
+    counts = []
+    with subprocess.Popen([sys.executable, "-c", code, "score", model, source, "-o", run]) as process:
+        while process.poll() is None:
+            for read in readers if any(run.glob("*.parquet")) else ():
+                counts.append(len(found := read()))
+                assert len(set(found)) == len(found)
+    assert counts == sorted(counts)
+    assert len(set(counts)) > 3
+    assert [len(read()) for read in readers] == [len(pq.read_table(run))] * 3 == [4000] * 3
