@@ -19,7 +19,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     import onnxruntime as ort
 
     from fastppl import Scorer
-    from fastppl.engine.batches import BATCH_TOKENS, assemble, group
+    from fastppl.engine.batches import assemble, group
     from fastppl.exporter import Tokenizer, session_options
 
     scorer = Scorer(model, precision=precision)
@@ -29,7 +29,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
         options = session_options(threads=1)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
         session = ort.InferenceSession(scorer.bundle.graph(precision), options)
-        for chosen in group(windows.end - windows.start, BATCH_TOKENS):
+        for chosen in group(windows.end - windows.start, scorer.device.batch_tokens(scorer.bundle.manifest)):
             session.run(
                 None, vars(assemble(np.concatenate(ids), windows, chosen, scorer.windowing.start_token))
             )

@@ -1,17 +1,21 @@
 """Checkpoints to bundles: an ONNX graph that returns log-probabilities, with its tokenizer."""
 
-from .bundle import Bundle, Manifest, is_bundle
+from .bundle import PRECISIONS, Bundle, Manifest, is_bundle
 from .cache import bundle_key, export, load_bundle, received_bundle
 from .ceiling import matmul_ceiling
 from .errors import ModelError
+from .probe import Probe, mean_error
 from .runtime import allowed_cpus, session_options
+from .smallest import smallest_graph
 from .tokenizer import Ids, Tokenizer
 
 __all__ = [
+    "PRECISIONS",
     "Bundle",
     "Ids",
     "Manifest",
     "ModelError",
+    "Probe",
     "Tokenizer",
     "allowed_cpus",
     "bundle_key",
@@ -19,6 +23,8 @@ __all__ = [
     "is_bundle",
     "load_bundle",
     "matmul_ceiling",
+    "mean_error",
     "received_bundle",
     "session_options",
+    "smallest_graph",
 ]

@@ -1,12 +1,14 @@
-"""Causal attention over right-padded windows, with rotary positions."""
+"""Causal attention on a CPU, over right-padded windows."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from .builder import Builder, Operand, Value
-from .decoder import Architecture, Array
+from .decoder import Architecture, Array, Layer
+from .turns import Turns
 
 BLOCK = 64
 
@@ -19,7 +21,7 @@ class Past(NamedTuple):
 
 
 class Attention:
-    """Takes queries a block at a time, each against the keys up to the block's end.
+    """Takes queries a block at a time, each against the keys from its window's start to its own end.
 
     That skips the masked half of the scores and keeps the rest small enough for the cache.
     Padding needs no mask: it lies to the right, where no real token looks.
@@ -40,21 +42,25 @@ class Attention:
         keys = g.op("Add", self._length, offset)
         self.positions = g.op("Range", g.op("Squeeze", offset), g.op("Squeeze", keys), 1)
 
-        # Each block's mask is a slice of this one, whose diagonal begins at column `keys`.
-        band_size = g.op("Concat", [BLOCK + 1], g.op("Add", keys, BLOCK + 1), axis=0)
-        hidden = g.op("Expand", np.array(-np.inf, np.float32), band_size)
-        self._band = g.op("Trilu", hidden, g.op("Squeeze", g.op("Add", keys, 1)), upper=1)
+        self._turned, self._keys, self._bands = Turns(g, shape, self.positions, keys), keys, cache(self._band)
 
-        if shape.rotary:
-            column = g.op("Cast", g.op("Unsqueeze", self.positions, [1]), to=ir.DataType.FLOAT)
-            angles = g.op("Mul", column, shape.rotary.frequencies())
-            self._turn = g.op("Cos", angles), g.op("Sin", angles)
-
-    def __call__(self, query: Value, key: Value, value: Value, past: Past | None) -> Value:
-        """Each operand, and the result, is [tokens, its heads * head size]."""
-        g, shape = self._g, self._shape
+    def __call__(
+        self,
+        layer: Layer,
+        query: Value,
+        key: Value,
+        value: Value,
+        past: Past | None,
+        tap: Callable[[list[Value]], None] = lambda _: None,
+    ) -> Value:
+        """Each operand, and the result, is [tokens, its heads * head size]. `tap` sees key and value."""
+        g, shape, band = self._g, self._shape, self._bands(layer.window)
         query, key, value = (g.op("Reshape", each, self._unflattened) for each in (query, key, value))
-        query, key = self._rotated(query, shape.heads), self._rotated(key, shape.kv_heads)
+        query, key = (
+            self._turned(layer.rotary, query, shape.heads),
+            self._turned(layer.rotary, key, shape.kv_heads),
+        )
+        tap([key, value])
         if past:
             key, value = self._after(past.key, key), self._after(past.value, value)
 
@@ -62,29 +68,42 @@ class Attention:
             start = g.op("Mul", step, [BLOCK])
             is_last = g.op("Equal", g.op("Add", step, 1), self._blocks)
             end = g.op("Where", is_last, self._length, g.op("Add", start, BLOCK))
-            seen = g.op("Add", end, self._offset)
-            corner = g.op("Concat", [0], g.op("Sub", self._length, start), axis=0)
-            extent = g.op("Concat", g.op("Sub", end, start), seen, axis=0)
+            first, seen = g.constant([0]), g.op("Add", end, self._offset)
+            if layer.window:
+                first = g.op("Max", first, g.op("Sub", g.op("Add", start, self._offset), layer.window - 1))
+            shift = g.op("Sub", self._length, start)
+            corner = g.op("Concat", [0], g.op("Add", shift, first), axis=0)
+            far_corner = g.op("Concat", g.op("Sub", end, start), g.op("Add", shift, seen), axis=0)
             return g.op(
                 "Attention",
                 g.op("Slice", query, start, end, [1]),
-                g.op("Slice", key, [0], seen, [1]),
-                g.op("Slice", value, [0], seen, [1]),
-                g.op("Slice", self._band, corner, g.op("Add", corner, extent)),
-                q_num_heads=shape.heads,
-                kv_num_heads=shape.kv_heads,
+                g.op("Slice", key, first, seen, [1]),
+                g.op("Slice", value, first, seen, [1]),
+                g.op("Slice", band, corner, far_corner),
+                **score_settings(shape),
             )
 
         mixed = g.concatenated(self._blocks, block, axis=1)
         return g.op("Reshape", mixed, [-1, shape.heads * shape.head_size])
+
+    def _band(self, window: int | None) -> Value:
+        """Each block's mask is a slice of this one, whose diagonal begins at column `keys`."""
+        g, diagonal = self._g, self._g.op("Squeeze", self._keys)
+        size = g.op("Concat", [BLOCK + 1], g.op("Add", self._keys, BLOCK + 1), axis=0)
+        hidden = g.op("Expand", np.array(-np.inf, np.float32), size)
+        later = g.op("Trilu", hidden, g.op("Add", diagonal, 1), upper=1)
+        if not window:
+            return later
+        return g.op("Add", later, g.op("Trilu", hidden, g.op("Sub", diagonal, window), upper=0))
 
     def _after(self, first: Array, rest: Value) -> Value:
         g = self._g
         each = g.op("Slice", g.op("Expand", first, self._past_size), [0], self._offset, [1])
         return g.op("Concat", each, rest, axis=1)
 
-    def _rotated(self, x: Value, heads: int) -> Value:
-        if not (rotary := self._shape.rotary):
-            return x
-        settings = {"num_heads": heads, "rotary_embedding_dim": rotary.dims}
-        return self._g.op("com.microsoft.RotaryEmbedding", x, [0], *self._turn, **settings)
+
+def score_settings(shape: Architecture) -> dict[str, float]:
+    """The attributes of the operator Attention."""
+    optional = {"scale": shape.score_scale, "softcap": shape.score_cap}
+    heads: dict[str, float] = {"q_num_heads": shape.heads, "kv_num_heads": shape.kv_heads}
+    return heads | {name: float(value) for name, value in optional.items() if value}

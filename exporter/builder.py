@@ -1,7 +1,7 @@
 """Writes an ONNX graph operator by operator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,10 +22,14 @@ _PAGE = 4096  # onnxruntime maps weights into memory, so each begins on a page.
 
 
 class Builder(ABC):
-    """Arrays and integers given as operands become constants."""
+    """Arrays and integers given as operands become constants.
 
-    def __init__(self) -> None:
-        self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(_OPSETS), name="fastppl")
+    The graph is for a `device`. If it is `half`, its products are in fp16.
+    """
+
+    def __init__(self, device: str = "cpu", half: bool = False, opsets: Mapping[str, int] = _OPSETS) -> None:
+        self.device, self.half, self.opset = device, half, opsets[""]
+        self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(opsets), name="fastppl")
         self._scope = self._graph
         self._small: dict[tuple[object, ...], Value] = {}
         self._numbers = count()
@@ -60,6 +64,21 @@ class Builder(ABC):
             return self._small[key]
         return self._weight(array)
 
+    def floats(self, weight: Array) -> Array:
+        """In the type of the graph's products."""
+        with np.errstate(over="ignore"):  # The check at a GPU's start finds the infinity.
+            return weight.astype(np.float16 if self.half else np.float32, copy=False)
+
+    def narrow(self, x: Value) -> Value:
+        """From fp32 to the type of the graph's products."""
+        return self.op("Cast", x, to=ir.DataType.FLOAT16) if self.half else x
+
+    def widen(self, x: Value) -> Value:
+        return self.op("Cast", x, to=ir.DataType.FLOAT) if self.half else x
+
+    def times(self, x: Value, factor: float) -> Value:
+        return x if factor == 1 else self.op("Mul", x, np.array(factor, np.float32))
+
     def concatenated(self, steps: Value, body: Callable[[Value], Value], axis: int) -> Value:
         """Joins body(0), body(1), ... along `axis`. The count is known only when the graph runs."""
         floats = ir.SequenceType(ir.TensorType(ir.DataType.FLOAT))
@@ -88,15 +107,22 @@ class Builder(ABC):
         return value
 
     def _name(self, stem: str) -> str:
-        return f"{stem}_{next(self._numbers)}"
+        """The tilde keeps it apart from the names in a graph that PyTorch wrote."""
+        return f"{stem}~{next(self._numbers)}"
 
 
 class FileBuilder(Builder):
     """Streams the weights to `data`, a file beside the graph's, so that none stays in memory."""
 
-    def __init__(self, data: BinaryIO) -> None:
-        super().__init__()
+    def __init__(
+        self, data: BinaryIO, device: str = "cpu", half: bool = False, opsets: Mapping[str, int] = _OPSETS
+    ) -> None:
+        super().__init__(device, half, opsets)
         self._data = data
+
+    def adopt(self, node: ir.Node) -> None:
+        """Takes in a node that another graph has let go of."""
+        self._graph.append(node)
 
     def save(self, path: Path) -> None:
         ir.save(self._model(), path)
@@ -112,20 +138,23 @@ class FileBuilder(Builder):
 class ScratchBuilder(Builder):
     """A graph to run at once, for values that the export itself needs."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, half: bool = False) -> None:
+        super().__init__(half=half)
         self._feed: dict[str, Array] = {}
 
     def packed(self, weight: Array) -> Value:
         """A weight inside the graph, which onnxruntime repacks for speed. Others are fed at each run."""
         return self._initializer(ir.Tensor(weight, name=self._name("weight")))
 
+    def serialized(self) -> bytes:
+        return bytes(ir.to_proto(self._model()).SerializeToString())
+
     def compile(self, *values: Value) -> Callable[..., list[Array]]:
         """A function from the graph's inputs, by name, to `values`."""
         self._graph.outputs.extend(values)
-        options = session_options(threads=1)
-        model = ir.to_proto(self._model()).SerializeToString()
-        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session = ort.InferenceSession(
+            self.serialized(), session_options(1), providers=["CPUExecutionProvider"]
+        )
         return lambda **inputs: list(session.run(None, self._feed | inputs))
 
     def _weight(self, array: Array) -> Value:

@@ -3,15 +3,32 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from .errors import ModelError
 from .files import read_json
+from .probe import Probe
 
 FORMAT_VERSION = 1
 GRAPH_VERSION = 1  # Raise it with any change to what an export writes, so that cached bundles are made anew.
-PRECISIONS = ("fp32", "int8")
+PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}  # by device
 MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
+
+
+class Facts(TypedDict):
+    """What only the making of a graph tells. The fields are the manifest's."""
+
+    route: str
+    vocabulary: int
+    context: int
+    checked_window: int | None
+    long_from: int | None
+    matmul_weights: int
+    floats_per_token: int
+    floats_per_pair: int
+    whole_logits: bool
+    probe: Probe | None
 
 
 @dataclass(frozen=True)
@@ -21,14 +38,20 @@ class Manifest:
     fingerprint: str  # of the checkpoint's config, tokenizer and weights
     tokenizer_fingerprint: str
     precision: str
+    device: str
     graph_version: int
+    start_token: int | None
+    route: str  # native, optimum or onnx
     vocabulary: int
     context: int
-    start_token: int | None
-    width: int
-    mlp_width: int
-    heads: int
+    checked_window: int | None  # the longest that a traced graph is known to be right for
+    long_from: int | None  # Longer windows must not share a batch with the others.
     matmul_weights: int
+    # A batch's activations, roughly: for each token, and for each token and key of a window.
+    floats_per_token: int
+    floats_per_pair: int
+    whole_logits: bool  # The graph has logits for all of a batch's tokens at once.
+    probe: Probe | None  # for a GPU
     files: dict[str, int]  # sizes, which tell a whole copy from a cut one
 
     def write(self, folder: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from . import families
+from . import routes
 from .bundle import GRAPH_VERSION, PRECISIONS, Bundle, is_bundle
 from .checkpoint import Checkpoint
 from .errors import ModelError
@@ -22,21 +22,32 @@ Location = str | os.PathLike[str]
 log = logging.getLogger("fastppl")
 
 
-def load_bundle(model: Location, *, revision: str | None = None, precision: str | None = None) -> Bundle:
+def load_bundle(
+    model: Location,
+    *,
+    revision: str | None = None,
+    precision: str | None = None,
+    device: str = "cpu",
+    window: int | None = None,
+    trust_remote_code: bool = False,
+) -> Bundle:
     """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use."""
-    _check(model, revision, precision)
+    _check(model, revision, precision, device)
     if is_bundle(Path(model)):
         bundle = Bundle.open(Path(model).resolve())
-        if precision not in (None, "fp32", bundle.manifest.precision):
+        own, wanted = bundle.manifest, precision or bundle.manifest.precision
+        # A GPU's fp32 graph runs on a CPU too.
+        if wanted not in ("fp32", own.precision) or (
+            device != own.device and (device, wanted) != ("cpu", "fp32")
+        ):
             raise ModelError(
-                f"{model} holds no {precision} graph. Export its model with --precision {precision}."
+                f"{model} is a bundle for {own.precision} on {own.device}. "
+                f"Export its model with --precision {wanted} --device {device}."
             )
         return bundle
-    checkpoint, precision = Checkpoint.locate(os.fspath(model), revision), precision or "fp32"
-    fingerprint, fill = _prepare(checkpoint, precision)
-    folder = cache_folder() / "bundles" / f"{fingerprint[:32]}-{precision}-cpu-v{GRAPH_VERSION}"
-    if not folder.exists():
-        log.info("Exporting %s in %s; later runs load it from the cache.", checkpoint.name, precision)
+    checkpoint = Checkpoint.locate(os.fspath(model), revision)
+    key, fill = _prepare(checkpoint, precision or "fp32", device, window, trust_remote_code)
+    if not (folder := cache_folder() / "bundles" / key).exists():
         _publish_once(fill, folder)
     bundle = Bundle.open(folder)
     # The same files may have reached the cache under another name.
@@ -44,16 +55,28 @@ def load_bundle(model: Location, *, revision: str | None = None, precision: str 
 
 
 def export(
-    model: Location, bundle: Location, *, revision: str | None = None, precision: str = "fp32"
+    model: Location,
+    bundle: Location,
+    *,
+    revision: str | None = None,
+    precision: str = "fp32",
+    device: str = "cpu",
+    window: int | None = None,
+    trust_remote_code: bool = False,
 ) -> Bundle:
-    """Writes `model`, a Hub id or a checkpoint folder, as a self-contained bundle in a new folder."""
-    _check(model, revision, precision)
+    """Writes `model`, a Hub id or a folder, as a self-contained bundle in a new folder.
+
+    `device` need not be at hand. `window` is the longest to check a model that is not native for.
+    """
+    _check(model, revision, precision, device := device.partition(":")[0])
     folder = Path(bundle).resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ModelError(f"{bundle} already exists. Name a new or empty folder.")
     if is_bundle(Path(model)):
         raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
-    _, fill = _prepare(Checkpoint.locate(os.fspath(model), revision), precision)
+    _, fill = _prepare(
+        Checkpoint.locate(os.fspath(model), revision), precision, device, window, trust_remote_code
+    )
     _publish(fill, folder, folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial"))
     return Bundle.open(folder)
 
@@ -76,25 +99,42 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FASTPPL_CACHE") or user_cache_path("fastppl")).expanduser().resolve()
 
 
-def _check(model: Location, revision: str | None, precision: str | None) -> None:
+def _check(model: Location, revision: str | None, precision: str | None, device: str) -> None:
     if revision and Path(model).is_dir():
         raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
-    if precision not in (None, *PRECISIONS):
-        raise ModelError(f"There is no precision {precision!r}; choose {' or '.join(PRECISIONS)}.")
+    if device not in PRECISIONS:
+        raise ModelError(f"There is no device {device!r}; choose one of {', '.join(PRECISIONS)}.")
+    if precision not in (None, *PRECISIONS[device]):
+        raise ModelError(
+            f"There is no precision {precision!r} on {device}; choose {' or '.join(PRECISIONS[device])}."
+        )
 
 
-def _prepare(checkpoint: Checkpoint, precision: str) -> tuple[str, Callable[[Path], None]]:
-    """The checkpoint's fingerprint, and a function that writes its bundle."""
-    plan = families.plan(checkpoint.name, checkpoint.config)  # Refuses before any weights are downloaded.
-    listing = "".join(f"{path.name} {_digest(path)}\n" for path in checkpoint.files())
-    fingerprint = hashlib.sha256(listing.encode()).hexdigest()
+def _prepare(
+    checkpoint: Checkpoint, precision: str, device: str, window: int | None, trust_remote_code: bool
+) -> tuple[str, Callable[[Path], None]]:
+    """The bundle's name in the cache, and a function that writes it."""
+    route = routes.choose(checkpoint, trust_remote_code)
+    if precision != "fp32" and route.name != "native":
+        raise ModelError(
+            f"{precision} is not available for {checkpoint.name}, whose graph comes from optimum: "
+            "only the native families have it. Use --precision fp32."
+        )
+    checked = routes.CHECKED_WINDOW if route.plan else max(window or 0, routes.CHECKED_WINDOW)
+    listing = "".join(f"{path.name} {_digest(path)}\n" for path in route.files())
+    fingerprint = hashlib.sha256((listing + "own code" * route.own_code).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
         from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.
 
-        convert(checkpoint, plan, fingerprint, precision, folder)
+        route.require_extra()
+        log.info("Exporting %s in %s for %s. This is done once.", checkpoint.name, precision, device)
+        convert(route, fingerprint, device, precision, checked, folder)
 
-    return fingerprint, fill
+    return (
+        f"{fingerprint[:32]}-{precision}-{device}{'' if route.plan else f'-w{checked}'}-v{GRAPH_VERSION}",
+        fill,
+    )
 
 
 def _publish_once(fill: Callable[[Path], None], folder: Path) -> None:

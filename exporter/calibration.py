@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from .attention import Attention, Past
 from .builder import ScratchBuilder, Value
 from .decoder import Array, Decoder, Layer
 from .layers import block, normalize
+from .probe import built_in_passages
 from .runtime import allowed_cpus
 from .statistics import Statistics
 
@@ -48,13 +48,13 @@ class Calibration:
 
     def final(self) -> Statistics:
         g, decoder = ScratchBuilder(), self._decoder
-        x = normalize(g, decoder.architecture, decoder.final_norm, np.concatenate(self._streams))
+        x = normalize(g, decoder.architecture, decoder.final_norm, g.constant(np.concatenate(self._streams)))
         return Statistics.of(g.compile(x)()[0])
 
 
 def _windows(encode: Callable[[str], Array], length: int) -> Iterator[Array]:
     """Each passage alone, like a short document; then all joined, which reaches the late positions."""
-    passages = (files(__package__) / "calibration.txt").read_text("utf-8").split("\n---8<---\n")
+    passages = built_in_passages()
     for passage in passages:
         yield encode(passage)[:length]
     whole = encode("\n\n".join(passages[::2] + passages[1::2]))

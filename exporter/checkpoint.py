@@ -1,5 +1,6 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,18 @@ from .errors import ModelError
 from .files import read_json
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
+WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+_ONNX = ("model.onnx", "decoder_model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx")
+_TOKENIZER_PARTS = (
+    *("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"),
+    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,22 +53,50 @@ class Checkpoint:
 
     @cached_property
     def weight_files(self) -> list[Path]:
-        if single := self.find("model.safetensors"):
-            return [single]
-        if index := self.find("model.safetensors.index.json"):
-            shards = sorted(set(read_json(index).get("weight_map", {}).values()))
+        """In safetensors if there are such, and otherwise in PyTorch's own format."""
+        for name in WEIGHTS:
+            if not (path := self.find(name)):
+                continue
+            if not name.endswith(".json"):
+                return [path]
+            if not (shards := sorted(set(read_json(path).get("weight_map", {}).values()))):
+                raise ModelError(f"{path} lists no weights.")
             if outside := [name for name in shards if Path(name).name != name]:
-                raise ModelError(f"{index} names {outside[0]!r}, which is outside its folder.")
+                raise ModelError(f"{path} names {outside[0]!r}, which is outside its folder.")
             return [self.require(name) for name in shards]
-        raise ModelError(
-            f"{self.name} has no model.safetensors or model.safetensors.index.json. "
-            "Only safetensors weights are read; transformers' save_pretrained() writes them."
-        )
+        raise ModelError(f"{self.name} has no weights: neither {', '.join(WEIGHTS)} nor model.onnx.")
 
-    def files(self) -> list[Path]:
-        """Every file that shapes the bundle."""
-        required = [self.require("config.json"), self.require("tokenizer.json")]
-        return [*required, *filter(None, map(self.find, TOKENIZER_SETTINGS)), *self.weight_files]
+    @cached_property
+    def onnx_files(self) -> list[Path]:
+        """The graph and its data, if this is a folder that optimum wrote and that has no other weights."""
+        if (
+            self.commit
+            or any(map(self.find, WEIGHTS))
+            or not (graph := next(filter(None, map(self.find, _ONNX)), None))
+        ):
+            return []
+        return [
+            graph,
+            *filter(Path.is_file, (graph.with_name(graph.name + end) for end in ("_data", ".data"))),
+        ]
+
+    @cached_property
+    def tokenizer_files(self) -> list[Path]:
+        whole = self.find("tokenizer.json")
+        found = [whole] if whole else list(filter(None, map(self.find, _TOKENIZER_PARTS)))
+        if not found:
+            raise ModelError(f"{self.name} has no tokenizer.json, nor any other file of a tokenizer.")
+        return [*found, *filter(None, map(self.find, TOKENIZER_SETTINGS))]
+
+    def code_files(self) -> list[Path]:
+        if self.commit:
+            from huggingface_hub import snapshot_download
+
+            with suppress(
+                Exception
+            ):  # Offline, the files at hand serve. transformers names any that it lacks.
+                snapshot_download(self.name, revision=self.commit, allow_patterns="*.py")
+        return sorted(self.folder.glob("*.py"))
 
     def find(self, name: str) -> Path | None:
         if (self.folder / name).is_file():

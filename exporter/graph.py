@@ -1,10 +1,10 @@
-"""The decoder's forward pass as an ONNX graph.
+"""The decoder's forward pass as an ONNX graph for a CPU.
 
 In: `input_ids` [windows, length], padded on the right; `positions` [scored], as indices into the
 flattened `input_ids`; `targets` [scored], the token that follows each. Out: `log_probs` [scored].
 
 When every window begins with the start token, the graph leaves position 0 out and uses the
-constants that `Start` computed for it in fp32. An int8 graph is accurate only then.
+constants that a `Trace` computed for it in fp32. An int8 graph is accurate only then.
 """
 
 from functools import partial
@@ -18,9 +18,9 @@ from .builder import Builder, FileBuilder, Value
 from .calibration import Calibration
 from .decoder import Decoder
 from .head import log_probs
-from .layers import block
+from .layers import block, normalize
 from .quantize import quantize_head, quantize_layer
-from .start import Start
+from .trace import Trace
 
 MLP_SLICE = 768  # In int8 each slice would need its own passes to scale, which cost what it saves.
 
@@ -29,7 +29,7 @@ def write_graph(
     decoder: Decoder, start_token: int, path: Path, calibration: Calibration | None = None
 ) -> None:
     """Writes the graph and its weights: in int8 if given a calibration, and otherwise in fp32."""
-    shape, start = decoder.architecture, Start(decoder, start_token)
+    shape, start = decoder.architecture, Trace(decoder, np.array([start_token]))
     with path.with_suffix(".data").open("wb") as data:
         g = FileBuilder(data)
         inputs = _Inputs(g, start_token)
@@ -38,7 +38,9 @@ def write_graph(
         table = decoder.embedding
         if calibration and table.dtype == np.float32 and max(table.max(), -table.min()) < 6e4:
             table = table.astype(np.float16)  # Half the memory, for an error far below int8's.
-        x = g.op("Cast", g.op("Gather", table, inputs.ids), to=ir.DataType.FLOAT)
+        x = g.times(
+            g.op("Cast", g.op("Gather", table, inputs.ids), to=ir.DataType.FLOAT), shape.embedding_gain
+        )
         if decoder.position_embedding is not None:
             x = g.op("Add", x, g.op("Gather", decoder.position_embedding, attention.positions))
         x = g.op("Reshape", x, [-1, shape.width])
@@ -56,10 +58,12 @@ def write_graph(
                 mlp_slice=None if calibration else MLP_SLICE,
             )
 
-        head = quantize_head(decoder, calibration.final()) if calibration else decoder.head
-        targets = g.op("Gather", inputs.targets, inputs.later)
-        computed = log_probs(g, shape, head, g.op("Gather", x, inputs.rows), targets)
-        after_start = g.op("Gather", start.log_probs(), inputs.targets)
+        norm, head = decoder.final_norm, decoder.head(centred=calibration is not None)
+        if calibration:
+            norm, head = quantize_head(norm, head, calibration.final())
+        x = normalize(g, shape, norm, g.op("Gather", x, inputs.rows))
+        computed = log_probs(g, head, x, g.op("Gather", inputs.targets, inputs.later))
+        after_start = g.op("Gather", start.log_probs()[0], inputs.targets)
         g.output("log_probs", g.op("ScatterElements", after_start, inputs.later, computed), "scored")
     g.save(path)
 

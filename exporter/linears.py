@@ -1,4 +1,4 @@
-"""Linear layers in the graph, in fp32 or int8."""
+"""Linear layers in the graph, in fp32, fp16 or int8."""
 
 from functools import cached_property
 
@@ -20,16 +20,18 @@ class Rows:
         self._g, self._x = g, x
 
     def project(self, linear: Linear, residual: Operand = None) -> Value:
-        """x Wᵀ + bias, plus `residual` if there is one."""
-        return self._fp32(linear, residual) if linear.scale is None else self._int8(linear, residual)
+        """x Wᵀ + bias, plus `residual` if there is one. A sum with a residual is in fp32."""
+        return self._floats(linear, residual) if linear.scale is None else self._int8(linear, residual)
 
-    def _fp32(self, linear: Linear, residual: Operand) -> Value:
+    def _floats(self, linear: Linear, residual: Operand) -> Value:
+        g = self._g
         transposed = not linear.weight.T.flags.c_contiguous  # Written as it lies; onnxruntime repacks it.
-        weight = linear.weight if transposed else linear.weight.T
-        if linear.bias is None:
-            return self._g.op("Gemm", self._x, weight, residual, transB=int(transposed))
-        y = self._g.op("Gemm", self._x, weight, linear.bias, transB=int(transposed))
-        return y if residual is None else self._g.op("Add", residual, y)
+        weight = g.floats(linear.weight if transposed else linear.weight.T)
+        if linear.bias is None and not g.half:
+            return g.op("Gemm", self._x, weight, residual, transB=int(transposed))
+        bias = None if linear.bias is None else g.floats(linear.bias)
+        y = g.op("Gemm", self._x, weight, bias, transB=int(transposed))
+        return y if residual is None else g.op("Add", residual, g.widen(y))
 
     def _int8(self, linear: Linear, residual: Operand) -> Value:
         g, (codes, steps) = self._g, self._quantized

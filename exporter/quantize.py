@@ -15,8 +15,8 @@ import numpy as np
 
 from .attention import Past
 from .calibration import LayerInputs
-from .decoder import Architecture, Array, Decoder, Head, Layer, Linear, Norm
-from .head import tiles
+from .decoder import Architecture, Array, Head, Layer, Linear, Norm
+from .head import TILE
 from .rounding import Rounder
 from .statistics import Statistics, mixed
 
@@ -45,22 +45,18 @@ def quantize_layer(shape: Architecture, layer: Layer, past: Past, inputs: LayerI
         )
     up, *gate = _rounded([up, *gate], fed)
     (down,) = _rounded([down], inner, down_mix)
-    gated = gate[0] if gate else None
-    return Layer(
-        attention_norm, query, key, value, out, mlp_norm, up, down, gated, attention_mix, down_mix
-    ), past
+    layer = replace(
+        layer, attention_norm=attention_norm, query=query, key=key, value=value, attention_out=out
+    )
+    layer = replace(layer, mlp_norm=mlp_norm, up=up, gate=gate[0] if gate else None, down=down)
+    return replace(layer, attention_mix=attention_mix, down_mix=down_mix), past
 
 
-def quantize_head(decoder: Decoder, inputs: Statistics) -> Head:
+def quantize_head(norm: Norm, head: Head, inputs: Statistics) -> tuple[Norm, Head]:
     """The head's input is changed once for the whole vocabulary, so it can afford the best dense mix:
     the one that gives input and weights the same covariance, followed by a random rotation."""
-    width, table = decoder.architecture.width, decoder.output_embedding
-    mean_row = table.mean(axis=0, dtype=np.float64).astype(np.float32)  # The softmax does not see it.
-
-    def centred(rows: slice) -> Array:
-        return np.asarray(table[rows].astype(np.float32) - mean_row)
-
-    gram = sum((tile.T @ tile).astype(np.float64) for tile in map(centred, tiles(decoder.architecture)))
+    width, weights = len(norm.gain), (head.tile(rows).weight for rows in head.tiles(TILE))
+    gram = sum((weight.T @ weight).astype(np.float64) for weight in weights)
     root = np.linalg.cholesky(_damped(inputs.covariance))
     values, vectors = np.linalg.eigh(root.T @ _damped(np.asarray(gram)) @ root)
     rotation = np.linalg.qr(np.random.RandomState(0).standard_normal((width, width)))[0]
@@ -69,23 +65,27 @@ def quantize_head(decoder: Decoder, inputs: Statistics) -> Head:
     rounder, back = Rounder(inputs.less(inputs.mean).mixed(mix)), unmix.astype(np.float32)
 
     def tile(rows: slice) -> Linear:
-        weight = centred(rows)
+        weight = head.tile(rows).weight
         return rounder(Linear(weight @ back, weight @ inputs.mean))
 
-    norm = decoder.final_norm
     bias = (0 if norm.bias is None else norm.bias) - inputs.mean
-    return Head(Norm(norm.gain, bias.astype(np.float32)), tile, mix.astype(np.float32))
+    return Norm(norm.gain, bias.astype(np.float32)), replace(head, tile=tile, mix=mix.astype(np.float32))
 
 
 def _after_norm(
-    norm: Norm, linears: Sequence[Linear], inputs: Statistics
+    norm: Norm | None, linears: Sequence[Linear], inputs: Statistics
 ) -> tuple[Norm, list[Linear], Statistics]:
+    norm = norm or Norm(np.ones(len(inputs.mean)), normalizes=False)
     centre = None if norm.bias is None else inputs.mean
     inputs = inputs if centre is None else inputs.less(centre)
     divisors = _smoothing(inputs.power, np.sum([_column_power(each) for each in linears], axis=0))
     bias = None if centre is None else ((norm.bias - centre) / divisors).astype(np.float32)
     absorbed = [_absorbed(each, centre, divisors) for each in linears]
-    return Norm((norm.gain / divisors).astype(np.float32), bias), absorbed, inputs.over(divisors)
+    return (
+        replace(norm, gain=(norm.gain / divisors).astype(np.float32), bias=bias),
+        absorbed,
+        inputs.over(divisors),
+    )
 
 
 def _through_attention(

@@ -9,9 +9,8 @@ from .errors import ModelError
 from .files import read_json
 
 
-def read_tokenizer(checkpoint: Checkpoint) -> dict[str, Any]:
+def read_tokenizer(path: Path) -> dict[str, Any]:
     """tokenizer.json without the settings that would cut, pad or randomize a text."""
-    path = checkpoint.require("tokenizer.json")
     tokenizer = read_json(path)
     if not isinstance(tokenizer.get("model"), dict):
         raise ModelError(f"{path} holds no tokenizer model.")

@@ -13,18 +13,22 @@ from .decoder import Array, Linear, Norm
 from .errors import ModelError
 
 # Masks and tables that older checkpoints store, and that transformers computes afresh.
-_BUFFER = re.compile(r".*\.((attn|attention)\.(bias|masked_bias)|rotary_emb\.inv_freq)")
+_BUFFER = r".*\.((attn|attention)\.(bias|masked_bias)|rotary_emb\.inv_freq)"
 
 
 class Weights:
-    """Names are given without the base model's prefix, which a checkpoint may or may not carry."""
+    """Names are given without the base model's prefix, which a checkpoint may or may not carry.
 
-    def __init__(self, files: Iterable[Path], prefix: str) -> None:
+    `prefix` is a pattern, and so is `unused`, for the names of parts that play no role in scoring text.
+    """
+
+    def __init__(self, files: Iterable[Path], prefix: str, unused: str | None = None) -> None:
         self._places: dict[str, tuple[Path, str]] = {}
         for path in files:
             with _open(path) as file:
-                self._places |= {name.removeprefix(prefix): (path, name) for name in file.offset_keys()}
-        self._unread = {name for name in self._places if not _BUFFER.fullmatch(name)}
+                self._places |= {re.sub(f"^{prefix}", "", key): (path, key) for key in file.offset_keys()}
+        spare = re.compile("|".join(filter(None, (_BUFFER, unused))))
+        self._unread = {name for name in self._places if not spare.fullmatch(name)}
 
     def stored(self, name: str, *shape: int) -> Array:
         """The tensor in the type that it was saved in."""

@@ -19,6 +19,10 @@ class ClusterError(Exception):
     """The Ray cluster cannot be reached, or cannot do the work."""
 
 
+class DeviceError(Exception):
+    """A GPU cannot start, or cannot do the work rightly."""
+
+
 class DriftError(Exception):
     """A reduced precision changes the scores of this input by more than is allowed."""
 

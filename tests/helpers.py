@@ -11,113 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
+from configs import CONFIGS, CONTEXT, VOCABULARY, shapes
 from fastppl.corpus import Reading, check_inputs, document_schema, find_inputs, kept_types, pieces
 from fastppl.engine.batches import Batch
 from fastppl.store import is_run_folder
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+VALUES = json.loads((Path(__file__).parent / "reference" / "values.json").read_bytes())
 END, BOS = 256, 257
-# More than one tile of the head, and not a whole number of them; more than two blocks of attention.
-VOCABULARY, CONTEXT = 1100, 160
-
-_LLAMA = {
-    "model_type": "llama",
-    "hidden_size": 48,
-    "intermediate_size": 128,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "num_hidden_layers": 2,
-    "max_position_embeddings": CONTEXT,
-}
-_NEOX = {k: v for k, v in _LLAMA.items() if k != "num_key_value_heads"} | {
-    "model_type": "gpt_neox",
-    "num_attention_heads": 3,
-}
-_GPT2 = {"model_type": "gpt2", "n_embd": 48, "n_head": 4, "n_layer": 2, "n_positions": CONTEXT}
-
-CONFIGS = {
-    "gpt2": _GPT2,
-    "gpt2-untied-relu": _GPT2
-    | {
-        "tie_word_embeddings": False,
-        "activation_function": "relu",
-        "n_inner": 100,
-        "layer_norm_epsilon": 0.05,
-    },
-    "llama": _LLAMA | {"tie_word_embeddings": True, "rope_theta": 500, "rms_norm_eps": 0.05},
-    "llama-biases": _LLAMA
-    | {
-        "attention_bias": True,
-        "mlp_bias": True,
-        "head_dim": 10,
-        "intermediate_size": 775,
-        "rope_parameters": {"rope_type": "default", "rope_theta": 70.0},
-    },
-    "neox": _NEOX | {"rotary_pct": 0.25, "rotary_emb_base": 300},
-    "neox-sequential": _NEOX
-    | {
-        "use_parallel_residual": False,
-        "attention_bias": False,
-        "hidden_act": "gelu_fast",
-        "intermediate_size": 1600,
-        "rope_parameters": {"rope_type": "default", "rope_theta": 900.0, "partial_rotary_factor": 0.5},
-    },
-}
-
-
-def _shapes(config):
-    kind, width, vocabulary = (
-        config["model_type"],
-        config.get("n_embd") or config["hidden_size"],
-        config["vocab_size"],
-    )
-    shapes = {}
-
-    def add(name, *shape, bias=None):
-        shapes[f"{name}.weight"] = shape
-        if bias:
-            shapes[f"{name}.bias"] = (bias,)
-
-    if kind == "gpt2":
-        inner = config.get("n_inner", 4 * width)
-        add("transformer.wte", vocabulary, width)
-        add("transformer.wpe", config["n_positions"], width)
-        add("transformer.ln_f", width, bias=width)
-        for at in (f"transformer.h.{i}" for i in range(config["n_layer"])):
-            for norm in ("ln_1", "ln_2"):
-                add(f"{at}.{norm}", width, bias=width)
-            sizes = {"attn.c_attn": (width, 3 * width), "attn.c_proj": (width, width)}
-            for name, size in (sizes | {"mlp.c_fc": (width, inner), "mlp.c_proj": (inner, width)}).items():
-                add(f"{at}.{name}", *size, bias=size[1])
-    elif kind == "llama":
-        inner, size = (
-            config["intermediate_size"],
-            config.get("head_dim", width // config["num_attention_heads"]),
-        )
-        q, kv = size * config["num_attention_heads"], size * config["num_key_value_heads"]
-        add("model.embed_tokens", vocabulary, width)
-        add("model.norm", width)
-        for at in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
-            for norm in ("input_layernorm", "post_attention_layernorm"):
-                add(f"{at}.{norm}", width)
-            for name, size in {"q": (q, width), "k": (kv, width), "v": (kv, width), "o": (width, q)}.items():
-                add(f"{at}.self_attn.{name}_proj", *size, bias=config.get("attention_bias") and size[0])
-            for name, size in {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}.items():
-                add(f"{at}.mlp.{name}_proj", *size, bias=config.get("mlp_bias") and size[0])
-    else:
-        inner, biased = config["intermediate_size"], config.get("attention_bias", True)
-        add("gpt_neox.embed_in", vocabulary, width)
-        add("gpt_neox.final_layer_norm", width, bias=width)
-        for at in (f"gpt_neox.layers.{i}" for i in range(config["num_hidden_layers"])):
-            for norm in ("input_layernorm", "post_attention_layernorm"):
-                add(f"{at}.{norm}", width, bias=width)
-            add(f"{at}.attention.query_key_value", 3 * width, width, bias=biased and 3 * width)
-            add(f"{at}.attention.dense", width, width, bias=biased and width)
-            add(f"{at}.mlp.dense_h_to_4h", inner, width, bias=inner)
-            add(f"{at}.mlp.dense_4h_to_h", width, inner, bias=width)
-    if not config.get("tie_word_embeddings", kind == "gpt2"):
-        add("embed_out" if kind == "gpt_neox" else "lm_head", vocabulary, width)
-    return shapes
 
 
 def byte_tokenizer():
@@ -149,9 +50,9 @@ def make_checkpoint(folder, name="gpt2", *, config=(), tokenizer=(), edit=None, 
     )
     random = np.random.RandomState(0)
     tensors = {}
-    for key, shape in _shapes(config).items():
+    for key, shape in shapes(config).items():
         values = random.standard_normal(shape) * (0.3 if len(shape) == 1 else 0.2)
-        values += len(shape) == 1 and key.endswith("weight")
+        values += len(shape) == 1 and key.endswith("weight") and "gemma" not in config["model_type"]
         tensors[key] = (np.round(values * 4096) / 4096).astype(ml_dtypes.bfloat16).astype(dtype)
     if edit:
         edit(tensors)

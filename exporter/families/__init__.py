@@ -1,39 +1,43 @@
-"""Picks the family for a config, and refuses models that do not predict the next token."""
+"""The families that are exported without PyTorch."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..config import Config
-from ..errors import ModelError
-from . import gpt2, gpt_neox, llama
+from . import gemma, gemma2, gemma3, gpt2, gpt_neox, llama, mistral, olmo2, phi3, qwen2, qwen3, smollm3
 from .common import Plan
 
-FAMILIES: dict[str, Callable[[Config], Plan]] = {
-    "gpt2": gpt2.plan,
-    "gpt_neox": gpt_neox.plan,
-    "llama": llama.plan,
+
+class Family(NamedTuple):
+    model_class: str  # in transformers, whose forward pass the graph repeats
+    plan: Callable[[Config], Plan]
+
+
+FAMILIES = {
+    "gemma": Family("GemmaForCausalLM", gemma.plan),
+    "gemma2": Family("Gemma2ForCausalLM", gemma2.plan),
+    "gemma3": Family("Gemma3ForConditionalGeneration", gemma3.plan_beside_vision),
+    "gemma3_text": Family("Gemma3ForCausalLM", gemma3.plan),
+    "gpt2": Family("GPT2LMHeadModel", gpt2.plan),
+    "gpt_neox": Family("GPTNeoXForCausalLM", gpt_neox.plan),
+    "llama": Family("LlamaForCausalLM", llama.plan),
+    "mistral": Family("MistralForCausalLM", mistral.plan),
+    "olmo2": Family("Olmo2ForCausalLM", olmo2.plan),
+    "phi3": Family("Phi3ForCausalLM", phi3.plan),
+    "qwen2": Family("Qwen2ForCausalLM", qwen2.plan),
+    "qwen3": Family("Qwen3ForCausalLM", qwen3.plan),
+    "smollm3": Family("SmolLM3ForCausalLM", smollm3.plan),
 }
 
 
-def plan(name: str, values: Mapping[str, Any]) -> Plan:
+def plan(values: Mapping[str, Any]) -> Plan:
     config = Config(values)
-    kind = config.get("model_type", "")
-    classes = [str(each) for each in config.get("architectures", list[object]())]
-    label = f"{name} ({', '.join(classes or [kind])})"
-    if config.get("is_encoder_decoder", False):
-        raise ModelError(f"{label} is an encoder-decoder model; fastppl scores causal language models.")
-    if any(each.endswith("ForMaskedLM") for each in classes):
-        raise ModelError(f"{label} is a masked language model; fastppl scores causal language models.")
-    if kind not in FAMILIES:
-        raise ModelError(f"{label} has the model_type {kind!r}; fastppl exports {', '.join(FAMILIES)}.")
-    if classes and not any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in classes):
-        raise ModelError(f"{label} was not saved as a causal language model.")
-    if "auto_map" in values:
-        raise config.refusal("auto_map", "fastppl never runs a model's own code")
+    config.ignore("auto_map")
+    config.require("is_encoder_decoder", False)
     config.require("add_cross_attention", False)
     config.require("tie_encoder_decoder", False)
     config.require("is_causal", True)
     config.require("pruned_heads", {})
-    result = FAMILIES[kind](config)
+    result = FAMILIES[values["model_type"]].plan(config)
     config.finish()
     return result

@@ -49,4 +49,4 @@ def plan(config: Config) -> Plan:
         positions = weights.floats("wpe.weight", shape.context, width)
         return Decoder(shape, source, layer, weights.norm("ln_f", width, bias=True), output, positions)
 
-    return Plan(shape, "transformer.", load)
+    return Plan(shape, r"transformer\.", load)

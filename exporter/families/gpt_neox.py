@@ -5,7 +5,8 @@ import numpy as np
 from ..config import Config
 from ..decoder import Architecture, Decoder, Layer
 from ..weights import Weights
-from .common import ACTIVATIONS, Plan, head_size, rotary
+from .common import ACTIVATIONS, Plan, head_size
+from .rotary import read_rotary
 
 
 def plan(config: Config) -> Plan:
@@ -30,9 +31,9 @@ def plan(config: Config) -> Plan:
         activation=config.choice("hidden_act", "gelu", ACTIVATIONS),
         norm="layer",
         norm_epsilon=config.get("layer_norm_eps", 1e-5),
-        rotary=rotary(config, size, base, share),
         parallel_residual=config.get("use_parallel_residual", True),
     )
+    rotary = read_rotary(config, shape, base, share)
     tied, bias = config.get("tie_word_embeddings", False), config.get("attention_bias", True)
 
     def load(weights: Weights) -> Decoder:
@@ -50,10 +51,11 @@ def plan(config: Config) -> Plan:
                 mlp_norm=weights.norm(f"{name}.post_attention_layernorm", width, bias=True),
                 up=weights.linear(f"{name}.mlp.dense_h_to_4h", inner, width, bias=True),
                 down=weights.linear(f"{name}.mlp.dense_4h_to_h", width, inner, bias=True),
+                rotary=rotary,
             )
 
         table = (shape.vocabulary, width)
         source, output = weights.embeddings("embed_in.weight", "embed_out.weight", table, tied)
         return Decoder(shape, source, layer, weights.norm("final_layer_norm", width, bias=True), output)
 
-    return Plan(shape, "gpt_neox.", load)
+    return Plan(shape, r"gpt_neox\.", load)

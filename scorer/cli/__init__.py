@@ -7,7 +7,7 @@ from types import FrameType
 
 import click
 
-from ..errors import ClusterError, DriftError, InputError, OutputError, UsageError
+from ..errors import ClusterError, DeviceError, DriftError, InputError, OutputError, UsageError
 from .bench import bench
 from .export import export
 from .score import score
@@ -44,7 +44,16 @@ def main() -> None:
     except Exception as error:
         from ..exporter import ModelError
 
-        expected = UsageError, ClusterError, DriftError, InputError, OutputError, ModelError, OSError
+        expected = (
+            UsageError,
+            ClusterError,
+            DeviceError,
+            DriftError,
+            InputError,
+            OutputError,
+            ModelError,
+            OSError,
+        )
         if not isinstance(error, expected):
             raise
         click.echo(f"Error: {printable(str(error))}", err=True)

@@ -21,11 +21,14 @@ def _list_of(kind: click.ParamType[Any]) -> Callable[[click.Context, click.Param
 @click.command()
 @click.argument("model")
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
-@click.option("--precision", metavar="P,P", callback=_list_of(options.PRECISION), help="[default: fp32,int8]")
+@click.option(
+    "--precision", metavar="P,P", callback=_list_of(options.PRECISION), help="[default: all that run]"
+)
 @click.option(
     "--threads", metavar="N,N", callback=_list_of(click.IntRange(1)), help="[default: all the CPUs]"
 )
-@options.revision
+@options.device
+@options.source
 @options.reading
 @options.windowing
 @options.as_json
@@ -68,7 +71,7 @@ def _table(result: "Bench", unsized: str) -> str:
                 f"{each.peak_memory_bytes / 1e6:,.0f}",
                 f"{drift.mean_absolute:.2%}" if drift else "-",
                 f"{drift.signed:+.2%}" if drift else "-",
-                f"{each.ceiling_share:.0%}",
+                "-" if each.ceiling_share is None else f"{each.ceiling_share:.0%}",
                 "-" if each.hours is None else f"{each.hours:,.{3 if each.hours < 1 else 1}f}",
                 f"{each.load_seconds:.1f}",
                 f"{each.warm_up_seconds:.1f}",
@@ -77,7 +80,7 @@ def _table(result: "Bench", unsized: str) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         [
-            printable(f"{result.settings['model']} on {subject}, window {result.settings['window']:,}"),
+            printable("{model} on {}, window {window:,}, {device}".format(subject, **result.settings)),
             "",
             *("  ".join(map(str.rjust, row, widths)) for row in rows),
             "",

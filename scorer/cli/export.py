@@ -1,6 +1,7 @@
 """`fastppl export`."""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
@@ -12,16 +13,22 @@ from .terminal import print_json, printable
 @click.argument("model")
 @click.argument("bundle")
 @click.option("--precision", type=options.PRECISION, default="fp32", show_default=True)
-@options.revision
+@click.option(
+    "--device", default="cpu", show_default=True, help="cpu, cuda or webgpu. It need not be at hand."
+)
+@click.option(
+    "--window", type=click.IntRange(1), help="The longest to check an optimum export for.  [default: 2048]"
+)
+@options.source
 @options.as_json
-def export(model: str, bundle: str, precision: str, revision: str | None, as_json: bool) -> None:
+def export(model: str, bundle: str, as_json: bool, **others: Any) -> None:
     """Write a model as a bundle, a folder that needs no network.
 
-    MODEL is a Hub id or a checkpoint folder. BUNDLE is a new folder.
+    MODEL is a Hub id or a checkpoint or ONNX folder. BUNDLE is a new folder.
     """
     from .. import exporter
 
-    written = exporter.export(model, bundle, revision=revision, precision=precision)
+    written = exporter.export(model, bundle, **others)
     if as_json:
         print_json({"bundle": str(written.folder)} | asdict(written.manifest))
     else:

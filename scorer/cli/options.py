@@ -8,14 +8,24 @@ import click
 
 Command = Callable[..., Any]
 
-PRECISION = click.Choice(["fp32", "int8"], case_sensitive=False)
+PRECISION = click.Choice(["fp32", "int8", "fp16"], case_sensitive=False)
 
-revision = click.option("--revision", help="The Hub model's branch, tag or commit.")
+device = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu, webgpu, cuda, or cards such as cuda:0,1."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+source = _together(
+    click.option("--revision", help="The Hub model's branch, tag or commit."),
+    click.option(
+        "--trust-remote-code", is_flag=True, help="Run the code that comes with the model, to export it."
+    ),
+)
 
 
 def _start_token(context: click.Context, option: click.Parameter, value: str) -> int | str:

@@ -17,7 +17,7 @@ from .terminal import ProgressBar, print_json
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
 @click.option("--text", help="Score this text instead of files.")
 @click.option("-o", "--output", metavar="RUN", help="A run folder, or a new .csv, .jsonl or .parquet file.")
-@options.revision
+@options.source
 @options.reading
 @click.option("--keep-columns", metavar="A,B", help="Columns to copy into the scores, besides id.")
 @click.option("--limit", type=int, help="Score only the first N records.", metavar="N")
@@ -27,8 +27,9 @@ from .terminal import ProgressBar, print_json
     "--max-drift",
     default=0.01,
     show_default=True,
-    help="Stop if int8 changes the cross-entropy of sampled documents by more than this, on average.",
+    help="Stop if int8 or fp16 changes the cross-entropy of sampled documents by more, on average.",
 )
+@options.device
 @click.option("--threads", type=int, help="[default: the CPUs that this process may use]")
 @click.option("--shard", metavar="I/N", help="Score share I, from 0, of N. All shards name the same RUN.")
 @click.option("--ray", metavar="ADDRESS", help="Run the model on this Ray cluster; auto finds this node's.")
@@ -38,8 +39,8 @@ def score(
 ) -> None:
     """Score text, by document and overall.
 
-    MODEL is a Hub id, a checkpoint folder or a bundle. INPUT is a file, folder, glob or URL, or - for stdin.
-    The same command takes up an unfinished run folder.
+    MODEL is a Hub id, a checkpoint or ONNX folder, or a bundle. INPUT is a file, folder, glob or URL, or -
+    for stdin. The same command takes up an unfinished run folder.
 
     Exit status: 0 all scored, 1 could not run, 2 wrong usage, 3 some rows or files failed.
     """

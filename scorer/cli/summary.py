@@ -26,7 +26,7 @@ def describe(summary: "Summary", output: str | None) -> str:
             )
         )
     rows += [("", ""), ("scored", _amount(summary))]
-    rows.append(("model", "{model} in {precision}".format(**summary.settings)))
+    rows.append(("model", "{model} in {precision} on {device}".format(**summary.settings)))
     rows.append(("windows", _windowing(summary.settings)))
     if (drift := summary.drift) and drift.signed is not None:
         against = f"against fp32, on {_counted(drift.tokens, 'token')}"

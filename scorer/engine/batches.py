@@ -7,10 +7,8 @@ import numpy as np
 from ..exporter import Ids
 from .windows import Indices, Windows
 
-BATCH_TOKENS = 512
-
-# A batch costs about as much as this many more tokens would, for reading the weights once.
-_BATCH_OVERHEAD = 24
+# A batch costs about as much as this share of a full one's tokens would, for reading the weights once.
+_OVERHEAD = 0.047
 
 # A single row after the start token would go to kernels that round otherwise than in a larger batch.
 _MIN_LENGTH = 3
@@ -23,24 +21,32 @@ class Batch:
     targets: Indices  # [scored]
 
 
-def group(lengths: Indices, budget: int) -> list[Indices]:
+def group(lengths: Indices, budget: int, long_from: int | None = None) -> list[Indices]:
     """Indices of the windows in each batch, largest batch first so that the streams finish together.
 
     A batch holds `budget` tokens at most, or one window. It ends early at a window so short
-    that its padding would cost more than a new batch.
+    that its padding would cost more than a new batch. Windows over `long_from` keep to themselves.
     """
     order = np.argsort(-lengths, kind="stable")
     descending = lengths[order]
     groups, at = [], 0
     while at < len(order):
         fitting = descending[at : at + max(budget // descending[at], 1)]
-        count = int(np.count_nonzero(np.cumsum(fitting[0] - fitting) <= _BATCH_OVERHEAD))
+        if long_from and fitting[0] > long_from:
+            fitting = fitting[fitting > long_from]
+        count = (
+            int(np.count_nonzero(np.cumsum(fitting[0] - fitting) <= _OVERHEAD * budget))
+            if len(fitting) > 1
+            else 1
+        )
         groups.append(order[at : at + count])
         at += count
     return sorted(groups, key=lambda each: -len(each) * lengths[each[0]])
 
 
 def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | None) -> Batch:
+    if len(chosen) == 1 and windows.end[at := chosen[0]] - windows.start[at] >= _MIN_LENGTH:
+        return _alone(tokens, windows.start[at], windows.first_scored[at], windows.end[at], start_token)
     start, first_scored, end = (
         each[chosen, None] for each in (windows.start, windows.first_scored, windows.end)
     )
@@ -54,3 +60,12 @@ def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | 
     input_ids = np.where(predicted < end, input_ids, input_ids[:, :1])
     scored = (first_scored <= predicted) & (predicted < end)
     return Batch(input_ids, np.flatnonzero(scored), tokens[predicted[scored]].astype(np.int64))
+
+
+def _alone(tokens: Ids, start: int, first_scored: int, end: int, start_token: int | None) -> Batch:
+    """Most batches of long documents on a CPU are one window, which needs no padding."""
+    ids = np.empty(end - start + 1, np.int64)
+    ids[0], ids[1:] = tokens[start - 1] if start_token is None else start_token, tokens[start:end]
+    return Batch(
+        ids[None, :-1], np.arange(first_scored - start, end - start), ids[first_scored - start + 1 :]
+    )

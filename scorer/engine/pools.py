@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ..exporter import Ids
 from ..metrics import ratio_columns
 from . import long_texts
-from .batches import Batch, assemble, group
+from .batches import Batch, assemble
 from .session import LogProbs
 from .windows import Indices, Windowing
 
@@ -48,7 +48,7 @@ class Pool:
         encode: Callable[[str], Ids],
         vocabulary: int,
         windowing: Windowing,
-        budget: int,
+        group: Callable[[Indices], list[Indices]],
     ) -> None:
         self._others = documents.drop_columns(["text", "error"])
         self._errors = np.array(documents["error"].to_pylist(), object)
@@ -73,7 +73,7 @@ class Pool:
         self._scored = self._windows.end - self._windows.first_scored
         self._pending = np.ones(len(self._nll), bool)  # by window
         self._given = np.zeros(len(documents), bool)  # by document
-        self.groups = group(self._windows.end - self._windows.start, budget)
+        self.groups = group(self._windows.end - self._windows.start)
         self.bytes_per_token = float(sizes.sum() / max(self._scored.sum(), 1))
 
     def batch(self, chosen: Indices) -> Batch:

@@ -1,9 +1,11 @@
 """`Scorer`: a loaded model that turns texts into rows of scores."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -12,23 +14,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..errors import UsageError, positive
-from ..exporter import ModelError, Tokenizer, allowed_cpus, load_bundle
-from .batches import BATCH_TOKENS, Batch
+from ..errors import DeviceError, UsageError, positive
+from ..exporter import Bundle, ModelError, Tokenizer, allowed_cpus, is_bundle, load_bundle
+from .batches import Batch, group
+from .cards import try_out
 from .columns import SCORES, as_documents
+from .devices import Device, first_working
 from .drift import Drift, sample
 from .pools import NOT_FINITE, Pool, regroup
-from .streams import Streams, affordable_streams
+from .streams import Streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
-# Text per thread in a pool: enough windows to find like lengths. A model with more weights than
-# _POOL_WEIGHTS, or with overlapping windows, gets less, which keeps a pool to some seconds of work.
-_POOL_BYTES, _MIN_POOL_BYTES, _POOL_WEIGHTS = 48 << 10, 2 << 10, 150_000_000
 _EARLY_ROWS_SECONDS = 0.5
+
+log = logging.getLogger("fastppl")
 
 
 class Scorer:
-    """Scores texts under `model`: a Hub id, a checkpoint folder or a bundle.
+    """Scores texts under `model`: a Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
 
     The keywords mirror the options of `fastppl score`. `precision` is fp32 unless `model` is a bundle that
     was exported at another. A pickle holds the arguments, not the weights.
@@ -43,33 +46,45 @@ class Scorer:
         stride: int | None = None,
         start_token: StartToken = "auto",
         precision: str | None = None,
+        device: str = "auto",
         threads: int | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
         check_sizes(window, stride)
         threads = positive("--threads", threads)
-        self.bundle = load_bundle(model, revision=revision, precision=precision)
+        self.threads = threads or allowed_cpus()
+        given = Bundle.open(Path(model)).manifest if is_bundle(Path(model)) else None
+        self.precision = precision or (given.precision if given else "fp32")
+        source: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+
+        def take(device: Device) -> None:
+            if device.is_gpu:
+                try_out(device, self.precision)
+            self.bundle = load_bundle(
+                model, precision=self.precision, device=device.kind, window=window, **source
+            )
+            self.windowing = Windowing.for_model(self.bundle.manifest, window, stride, start_token)
+            self._streams = Streams(self.bundle, self.precision, device, self.threads, self.windowing.window)
+            if device.is_gpu:
+                self.load()
+
+        self.device = first_working(device, self.precision, given, take)
         manifest = self.bundle.manifest
-        self.precision = precision or manifest.precision
-        self.windowing = Windowing.for_model(manifest, window, stride, start_token)
         if self.precision == "int8" and self.windowing.start_token != manifest.start_token:
             raise UsageError(
                 f"int8 is accurate only if each window begins with the model's own start token, "
                 f"{manifest.start_token}. Leave out --start-token, or use --precision fp32."
             )
-        self.threads = threads or allowed_cpus()
         self._tokenizer = Tokenizer(self.bundle.tokenizer)
-        self._streams = Streams(
-            self.bundle.graph(self.precision),
-            self.threads,
-            affordable_streams(manifest, self.windowing.window),
-        )
         local = Path(model).is_dir()
         self._rebuild = partial(
             Scorer,
             Path(model).resolve() if local else model,
             revision=None if local else manifest.revision,
             precision=self.precision,
+            device=str(self.device),
             threads=threads,
+            trust_remote_code=trust_remote_code,
             **vars(self.windowing),
         )
 
@@ -88,15 +103,15 @@ class Scorer:
             "precision": self.precision,
             # An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
             "quantization": None if self.precision == "fp32" else manifest.graph_version,
+            "device": str(self.device),
             "protocol": "document",
             **vars(self.windowing),
         }
 
     @property
     def pool_bytes(self) -> int:
-        """The text that keeps one thread busy for some seconds."""
-        share = min(_POOL_WEIGHTS / self.bundle.manifest.matmul_weights, 1)
-        return max(int(_POOL_BYTES * share * self.windowing.stride / self.windowing.window), _MIN_POOL_BYTES)
+        """The text that keeps one thread or card busy for some seconds."""
+        return self.device.pool_bytes(self.bundle.manifest, self.windowing.stride / self.windowing.window)
 
     def unload(self) -> None:
         """Frees the weights until they are needed again."""
@@ -115,9 +130,16 @@ class Scorer:
         found = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
         chosen = sample(found, self._tokenizer.encode)
         self.unload()
-        exact = Scorer(
-            self.bundle.folder, precision="fp32", threads=self.threads, **vars(self.windowing)
-        ).score(chosen)
+        in_fp32 = partial(
+            Scorer, self.bundle.folder, precision="fp32", threads=self.threads, **vars(self.windowing)
+        )
+        try:
+            exact = in_fp32(device=str(replace(self.device, cards=self.device.cards[:1]))).score(chosen)
+        except DeviceError as error:  # fp16 is often chosen because fp32 does not fit.
+            log.info("Scoring the sample in fp32 on the CPU. %s", error)
+            exact = None
+        if exact is None:  # By now the failed session is freed.
+            exact = in_fp32(device="cpu").score(chosen)
         return Drift.between(exact, self.score(chosen))
 
     def stream(
@@ -132,7 +154,8 @@ class Scorer:
         `on_batch` hears of the tokens and the bytes of text just scored. It hears of none first,
         when the model has been loaded.
         """
-        pools: Iterator[Pool] = map(self._pool, regroup(documents, self.pool_bytes * self.threads))
+        workers = len(self.device.cards) if self.device.is_gpu else self.threads
+        pools: Iterator[Pool] = map(self._pool, regroup(documents, self.pool_bytes * workers))
         if not (first := list(islice(pools, 2))):
             return
         batches = self.threads if len(first) > 1 else sum(len(pool.groups) for pool in first)
@@ -160,8 +183,9 @@ class Scorer:
                     yield self._checked(scores)
 
     def _pool(self, documents: pa.Table) -> Pool:
-        vocabulary = self.bundle.manifest.vocabulary
-        return Pool(documents, self._tokenizer.encode, vocabulary, self.windowing, BATCH_TOKENS)
+        model = self.bundle.manifest
+        grouping = partial(group, budget=self.device.batch_tokens(model), long_from=model.long_from)
+        return Pool(documents, self._tokenizer.encode, model.vocabulary, self.windowing, grouping)
 
     def _checked(self, scores: pa.Table) -> pa.Table:
         """Stops the run if no document got a number, and neither does the shortest of inputs."""

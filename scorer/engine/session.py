@@ -15,10 +15,10 @@ LogProbs = NDArray[np.float32]
 class Session:
     """Any number of threads may call `run` at once; they share one copy of the weights."""
 
-    def __init__(self, graph: Path, threads: int) -> None:
+    def __init__(self, graph: Path, threads: int, optimize: bool = False) -> None:
         try:
             self._session = ort.InferenceSession(
-                graph, session_options(threads), providers=["CPUExecutionProvider"]
+                graph, session_options(threads, optimize), providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"onnxruntime cannot load {graph}: {error}") from None

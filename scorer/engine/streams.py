@@ -1,17 +1,18 @@
-"""Spreads batches over the CPUs."""
+"""Spreads batches over the CPUs or the cards."""
 
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 import onnxruntime as ort
 import psutil
 
-from ..exporter import Manifest
-from .batches import BATCH_TOKENS, Batch
+from ..exporter import Bundle
+from .batches import Batch
+from .cards import IN_FLIGHT, Cards
+from .devices import Device
 from .session import LogProbs, Session
 
 T = TypeVar("T")
@@ -21,25 +22,40 @@ _QUEUED = 8
 
 
 class Streams:
-    """Streams run one batch each, side by side, on one session.
+    """Streams run one batch each, side by side. On the CPU they share one session.
 
-    One thread a stream is fastest. With too few batches or too little memory for that, there are
+    There one thread a stream is fastest. With too few batches or too little memory for that, there are
     fewer streams, and the spare threads work inside the operators.
     """
 
-    def __init__(self, graph: Path, threads: int, most: int) -> None:
-        self._graph, self._threads, self._most = graph, threads, most
-        self._session: Session | None = None
+    def __init__(self, bundle: Bundle, precision: str, device: Device, threads: int, window: int) -> None:
+        self._bundle, self._precision, self._device, self._threads = bundle, precision, device, threads
+        model = bundle.manifest
+        floats = max(window, device.batch_tokens(model)) * (
+            model.floats_per_token + window * model.floats_per_pair
+        )
+        self._most = psutil.virtual_memory().available // 2 // (4 * floats)
+        self._session: Session | Cards | None = None
         self._count = 0
         self._lock = threading.Lock()
 
-    def open(self, batches: int) -> tuple[Session, int]:
+    def open(self, batches: int) -> tuple[Session | Cards, int]:
         """The session and its number of streams. That only grows, as each change loads the weights again."""
+        device, bundle = self._device, self._bundle
         count = max(n for n in range(1, max(min(batches, self._most), 1) + 1) if self._threads % n == 0)
+        count = len(device.cards) * IN_FLIGHT[device.kind] if device.is_gpu else count
         with self._lock:
             if self._session is None or count > self._count:
-                self._session = None  # Frees the old weights first.
-                self._session, self._count = Session(self._graph, self._threads // count), count
+                self._session, self._count = None, count  # Frees the old weights first.
+                self._session = (
+                    Cards(device, bundle, self._precision)
+                    if device.is_gpu
+                    else Session(
+                        bundle.graph(self._precision),
+                        self._threads // count,
+                        bundle.manifest.route != "native",
+                    )
+                )
             return self._session, self._count
 
     def close(self) -> None:
@@ -70,11 +86,3 @@ class Streams:
         finally:
             options.terminate = True
             executor.shutdown(cancel_futures=True)
-
-
-def affordable_streams(model: Manifest, window: int) -> int:
-    """How many streams' activations fit in half of the free memory."""
-    floats_per_token = 4 * model.mlp_width + 8 * model.width + 128 * model.heads
-    return max(
-        psutil.virtual_memory().available // 2 // (4 * floats_per_token * max(window, BATCH_TOKENS)), 1
-    )

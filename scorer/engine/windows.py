@@ -40,6 +40,11 @@ class Windowing:
         window = min(model.context, DEFAULT_WINDOW) if window is None else window
         if window > model.context:
             raise UsageError(f"--window {window} is more than the model's {model.context} positions.")
+        if model.checked_window and window > model.checked_window:
+            raise UsageError(
+                f"This bundle was checked for windows of up to {model.checked_window}. "
+                f"Export its model with --window {window}."
+            )
         if start == "auto":
             if (token := model.start_token) is None:
                 raise UsageError("The model names no BOS or EOS token. Pass --start-token ID, or none.")

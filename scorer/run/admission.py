@@ -10,8 +10,8 @@ from ..corpus import Input, each_input
 from ..errors import OutputError
 from ..store import Known, Ledger, Manifest, RunFolder
 
-# A model may move or be renamed between two sittings, and the limit may be raised.
-_MAY_CHANGE = ("model", "revision", "limit")
+# A model may move or be renamed between two sittings, the device may change, and the limit may be raised.
+_MAY_CHANGE = ("model", "revision", "device", "limit")
 
 
 def with_known_names(inputs: Sequence[Input], before: Manifest) -> list[Input]:

@@ -14,13 +14,14 @@ from loky import ProcessPoolExecutor
 from ..corpus import Reading, Unreadable, check_inputs, find_inputs, survey
 from ..engine import Drift, Scorer, as_documents
 from ..errors import InputError
-from ..exporter import Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
+from ..exporter import PRECISIONS, Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
 from ..store import is_run_folder
 from .job import Location
 from .progress import Meter, Progress
 from .workload import Workload
 
 _SECONDS = 10  # Of the slowest precision, roughly.
+_GPU_BATCHES = 32
 
 log = logging.getLogger("fastppl")
 
@@ -35,7 +36,7 @@ class Timing:
     peak_memory_bytes: int
     load_seconds: float
     warm_up_seconds: float
-    ceiling_share: float
+    ceiling_share: float | None  # on a CPU
     hours: float | None
     drift: Drift | None
 
@@ -72,9 +73,17 @@ def bench(
 
         texts, input_bytes = list(topics.values()), None
     threads = threads or [allowed_cpus()]
-    precisions = precisions or _possible(Scorer(model, **scoring), model)
-    # Made here so that any export is over before the timing; the weights load only in the child processes.
-    scorers = [[Scorer(model, precision=each, threads=n, **scoring) for n in threads] for each in precisions]
+
+    def unloaded(precision: str | None, threads: int) -> Scorer:
+        """Made here so that any export is over before the timing. The weights load in the child processes."""
+        scorer = Scorer(model, precision=precision, threads=threads, **scoring)
+        scorer.unload()
+        return scorer
+
+    # One device for all the rows: the first that has a precision other than fp32 decides.
+    leading = unloaded(max(precisions, key="fp32".__ne__, default=None), threads[0])
+    scoring["device"] = str(leading.device)
+    scorers = [[unloaded(each, n) for n in threads] for each in precisions or _possible(leading, model)]
     first = scorers[0][0]
     workload = Workload(texts, Tokenizer(first.bundle.tokenizer).encode, first.windowing)
     weights = first.bundle.manifest.matmul_weights
@@ -88,12 +97,29 @@ def bench(
             drift = _apart(Scorer.drift, max(same_precision, key=lambda each: each.threads), texts)
         for scorer in same_precision:
             log.info("Timing %s on %d thread(s).", scorer.precision, scorer.threads)
-            ceiling = matmul_ceiling(scorer.precision, scorer.threads) / weights
-            sample, correction = workload.sample(scorer.threads, positions_per_thread)
+            on_gpu = scorer.device.is_gpu
+            ceiling = None if on_gpu else matmul_ceiling(scorer.precision, scorer.threads) / weights
+            sample, correction = (
+                workload.sample(
+                    _GPU_BATCHES * len(scorer.device.cards), scorer.device.batch_tokens(first.bundle.manifest)
+                )
+                if on_gpu
+                else workload.sample(scorer.threads, positions_per_thread)
+            )
             load, warm_up, run, peak = _apart(_time, pickle.dumps(scorer), sample)
             rate, byte_rate = (correction * each / run.seconds for each in (run.tokens, run.bytes_scored))
             hours = None if input_bytes is None else input_bytes / byte_rate / 3600
-            timing = (run.tokens, rate, byte_rate, peak, load, warm_up, rate / ceiling, hours, drift)
+            timing = (
+                run.tokens,
+                rate,
+                byte_rate,
+                peak,
+                load,
+                warm_up,
+                ceiling and rate / ceiling,
+                hours,
+                drift,
+            )
             results.append(Timing(scorer.precision, scorer.threads, *timing))
     settings = {
         key: value for key, value in first.settings.items() if key not in ("precision", "quantization")
@@ -103,12 +129,13 @@ def bench(
 
 def _possible(scorer: Scorer, model: Location) -> list[str]:
     """The precisions that this model and start token allow."""
-    fp32_only = is_bundle(Path(model)) and scorer.precision == "fp32"
+    manifest = scorer.bundle.manifest
+    if manifest.route != "native" or (is_bundle(Path(model)) and scorer.precision == "fp32"):
+        return ["fp32"]
     own_start = (
-        scorer.windowing.start_token is not None
-        and scorer.windowing.start_token == scorer.bundle.manifest.start_token
+        scorer.windowing.start_token is not None and scorer.windowing.start_token == manifest.start_token
     )
-    return ["fp32", "int8"] if own_start and not fp32_only else ["fp32"]
+    return list(PRECISIONS[scorer.device.kind]) if own_start or scorer.device.is_gpu else ["fp32"]
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -58,6 +58,15 @@ def score_corpus(
     check_limit(max_drift)
     reading = Reading(text_column, keep_columns, encoding, delimiter, column_names, split, max_bytes)
     cluster = None if ray is None else Cluster(ray, scoring.get("threads"))
+    if cluster:
+        if str(model.device if isinstance(model, Scorer) else scoring.get("device", "cpu")) not in (
+            "auto",
+            "cpu",
+        ):
+            raise UsageError(
+                "--ray scores on the cluster's CPUs. For machines with GPUs, run a --shard on each."
+            )
+        scoring["device"] = "cpu"
     path = output_path(os.fspath(output)) if output else None
     files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, _outputs(path))
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.

@@ -1,19 +1,16 @@
-import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from configs import CONFIGS
 from fastppl import Scorer
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.decoder import Linear
 from fastppl.exporter.rounding import Rounder
 from fastppl.exporter.statistics import Statistics
-from helpers import CONFIGS, END, REFERENCE_TEXT, make_checkpoint, reference_ids, token_log_probs
-
-VALUES = json.loads((Path(__file__).parents[1] / "reference" / "values.json").read_bytes())
+from helpers import END, REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, token_log_probs
 
 
 def assert_cannot_saturate(weight):

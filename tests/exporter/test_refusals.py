@@ -7,12 +7,17 @@ from fastppl.exporter import ModelError, export
 from helpers import make_checkpoint
 
 
+@pytest.fixture(autouse=True)
+def without_optimum(monkeypatch):
+    monkeypatch.setattr("fastppl.exporter.routes.find_spec", lambda _: None)
+
+
 @pytest.mark.parametrize(
     ("name", "config", "words"),
     [
         ("gpt2", {"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "BertForMaskedLM.*masked"),
         ("gpt2", {"model_type": "t5", "is_encoder_decoder": True}, "t5.*encoder-decoder"),
-        ("gpt2", {"model_type": "mamba"}, "'mamba'; fastppl exports gpt2"),
+        ("gpt2", {"model_type": "mamba"}, r"'mamba'.*pip install '.\[optimum\]'"),
         (
             "gpt2",
             {"architectures": ["GPT2ForSequenceClassification"]},
@@ -23,14 +28,24 @@ from helpers import make_checkpoint
         ("gpt2", {"activation_function": "mish"}, "activation_function = 'mish'"),
         ("gpt2", {"n_head": 5}, "n_head = 5"),
         ("gpt2", {"n_layer": "2"}, "n_layer = '2'"),
-        ("gpt2", {"auto_map": {"AutoModel": "model.Mine"}}, "never runs a model's own code"),
+        (
+            "gpt2",
+            {"auto_map": {"AutoModel": "model.Mine"}},
+            "never runs a model's own code.*--trust-remote-code",
+        ),
         (
             "llama",
             {"rope_scaling": {"rope_type": "llama3", "factor": 8.0}},
-            "rope_scaling.rope_type = 'llama3'",
+            "rope_scaling.low_freq_factor = None, but it is needed",
         ),
-        ("llama", {"rope_scaling": {"type": "linear", "factor": 2.0}}, "rope_scaling.type = 'linear'"),
-        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "rope_parameters.rope_type = 'yarn'"),
+        ("llama", {"rope_scaling": {"type": "longrope"}}, "rope_scaling.type = 'longrope'"),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2, "alpha": 1}}, "rope_scaling.alpha"),
+        ("llama", {"rope_parameters": {"rope_type": "axial"}}, "rope_parameters.rope_type = 'axial'"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("qwen2", {"layer_types": ["full_attention", "chunked_attention"]}, "layer_types"),
+        ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"sliding_window": 16}, "sliding_window = 16"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -56,6 +71,21 @@ def test_a_missing_or_cut_file_is_named(file, cut, tmp_path):
     path.write_bytes(path.read_bytes()[:-20]) if cut else path.unlink()
     with pytest.raises(ModelError, match=file):
         export(path.parent, tmp_path / "bundle")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("model.safetensors", "pytorch_model.bin"), ("tokenizer.json", "vocab.json")]
+)
+def test_older_files_give_the_install_line(old, new, tmp_path):
+    (make_checkpoint(tmp_path) / old).rename(tmp_path / new)
+    with pytest.raises(ModelError, match=r"pip install '.\[optimum\]'"):
+        export(tmp_path, tmp_path / "bundle")
+
+
+def test_int8_is_refused_by_name_for_a_graph_from_optimum(tmp_path):
+    (make_checkpoint(tmp_path) / "config.json").write_text('{"model_type": "opt"}')
+    with pytest.raises(ModelError, match="int8 is not available.*--precision fp32"):
+        export(tmp_path, tmp_path / "bundle", precision="int8")
 
 
 def test_integer_weights_are_refused(tmp_path):

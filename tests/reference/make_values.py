@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from helpers import CONFIGS, CONTEXT, END, REFERENCE_TEXT, make_checkpoint, reference_ids
+from configs import CONFIGS, CONTEXT
+from helpers import END, REFERENCE_TEXT, make_checkpoint, reference_ids
 from reference.oracle import document_log_probs, log_probs
 
 WINDOWINGS = [(CONTEXT, CONTEXT, END), (CONTEXT, 50, END), (70, 70, 10), (70, 70, None), (70, 33, None)]
@@ -22,7 +23,10 @@ def values():
     for name in CONFIGS:
         with tempfile.TemporaryDirectory() as folder:
             model, report = AutoModelForCausalLM.from_pretrained(
-                make_checkpoint(Path(folder), name), dtype=torch.float64, output_loading_info=True
+                make_checkpoint(Path(folder), name),
+                dtype=torch.float64,
+                attn_implementation="eager",
+                output_loading_info=True,
             )
         assert not any(report.values()), report
         ids, text = reference_ids().tolist(), list(REFERENCE_TEXT.encode())

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from configs import CONFIGS
 from fastppl import Scorer, Totals
-from helpers import CONFIGS, DATA, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
+from helpers import DATA, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
 
 pytestmark = pytest.mark.reference
 
@@ -86,6 +87,23 @@ def test_the_stored_values_are_what_transformers_gives():
         )
 
 
+def test_gemma_3_as_it_is_saved_beside_its_vision_model(tmp_path):
+    import torch
+    from transformers import Gemma3Config, Gemma3ForConditionalGeneration
+
+    from reference.oracle import log_probs
+
+    text = json.loads((make_checkpoint(tmp_path, "gemma3") / "config.json").read_bytes())
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    torch.manual_seed(0)
+    model = Gemma3ForConditionalGeneration(Gemma3Config(text_config=text, vision_config=vision)).eval()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.2)
+    model.save_pretrained(tmp_path)
+    ours = token_log_probs(Scorer(tmp_path), reference_ids())
+    np.testing.assert_allclose(ours, log_probs(model, reference_ids()), atol=1e-4)
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_checkpoint_as_transformers_saves_it_is_understood(name, tmp_path):
     from transformers import AutoModelForCausalLM
@@ -93,7 +111,7 @@ def test_a_checkpoint_as_transformers_saves_it_is_understood(name, tmp_path):
     from reference.oracle import log_probs
 
     source = make_checkpoint(tmp_path / "source", name)
-    model = AutoModelForCausalLM.from_pretrained(source)
+    model = AutoModelForCausalLM.from_pretrained(source, attn_implementation="eager")
     model.save_pretrained(tmp_path / "saved", max_shard_size="200KB")
     (source / "tokenizer.json").rename(tmp_path / "saved" / "tokenizer.json")
     ours = token_log_probs(Scorer(tmp_path / "saved"), reference_ids())

@@ -31,7 +31,7 @@ class Worker:
         if (bundle := received_bundle(key, fill if chunks else None)) is None:
             return False
         options["threads"] = min(options["threads"], allowed_cpus())
-        self._scorer = Scorer(bundle.folder, **options)
+        self._scorer = Scorer(bundle.folder, device="cpu", **options)
         self._scorer.load()
         return True
 

@@ -1,0 +1,15 @@
+"""Mistral: Llama with a sliding window."""
+
+from ..config import Config
+from .common import Plan
+from .llama_like import architecture, assemble
+from .rotary import read_rotary
+
+
+def plan(config: Config) -> Plan:
+    shape = architecture(config, vocabulary=32000, context=131072, kv_heads=8, mlp_width=14336)
+    rotary = read_rotary(config, shape, config.get("rope_theta", 1e4))
+    window = config.unless_null("sliding_window", 4096)
+    config.require("attention_bias", False)
+    config.require("mlp_bias", False)
+    return assemble(config, shape, lambda tensors, _: tensors.layer(rotary, window))

@@ -1,0 +1,74 @@
+"""Causal attention on a GPU, over whole right-padded windows."""
+
+from functools import cache
+
+import numpy as np
+
+from .attention import score_settings
+from .builder import Builder, Value
+from .decoder import Architecture, Layer
+from .head import capped
+from .turns import Turns
+
+_HIDDEN = np.array(-1e30, np.float32)  # A shader need not support infinity.
+
+
+class GpuAttention:
+    """`size` is [windows, length]."""
+
+    def __init__(self, g: Builder, shape: Architecture, size: Value) -> None:
+        self._g, self._shape = g, shape
+        self._length = g.op("Gather", size, [1])
+        self._unflattened = g.op("Concat", size, [-1], axis=0)
+        self.positions = g.op("Range", 0, g.op("Squeeze", self._length), 1)
+        self._turned = Turns(g, shape, self.positions, self._length)
+        self._mask = cache(self._added_mask if g.device == "webgpu" else self._visible)
+
+    def __call__(self, layer: Layer, query: Value, key: Value, value: Value) -> Value:
+        """Each operand, and the result, is [tokens, its heads * head size]."""
+        g, shape = self._g, self._shape
+        query, key, value = (g.op("Reshape", each, self._unflattened) for each in (query, key, value))
+        query, key = (
+            self._turned(layer.rotary, query, shape.heads),
+            self._turned(layer.rotary, key, shape.kv_heads),
+        )
+        attend = self._spelled_out if g.device == "webgpu" else self._fused
+        return g.op("Reshape", attend(layer.window, query, key, value), [-1, shape.heads * shape.head_size])
+
+    def _fused(self, window: int | None, query: Value, key: Value, value: Value) -> Value:
+        g, shape = self._g, self._shape
+        settings = score_settings(shape)
+        if not g.half:  # In fp32, CUDA's fused kernel takes no grouped heads.
+            key, value = (g.op("Reshape", self._by_head(each), [0, 0, -1]) for each in (key, value))
+            settings["kv_num_heads"] = shape.heads
+        if window:
+            return g.op("Attention", query, key, value, self._mask(window), **settings)
+        return g.op("Attention", query, key, value, is_causal=1, **settings)
+
+    def _spelled_out(self, window: int | None, query: Value, key: Value, value: Value) -> Value:
+        """WebGPU has no Attention, and its GroupQueryAttention gave wrong values on SwiftShader."""
+        g, shape = self._g, self._shape
+        query = g.times(g.widen(query), shape.score_scale or shape.head_size**-0.5)
+        query = g.op("Transpose", g.op("Reshape", query, [0, 0, shape.heads, -1]), perm=[0, 2, 1, 3])
+        key = g.op("Transpose", self._by_head(g.widen(key)), perm=[0, 2, 3, 1])
+        value = g.op("Transpose", self._by_head(value), perm=[0, 2, 1, 3])
+        scores = g.op("Add", capped(g, g.op("MatMul", query, key), shape.score_cap), self._mask(window))
+        return g.op("Transpose", g.op("MatMul", g.narrow(g.op("Softmax", scores)), value), perm=[0, 2, 1, 3])
+
+    def _by_head(self, x: Value) -> Value:
+        """Keys or values as [windows, length, query heads, head size]."""
+        g, shape = self._g, self._shape
+        x = g.op("Reshape", x, [0, 0, shape.kv_heads, -1])
+        served = np.arange(shape.heads) // (shape.heads // shape.kv_heads)
+        return x if shape.heads == shape.kv_heads else g.op("Gather", x, served, axis=2)
+
+    def _visible(self, window: int | None) -> Value:
+        g = self._g
+        back = g.op("Sub", g.op("Unsqueeze", self.positions, [1]), self.positions)
+        return g.op("And", g.op("Greater", back, -1), g.op("Less", back, window))
+
+    def _added_mask(self, window: int | None) -> Value:
+        g = self._g
+        hidden = g.op("Expand", _HIDDEN, g.op("Concat", self._length, self._length, axis=0))
+        later = g.op("Trilu", hidden, 1, upper=1)
+        return g.op("Add", later, g.op("Trilu", hidden, -window, upper=0)) if window else later

@@ -1,0 +1,102 @@
+"""Starts onnxruntime on a GPU, or says why it cannot. It never settles for the CPU."""
+
+import io
+from contextlib import redirect_stdout
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from ..errors import DeviceError
+from ..exporter import session_options
+
+_CUDA, _WEBGPU = "CUDAExecutionProvider", "WebGpuExecutionProvider"
+
+# Operators that are heavy wherever they occur. Sizes, indices and rotary angles may stay on the CPU.
+HEAVY = frozenset(
+    """Attention BiasGelu Conv Einsum Erf Exp FastGelu FusedGemm FusedMatMul Gelu Gemm GroupQueryAttention
+    LayerNormalization LogSoftmax MatMul MultiHeadAttention QuickGelu RMSNormalization ReduceMean Relu
+    RotaryEmbedding Sigmoid SimplifiedLayerNormalization SkipLayerNormalization Softmax Tanh""".split()  # noqa: SIM905
+)
+
+
+def seems_present(kind: str) -> bool:
+    """A software adapter, which WebGPU lists as a CPU, does not count."""
+    if kind == "cuda":
+        return _CUDA in ort.get_available_providers()
+    if kind == "webgpu" and find_spec("onnxruntime_ep_webgpu"):
+        try:
+            return any(each.device.type == ort.OrtHardwareDeviceType.GPU for each in _adapters())
+        except DeviceError:
+            return False
+    return kind == "cpu"
+
+
+def start(kind: str, card: int, graph: Path | bytes, optimize: bool = False) -> ort.InferenceSession:
+    options = session_options(1, optimize)
+    if optimize:  # The later levels fuse into operators that a device may lack.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    provider, chosen = _WEBGPU, None
+    if kind == "cuda":
+        provider, chosen = _CUDA, _cuda(options, card)
+    else:
+        _add_webgpu(options)
+    try:
+        session = ort.InferenceSession(graph, options, providers=chosen, enable_fallback=0)
+    except Exception as error:  # onnxruntime's errors share no narrower base.
+        raise DeviceError(f"{kind} cannot start: {gist(error)}") from None
+    if provider not in session.get_providers():
+        raise DeviceError(
+            f"{kind} cannot start: onnxruntime could not load it. Check the driver and its libraries."
+        )
+    if heavy := sorted(HEAVY & on_the_cpu(session)):
+        raise DeviceError(f"{kind} has no kernel for this graph's {', '.join(heavy)}. Use --device cpu.")
+    return session
+
+
+def on_the_cpu(session: ort.InferenceSession) -> set[str]:
+    parts = (each for each in session.get_provider_graph_assignment_info() if each.ep_name.startswith("CPU"))
+    return {node.op_type for part in parts for node in part.get_nodes()}
+
+
+def gist(error: Exception) -> str:
+    return " ".join(str(error).split())[-400:]
+
+
+def _cuda(options: ort.SessionOptions, card: int) -> list[tuple[str, dict[str, Any]]]:
+    if _CUDA not in ort.get_available_providers():
+        raise DeviceError(
+            "cuda cannot start: this onnxruntime is built without it. Replace it, by: pip uninstall -y "
+            "onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        )
+    with redirect_stdout(io.StringIO()):
+        ort.preload_dlls()  # Finds CUDA's libraries where pip has put them.
+    # Weights outside the arena take their own size, and not the next power of two.
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    return [(_CUDA, {"device_id": card, "use_tf32": 0})]  # TF32 would round fp32's products to 10 bits.
+
+
+def _add_webgpu(options: ort.SessionOptions) -> None:
+    if not find_spec("onnxruntime_ep_webgpu"):
+        raise DeviceError("webgpu needs the webgpu extra. In fastppl's folder, run: pip install '.[webgpu]'")
+    if not (adapters := _adapters()):
+        raise DeviceError(
+            "webgpu cannot start: it finds no GPU. On Linux it needs libvulkan and a Vulkan driver."
+        )
+    settings = {"powerPreference": "high-performance", "enableMatmulFp32Accumulation": "1"}
+    options.add_provider_for_devices(adapters[:1], settings)
+
+
+@cache
+def _adapters() -> list[Any]:
+    import onnxruntime_ep_webgpu as plugin
+
+    try:
+        if not any(each.ep_name == _WEBGPU for each in ort.get_ep_devices()):
+            ort.register_execution_provider_library("fastppl-webgpu", plugin.get_library_path())
+    except Exception as error:
+        raise DeviceError(f"webgpu cannot start: {gist(error)}") from None
+    return [each for each in ort.get_ep_devices() if each.ep_name == _WEBGPU]

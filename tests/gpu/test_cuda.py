@@ -1,0 +1,76 @@
+"""onnxruntime-gpu's own CUDA provider places each graph's nodes, by its own table of kernels.
+
+It runs over libraries that accept every call and compute nothing, so this needs no GPU and checks no value.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime
+import pytest
+
+from configs import CONFIGS
+from fastppl.exporter import export
+from helpers import fastppl, make_checkpoint
+
+pytestmark = pytest.mark.cuda
+
+LIGHT = {"Concat", "Gather", "Squeeze", "Greater", "Cos", "Sin"}  # Sizes and rotary angles.
+
+ALLOCATE = "(void **at, size_t size) { return posix_memalign(at, 256, size + 1); }"
+COPY = "(void *to, void *from, size_t size) { memmove(to, from, size); return 0; }"
+BODIES = {
+    "cudaGetDeviceCount": "(int *count) { *count = 1; return 0; }",
+    "cudaGetDevice": "(int *device) { *device = 0; return 0; }",
+    "cudaMemGetInfo": "(size_t *free, size_t *all) { *free = *all = 1ul << 34; return 0; }",
+    **dict.fromkeys(("cudaMalloc", "cudaMallocHost", "cudaHostAlloc"), ALLOCATE),
+    **dict.fromkeys(("cudaMemcpy", "cudaMemcpyAsync"), COPY),
+}
+
+PLACE = """
+import json, sys
+from fastppl.engine import providers
+print(json.dumps({path: sorted(providers.on_the_cpu(providers.start("cuda", 0, path))) for path in sys.argv[1:]}))
+"""
+
+
+@pytest.fixture(scope="module")
+def hollow(tmp_path_factory):
+    """The environment of a process that finds the stand-in libraries."""
+    folder = tmp_path_factory.mktemp("hollow")
+    provider = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
+    symbols = subprocess.check_output(["nm", "-D", "--undefined-only", provider], text=True).split()
+    names = {each.partition("@")[0] for each in symbols if each.startswith(("cu", "__cu"))}
+    source = "".join(f"long {name}{BODIES.get(name, '() { return 0; }')}\n" for name in names)
+    (folder / "all.c").write_text(f"#include <stdlib.h>\n#include <string.h>\n{source}")
+    needed = subprocess.check_output(["objdump", "-p", provider], text=True).split()
+    for library in {each.rstrip(":") for each in needed if each.startswith("libcu")}:
+        (folder / "versions").write_text(f"{library} {{ global: *; }};")
+        link = f"-Wl,-soname,{library},--version-script,versions"
+        subprocess.run(["cc", "-shared", "-fPIC", link, "-o", library, "all.c"], cwd=folder, check=True)
+    return os.environ | {"LD_LIBRARY_PATH": str(folder)}
+
+
+def test_only_light_nodes_stay_on_the_cpu(hollow, tmp_path):
+    graphs = []
+    for name in CONFIGS:
+        bundle = export(
+            make_checkpoint(tmp_path / name, name), tmp_path / name / "b", device="cuda", precision="fp16"
+        )
+        graphs += [bundle.graph("fp32"), bundle.graph("fp16")]
+    placed = json.loads(subprocess.check_output([sys.executable, "-c", PLACE, *graphs], env=hollow))
+    assert {path: set(kinds) - LIGHT for path, kinds in placed.items()} == {
+        str(each): set() for each in graphs
+    }
+
+
+def test_without_a_driver_cuda_is_an_error_and_auto_says_that_it_took_the_cpu(model):
+    asked, auto = (
+        fastppl("score", model, "--text", "a", "--json", "--device", each) for each in ("cuda", "auto")
+    )
+    assert (asked.returncode, asked.stdout, "cuda cannot start" in asked.stderr) == (1, "", True)
+    assert json.loads(auto.stdout)["settings"]["device"] == "cpu"
+    assert "auto chose cpu" in auto.stderr
