@@ -18,13 +18,15 @@ from harness import peak_memory, read_texts
 from loky import ProcessPoolExecutor
 
 
-def run(model: str, source: Path) -> str:
+def run(model: str, source: Path, sizes: str = "cpu") -> str:
     from fastppl import Scorer, score_corpus
+    from fastppl.engine import devices
     from fastppl.engine.session import Session
 
     Session.__init__ = lambda *_: None
     Session.run = lambda _, batch, options=None: np.full(len(batch.targets), -1, np.float32)
-    scorer = Scorer(model)
+    devices._BATCH["cpu"], devices._POOL["cpu"] = devices._BATCH[sizes], devices._POOL[sizes]
+    scorer = Scorer(model, device="cpu")
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         summary = score_corpus(scorer, source, folder)
@@ -62,7 +64,10 @@ def one_document(corpus: Path, size: int, path: Path) -> None:
 @click.argument("corpus", type=Path)
 @click.option("--megabytes", default="100,1000", show_default=True)
 @click.option("--document-megabytes", default=50, show_default=True, help="Of one long document; 0 for none.")
-def main(model: str, corpus: Path, megabytes: str, document_megabytes: int) -> None:
+@click.option(
+    "--sizes", default="cpu", show_default=True, help="The device whose batch and pool sizes to use."
+)
+def main(model: str, corpus: Path, megabytes: str, document_megabytes: int, sizes: str) -> None:
     from fastppl.exporter import load_bundle
 
     load_bundle(model)
@@ -72,7 +77,7 @@ def main(model: str, corpus: Path, megabytes: str, document_megabytes: int) -> N
         if size:
             with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as executor:
                 make(corpus, size * 10**6, source := Path(folder) / name)
-                print(executor.submit(run, model, source).result(), flush=True)
+                print(executor.submit(run, model, source, sizes).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -59,6 +59,8 @@ def graft(model: ir.Model, logits: Value, vocabulary: int, device: str, path: Pa
 def _find_head(logits: Value, vocabulary: int) -> tuple[Value, Head] | None:
     """The head's input and the head, if the logits are exactly one product with weights, plus a bias."""
     node, bias = logits.producer(), None
+    if node and node.op_type == "Cast" and node.inputs[0]:  # To the fp32 that they already are.
+        node = node.inputs[0].producer()
     if node and node.op_type == "Add":
         for product, other in (node.inputs, node.inputs[::-1]):
             if product and (bias := _constant(other)) is not None and bias.shape == (vocabulary,):

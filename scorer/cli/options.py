@@ -36,7 +36,7 @@ def _start_token(context: click.Context, option: click.Parameter, value: str) ->
     return int(value)
 
 
-READING = ("text_column", "encoding", "delimiter", "column_names", "split", "max_bytes")
+READING = ("text_column", "encoding", "delimiter", "quoting", "column_names", "split", "max_bytes")
 
 reading = _together(
     click.option(
@@ -50,6 +50,12 @@ reading = _together(
     ),
     click.option("--encoding", default="utf-8", show_default=True, help="Of files of text that have no BOM."),
     click.option("--delimiter", help="Of CSV.  [default: as the header shows]"),
+    click.option(
+        "--quoting",
+        type=click.Choice(["auto", "csv", "none"]),
+        default="auto",
+        help="Whether quotes enclose cells.  [default: in CSV yes; in TSV as the file shows]",
+    ),
     click.option("--column-names", metavar="A,B", help="For CSV without a header."),
     click.option(
         "--split",

@@ -7,11 +7,12 @@ from .listing import is_url
 from .names import is_compressed
 from .reader import check_inputs, kept_types, pieces
 from .reading import Reading
-from .records import Unreadable
+from .records import Garbled, Unreadable
 from .survey import survey
 
 __all__ = [
     "KEPT",
+    "Garbled",
     "Input",
     "Reading",
     "Unreadable",

@@ -10,9 +10,9 @@ import pyarrow as pa
 from . import tables
 from .decoding import File, as_file, chunks_of
 from .reading import Reading
-from .records import Header, Lot
+from .records import Header, Lot, Unreadable
 
-_FILE_MAGIC = b"ARROW1\0\0"
+_FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
 
 
 def check(file: File, reading: Reading) -> Header:
@@ -33,6 +33,8 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
             if mapped and hasattr(mapped, "madvise"):
                 mapped.madvise(mmap.MADV_DONTNEED)  # Or the pages read would count as our memory.
         before = after or 0.0
+    if not is_file and source.read(4) == _STREAM_MAGIC:
+        raise Unreadable("a second Arrow stream follows the first. Keep each in a file of its own")
 
 
 def _mapped(file: File) -> mmap.mmap | None:

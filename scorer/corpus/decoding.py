@@ -13,6 +13,16 @@ File = io.BufferedIOBase
 _CHUNK = 1 << 16
 
 
+def _mark(error: UnicodeError) -> tuple[str | bytes, int]:
+    """surrogateescape, which by itself gives up on a bad unit of UTF-16."""
+    assert isinstance(error, UnicodeDecodeError)
+    bad = error.object[error.start : error.end]
+    return bad.decode("ascii", "surrogateescape") if min(bad) >= 0x80 else "\ud800", error.end
+
+
+codecs.register_error("fastppl-mark", _mark)
+
+
 class _Chunks(io.RawIOBase):
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._left, self._at = filter(None, chunks), memoryview(b""), 0
@@ -43,7 +53,7 @@ def chunks_of(file: File) -> Iterator[bytes]:
 def utf8(file: File, encoding: str, line_feeds: bool = False) -> Iterator[bytes]:
     """A BOM decides the encoding. A bad byte stays invalid, so that it fails its own record alone."""
     declared = webencodings.Encoding(encoding, codecs.lookup(encoding))
-    texts, _ = webencodings.iter_decode(chunks_of(file), declared, "surrogateescape")
+    texts, _ = webencodings.iter_decode(chunks_of(file), declared, "fastppl-mark")
     newlines = io.IncrementalNewlineDecoder(None, translate=line_feeds)
     for text in texts:
         yield encoded(newlines.decode(text))

@@ -17,6 +17,7 @@ from .reading import Reading
 from .records import RECORD_TOO_LONG, Header, Lot, Record, Unreadable, in_lots
 
 _HEAD_LINES, _HEAD_CHARS = 1000, 1 << 18
+_LONGEST_DOUBT = 20  # So many lines that each have a row's tabs are rows, and not one cell.
 
 
 def check(file: File, reading: Reading) -> Header:
@@ -87,15 +88,21 @@ class _Lines:
             line = self._again.popleft()
         else:
             line = next(self._lines)
+            line = line if self.taken else line.removeprefix("\ufeff")  # Files joined by cat keep their BOMs.
             self._credit += 8 * len(line)
         self._size = len(line) + (self._size if self.taken else 0)
         self.taken.append(line)
         if self._size > records.MAX_RECORD:
             raise _TooLong
-        if self._dialect.quoted is None and len(self.taken) == 2:  # noqa: SIM102
-            if all(map(self._dialect.plain_cells, self.taken)):
-                raise csv.Error
+        if len(self.taken) == _LONGEST_DOUBT and self.in_doubt:
+            raise csv.Error
         return line
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the lines of this record would all be good rows in a file without quoting."""
+        dialect = self._dialect
+        return dialect.quoted is None and len(self.taken) > 1 and all(map(dialect.plain_cells, self.taken))
 
     def give_back_all_but_first(self) -> None:
         self._credit -= self._size
@@ -122,11 +129,18 @@ def _rows(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | Record
             source.give_back_all_but_first()
             yield dialect.plain_cells(source.taken[0]) or Record(error="the row has an unbalanced quote")
             continue
+        if source.in_doubt:
+            raise Unreadable(
+                f"{len(source.taken)} lines may be one row with a quoted cell, or rows with stray quotes. "
+                "Pass --quoting csv or --quoting none"
+            )
         if len(names) == 1:
             if source.taken[0].isspace():
                 continue
-        elif not any(map(str.strip, cells)) or [cells[0].removeprefix("\ufeff"), *cells[1:]] == names:
+        elif not any(map(str.strip, cells)) or cells == names:
             continue  # An empty row, or the header of a file joined on by cat.
+        elif cells[0] in names and sorted(cells) == sorted(names):
+            raise Unreadable("a second header has the columns in another order")
         if len(cells) >= least and not any(cells[len(names) :]):
             yield cells
         elif plain := dialect.plain_cells(source.taken[0]):

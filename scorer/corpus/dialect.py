@@ -12,7 +12,7 @@ from .reading import Reading
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\uffff"  # Not a character, so a file of one column keeps its commas.
 _SEARCHED_ROWS = 50
-_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_QUOTED = re.compile(r'(?<![^\t\r\n])"(?:[^"]++|"")*+"(?![^\t\r\n])')  # A whole cell of TSV.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ def find_dialect(head: list[str], reading: Reading) -> Dialect:
         delimiter, names, header_lines = _find_header(tables, reading.text_column)
     if len(names) == 1 and not reading.delimiter:
         delimiter = _NO_DELIMITER
-    quoted = _is_quoted(head[header_lines:], len(names)) if delimiter == "\t" else True
+    quoted: bool | None = reading.quoting != "none"
+    if delimiter == "\t" and reading.quoting == "auto":
+        quoted = _is_quoted(head[header_lines:], len(names))
     return Dialect(delimiter, names, header_lines, quoted)
 
 
@@ -51,7 +53,7 @@ def _rows(head: list[str], delimiter: str) -> list[tuple[list[str], int]]:
 
 
 def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) -> tuple[str, list[str], int]:
-    """The row that names the text column and has only titles above it: rows of fewer cells."""
+    """The row that names the text column and has only titles above it: rows that end earlier."""
     headers, others = [], []
     for delimiter, rows in tables.items():
         widest_above = 0
@@ -59,14 +61,17 @@ def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) ->
             below = rows[at + 1 :]
             agrees = 2 * sum(len(each) == len(row) for each, _ in below) > len(below)
             ranked = (agrees, len(row), -line), delimiter, row, line
-            is_title = widest_above < _filled(row) or (widest_above == 1 < len(row))
+            is_title = widest_above < _reach(row) or (widest_above == 1 < len(row))
             if is_title and find_column(wanted, row) is not None:
                 headers.append(ranked)
             others.append(ranked)
-            widest_above = max(widest_above, _filled(row))
+            widest_above = max(widest_above, _reach(row))
     if not headers:
         _, _, row, _ = max(others, key=lambda each: each[0])
-        hint = " If the file has no header row, name its columns with --column-names; see also --delimiter."
+        hint = (
+            " If the file has no header row, name its columns with --column-names. If a title is as wide as "
+            "the header, remove it. See also --delimiter."
+        )
         if "\0" in "".join(row):
             hint = " It looks like UTF-16 without a BOM; pass --encoding utf-16-le."
         raise missing_column(wanted, row, hint)
@@ -75,13 +80,23 @@ def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) ->
 
 
 def _is_quoted(body: list[str], width: int) -> bool | None:
-    rows = [line.rstrip("\r\n").split("\t") for line in body if line.strip()]
-    if width == 1 or any(len(row) != width for row in rows):
-        return True
-    cells = [cell for row in rows for cell in row if '"' in cell]
-    if not all(map(_QUOTED.fullmatch, cells)):
-        return False
-    return any('""' in cell[1:-1] for cell in cells) or None
+    """By which reading fewer lines are malformed."""
+
+    def faults(text: str, stray: str | None) -> int:
+        lines = filter(str.strip, re.split(r"[\r\n]", text))
+        return sum(line.count("\t") + 1 != width or bool(stray and stray in line) for line in lines)
+
+    text = "".join(body)
+    plain, quoted = faults(text, None), faults(_QUOTED.sub("cell", text), '"')
+    if plain != quoted:
+        return quoted < plain
+    return any('""' in cell[1:-1] for cell in _QUOTED.findall(text)) or None
+
+
+def _reach(row: list[str]) -> int:
+    """How far a row's content goes. A lone cell is a title wherever it stands."""
+    filled = [at for at, cell in enumerate(row, 1) if cell.strip()]
+    return filled[-1] if len(filled) > 1 else 1
 
 
 def _filled(row: list[str]) -> int:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import posixpath
+import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
@@ -35,8 +36,9 @@ def find_inputs(
         if pattern == "-" or (not is_url(pattern) and Path(pattern).is_fifo()):
             pipes.append(_pipe(pattern, format))
             continue
+        pattern = pattern.removeprefix("file://")
         listing = remote(pattern) if is_url(pattern) else local(pattern, is_output)
-        if not (found := _chosen(listing, format)):
+        if not (found := _chosen(listing, format, pattern)):
             raise InputError(
                 f"{pattern} holds no file to score." if listing.folders else f"No file matches {pattern}."
             )
@@ -74,26 +76,39 @@ def _input(entry: Entry, root: str, format: str | None) -> Input:
     return Input(name, entry.location, format, entry.size, entry.opener)
 
 
-def _chosen(listing: Listing, format: str | None) -> list[Entry]:
-    found = _without_datasets_notes(listing.named) if len(listing.named) > 1 else list(listing.named)
+def _chosen(listing: Listing, format: str | None, pattern: str) -> list[Entry]:
+    found = list(listing.named)
+    if len(found) > 1:
+        found = _without_datasets_notes(found)
     for folder, files in listing.folders.items():
-        found += _in_folder(folder, _without_datasets_notes(files), format)
-    return found
+        files = _without_datasets_notes(files)
+        found += _passing_over(files, [each for each in files if _is_data(each, folder, format)], format)
+    if len(listing.named) + len(listing.folders) <= 1:
+        return found
+    # What a wildcard matches follows a folder's rules, except that a name of no known format is an error.
+    spelled = re.search(r"(^|/)_[^/]*[*?[]|[*?[].*/_", pattern)
+    return _passing_over(
+        found, [each for each in found if spelled or not _is_leftover(each, listing.root)], format
+    )
 
 
-def _in_folder(folder: str, files: list[Entry], format: str | None) -> list[Entry]:
-    def is_data(entry: Entry) -> bool:
-        # Spark and Hadoop keep marks and unfinished copies under names such as _SUCCESS and _temporary.
-        *folders, name = PurePosixPath(entry.path).relative_to(folder).parts
-        if any(part[0] == "_" for part in folders) and not is_code(name):
-            return False
-        return bool(format_of(name) or (format and name[0] != "_"))
+def _is_leftover(entry: Entry, root: str) -> bool:
+    """Spark and Hadoop keep marks and unfinished copies under names such as _SUCCESS and _temporary."""
+    *folders, name = PurePosixPath(entry.path).relative_to(root).parts
+    return not is_code(name) and (
+        any(part[0] == "_" for part in folders) or (name[0] == "_" and not format_of(name))
+    )
 
-    taken = list(filter(is_data, files))
+
+def _is_data(entry: Entry, folder: str, format: str | None) -> bool:
+    return bool(format or format_of(entry.path)) and not _is_leftover(entry, folder)
+
+
+def _passing_over(files: list[Entry], taken: list[Entry], format: str | None) -> list[Entry]:
     if any((format or format_of(each.path)) != "text" for each in taken):
         taken = [each for each in taken if not _is_beside_data(each.path)]
     if others := {each.location for each in files} - {each.location for each in taken}:
-        log.warning("Passing over %d other file(s) in a folder, such as %s.", len(others), min(others))
+        log.warning("Passing over %d other file(s), such as %s.", len(others), min(others))
     return taken
 
 

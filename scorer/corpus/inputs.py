@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal, TypeVar, cast
-
-from xopen import xopen
+from typing import TypeVar
 
 from ..errors import InputError
+from .compression import decompressed
 from .decoding import File
+from .names import is_compressed
 from .pipes import Pipe
+from .records import Unreadable
 
 T = TypeVar("T")
 
@@ -35,10 +36,9 @@ class Input:
         """The bytes of `file`, which is this input or its start, decompressed."""
         if self.format == "parquet":
             return file
-        # zstd may begin with a skippable frame, which has no magic of its own.
-        format: Literal["zst"] | None = "zst" if self.name.lower().endswith((".zst", ".zstd")) else None
-        # With threads, xopen hands over to a subprocess, and a cut zstd file ends in silence.
-        return cast(File, xopen(file, "rb", threads=0, format=format))  # type: ignore[call-overload]
+        if is_compressed(self.name) and not self.size and not self.pipe:
+            raise Unreadable("it is empty, and a compressed file never is")
+        return decompressed(file)
 
     def sample(self, size: int | None = None) -> str | None:
         """A hash of places across the first `size` bytes, so that a copy is the same input."""

@@ -1,5 +1,6 @@
 """Checks inputs, and reads one as batches of documents."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +15,7 @@ from .formats import FORMATS
 from .inputs import Input, each_input
 from .pipes import PipeChanged
 from .reading import Reading
-from .records import Header, Indices, Lot, Unreadable
+from .records import Garbled, Header, Indices, Lot, Unreadable
 
 
 class Piece(NamedTuple):
@@ -47,17 +48,25 @@ def kept_types(
         if settled is None and not found:
             names = listed(each for header in headers for each in header.names)
             raise InputError(f"--keep-columns names {name!r}, but the inputs' first records have {names}.")
-        try:
-            schemas = [pa.schema({name: kind}) for kind in [*found, *([settled[name]] if settled else [])]]
-            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            common = pa.string()
+        untyped = [] if all(header.typed for header in headers) else [pa.string()]
+        common = _common([*found, *untyped, *([settled[name]] if settled else [])])
         types[name] = settled[name] if settled else pa.string() if common == pa.null() else common
         if types[name] not in (common, pa.string()):
             raise InputError(
                 f"The run keeps {name!r} as {types[name]}, and a new input needs {common}. Name a new folder."
             )
     return types
+
+
+def _common(kinds: Sequence[pa.DataType]) -> pa.DataType:
+    """A type that holds every value of each exactly."""
+    known = [each for each in kinds if each != pa.null()]
+    widens = any(all(map(alike, known)) for alike in (pa.types.is_signed_integer, pa.types.is_floating))
+    try:
+        schemas = [pa.schema({"column": each}) for each in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive" if widens else "default").types[0]
+    except pa.ArrowException:
+        return pa.string()
 
 
 def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -> Iterator[Piece]:
@@ -70,11 +79,20 @@ def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -
     row = 0
     with _as_unreadable():
         _check(source, reading)
+        _same_size(source)
         with source.open(whole=True) as file:
             for lot in FORMATS[source.format].read(source.content(file), reading, first):
                 share = file.tell() / max(source.size, 1) if lot.share is None else lot.share
                 yield Piece(range(row, row + lot.rows), partial(take, lot, row), min(share, 1))
                 row += lot.rows
+        _same_size(source)
+
+
+def _same_size(source: Input) -> None:
+    if not source.pipe:
+        with source.open() as file:
+            if file.seek(0, os.SEEK_END) != source.size:
+                raise Unreadable("its size has changed since the run began")
 
 
 def _check(source: Input, reading: Reading) -> Header:
@@ -86,7 +104,7 @@ def _check(source: Input, reading: Reading) -> Header:
 def _as_unreadable() -> Iterator[None]:
     try:
         yield
-    except PipeChanged:
+    except (PipeChanged, Garbled):
         raise
     except WrongColumn as error:
         raise Unreadable(f"it {_cause(error)}") from None

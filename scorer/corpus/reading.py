@@ -15,6 +15,7 @@ class Reading:
     keep_columns: Sequence[str] = ()
     encoding: str = "utf-8"
     delimiter: str | None = None
+    quoting: str = "auto"
     column_names: Sequence[str] = ()
     split: str = "file"
     max_bytes: int | None = None
@@ -22,6 +23,8 @@ class Reading:
     def __post_init__(self) -> None:
         if self.split not in ("file", "line", "paragraph"):
             raise UsageError(f"--split is {self.split!r}; give file, line or paragraph.")
+        if self.quoting not in ("auto", "csv", "none"):
+            raise UsageError(f"--quoting is {self.quoting!r}; give auto, csv or none.")
         try:
             "".encode(self.encoding)
         except LookupError:

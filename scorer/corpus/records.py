@@ -23,11 +23,16 @@ class Unreadable(Exception):
     """The rest of a file cannot be read. Other files still can."""
 
 
+class Garbled(Unreadable):
+    """Compressed data is wrong. That shows late, so the records before it may be wrong too."""
+
+
 class Header(NamedTuple):
     """What the start of a file tells."""
 
     names: list[str]
     kept: dict[str, pa.DataType]  # those of --keep-columns that it has
+    typed: bool = False  # or else its values are strings, also in columns that first appear later
 
 
 class Record(NamedTuple):

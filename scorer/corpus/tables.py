@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from .columns import first_step, missing_column, not_text
 from .reading import Reading
@@ -28,7 +29,16 @@ def header(schema: pa.Schema, reading: Reading) -> Header:
         raise not_text(reading.text_column, text.type)
     kept = {path: _column(empty, path) for path in reading.keep_columns}
     types = {path: column.type for path, column in kept.items() if column is not None}
-    return Header(names, {path: pa.string() if kind in _STRINGS else kind for path, kind in types.items()})
+    return Header(names, {path: _kept_as(kind) for path, kind in types.items()}, typed=True)
+
+
+def _kept_as(kind: pa.DataType) -> pa.DataType:
+    """A string for what Parquet cannot hold."""
+    try:
+        pq.write_table(pa.table({"column": pa.nulls(1, kind).take([0])}), pa.BufferOutputStream())
+    except pa.ArrowException:
+        return pa.string()
+    return pa.string() if kind in _STRINGS else kind
 
 
 def needed(schema: pa.Schema, reading: Reading) -> list[str]:
@@ -105,5 +115,15 @@ def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         values = column.dictionary
         column = (_plain(values) if values.type == pa.string_view() else values).take(column.indices)
-    wider = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(column.type)
-    return column.cast(wider) if wider else column
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    return column if (kind := _without_views(column.type)) == column.type else column.cast(kind)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """polars writes strings as views, which few of Arrow's functions take."""
+    if pa.types.is_struct(kind):
+        return pa.struct([each.with_type(_without_views(each.type)) for each in kind])
+    if isinstance(kind, _LISTS) and (inner := _without_views(kind.value_type)) != kind.value_type:
+        return pa.large_list(inner)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)

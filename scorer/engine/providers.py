@@ -72,6 +72,7 @@ def _cuda(options: ort.SessionOptions, card: int) -> list[tuple[str, dict[str, A
             "cuda cannot start: this onnxruntime is built without it. Replace it, by: pip uninstall -y "
             "onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
         )
+    ort.set_default_logger_severity(3)  # It warns at each start that CUDA is not a plug-in.
     with redirect_stdout(io.StringIO()):
         ort.preload_dlls()  # Finds CUDA's libraries where pip has put them.
     # Weights outside the arena take their own size, and not the next power of two.

@@ -15,22 +15,23 @@ _MAY_CHANGE = ("model", "revision", "device", "limit")
 
 
 def with_known_names(inputs: Sequence[Input], before: Manifest) -> list[Input]:
-    """New inputs can move the common root up. Names stay relative to the root that the run began with."""
-    names = {each.name for each in inputs}
-    known = [name for name, each in before.inputs.items() if each.sample is not None]
-    anchor = next((name for name in known if not name.startswith("../")), None)
-    if anchor is None or names >= set(known):
+    """Other patterns can move the common root. Names stay relative to the root that the run began with."""
+    known = {name for name, each in before.inputs.items() if each.sample is not None}
+    if (anchor := min((name for name in known if not name.startswith("../")), default=None)) is None:
         return list(inputs)
-    for root in sorted(
-        each.name.removesuffix(anchor)
-        for each in inputs
-        if each.name.endswith(f"/{anchor}") and _is_as_known(each, before.inputs[anchor])
-    ):
-        if all(posixpath.normpath(root + name) in names for name in known):
-            return [
-                each if each.pipe else replace(each, name=posixpath.relpath(f"/{each.name}", f"/{root}"))
+    alike = (
+        each for each in inputs if f"/{each.name}".endswith(f"/{anchor}") or anchor.endswith(f"/{each.name}")
+    )
+    for match in sorted(alike, key=lambda each: each.name != anchor):
+        if _is_as_known(match, before.inputs[anchor]):
+            up = match.name.removesuffix(anchor) if len(match.name) > len(anchor) else ""
+            down = "" if up else anchor.removesuffix(match.name)
+            renamed = [
+                each if each.pipe else replace(each, name=posixpath.relpath(f"/{down}{each.name}", f"/{up}"))
                 for each in inputs
             ]
+            if known <= {each.name for each in renamed}:
+                return renamed
     return list(inputs)
 
 
@@ -50,10 +51,12 @@ def admit(
         return _is_as_known(each, known[each.name], will_read(each.name))
 
     def is_dispensable(name: str) -> bool:
-        return bool(ledger().failure(name, known[name].size)) and not ledger().rows[name]
+        size = known[name].size
+        return not ledger().rows[name] and (not size or bool(ledger().failure(name, size)))
 
     old = [each for each in inputs if each.name in known]
     changed = [each for each, same in zip(old, each_input(is_same, old), strict=True) if not same]
+    changed = [each for each in changed if not ledger().garbled(each.name)]  # It is not read again.
     repaired = [
         each for each in changed if is_dispensable(each.name) or _completes(each, known[each.name], ledger())
     ]
@@ -61,7 +64,11 @@ def admit(
     gone = sorted(known.keys() - {each.name for each in inputs})
     differences = [
         *_setting_changes(before.settings, settings),
-        *(f"the input {each.name} has changed" for each in changed if each not in repaired),
+        *(
+            f"the input {each.name} has changed, or is read in another --format"
+            for each in changed
+            if each not in repaired
+        ),
         *(f"the input {name} is gone" for name in gone if not is_dispensable(name)),
     ]
     if limit is not None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..corpus import Input, Unreadable, document_schema, pieces
+from ..corpus import Garbled, Input, Unreadable, document_schema, pieces
 from ..store import Ending, FileFailure, Ledger, Manifest
 from .plan import Job
 from .shards import Portion
@@ -17,6 +17,7 @@ from .shards import Portion
 Bits = NDArray[np.uint8]
 
 _SCAN_ROWS = 1 << 18
+_ALL = Portion(0, 1, 0)
 
 log = logging.getLogger("fastppl")
 
@@ -55,6 +56,8 @@ class Feed:
         for source in self._job.inputs:
             if self._is_finished(source):
                 self._counted += self._earlier.rows[source.name]
+            elif garbled := self._earlier.garbled(source.name):
+                self._counted += garbled.rows
             elif self._portions[source.name].share:
                 yield from self._documents(source)
             if self._job.limit is not None and self._counted > self._job.limit:
@@ -70,9 +73,12 @@ class Feed:
             self._weight -= self._weight_of(source)
             return
         if source.pipe:
-            may_grow = not self._earlier.is_finished(source.name, source.size)
+            # The last record of a pipe that ended early may be a fragment, so it must not have been saved.
+            ended = self._earlier.total_rows(source.name, source.size)
+            may_grow = not ended or bool(_wanted(_ALL, saved, np.array([ended - 1]))[0])
             source.pipe.expect(self._earlier.blocks[source.name], may_grow, partial(self._on_block, source))
         limit, end, error = self._job.limit, 0, None
+        garbled = False
         try:
             for piece in pieces(source, self._job.reading, self._schema, first):
                 stop = piece.rows.stop if limit is None else piece.rows.start + limit - self._counted
@@ -85,10 +91,12 @@ class Feed:
                     return
                 end = piece.rows.stop
         except Unreadable as damage:
-            error = str(damage)
+            error, garbled = str(damage), isinstance(damage, Garbled) and end > 0
+            if garbled:
+                error += ". The rows before it may be wrong too: score a good copy into a new folder"
             log.warning("%s.", FileFailure(source.name, end - 1 if end else None, error))
         self._passed += self._weight_of(source)
-        if (ending := Ending(source.size, end, error)) not in self._earlier.endings[source.name]:
+        if (ending := Ending(source.size, end, error, garbled)) not in self._earlier.endings[source.name]:
             news = Ledger()
             news.endings[source.name].add(ending)
             self._tell(news)

@@ -38,6 +38,7 @@ def score_corpus(
     format: str | None = None,
     encoding: str = "utf-8",
     delimiter: str | None = None,
+    quoting: str = "auto",
     column_names: Sequence[str] = (),
     split: str = "file",
     max_bytes: int | None = None,
@@ -56,7 +57,7 @@ def score_corpus(
         raise UsageError(f"Give {', '.join(scoring)} to the Scorer itself.")
     limit, part = positive("--limit", limit), Shard.parse(shard)
     check_limit(max_drift)
-    reading = Reading(text_column, keep_columns, encoding, delimiter, column_names, split, max_bytes)
+    reading = Reading(text_column, keep_columns, encoding, delimiter, quoting, column_names, split, max_bytes)
     cluster = None if ray is None else Cluster(ray, scoring.get("threads"))
     if cluster:
         if str(model.device if isinstance(model, Scorer) else scoring.get("device", "cpu")) not in (
@@ -85,8 +86,8 @@ def score_corpus(
             closing((cluster or scorer).stream(feed, meter.count, sink.ordered))
         ):
             sink.add(scores)
-        ledger = sink.finish()
-    sizes = {name: known.size for name, known in sink.manifest.inputs.items()}
+        manifest, ledger = sink.finish()
+    sizes = {name: known.size for name, known in manifest.inputs.items()}
     return Summary(
         **vars(ledger.totals),
         complete=all(ledger.is_finished(*each) for each in sizes.items()),

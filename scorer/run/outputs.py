@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..corpus import is_compressed, is_url
 from ..errors import UsageError
-from ..store import SUFFIXES, Ledger, RunFolder, SingleFile
+from ..store import SUFFIXES, Ledger, Manifest, RunFolder, SingleFile
 from .feed import Bits
 from .plan import Job, join, score_schema, settle
 
@@ -48,10 +48,11 @@ class Resumable:
     def tell(self, news: Ledger) -> None:
         self._writer.add(news)
 
-    def finish(self) -> Ledger:
-        """Of the whole run, with what other shards have saved by now."""
+    def finish(self) -> tuple[Manifest, Ledger]:
+        """Of the whole run, with the rows and the inputs that other shards have added by now."""
         self._writer.close()
-        return self._folder.parts().ledger
+        ledger = self._folder.parts().ledger
+        return self._folder.manifest() or self.manifest, ledger
 
 
 class OneGo:
@@ -76,7 +77,7 @@ class OneGo:
     def tell(self, news: Ledger) -> None:
         self._ledger.add(news)
 
-    def finish(self) -> Ledger:
+    def finish(self) -> tuple[Manifest, Ledger]:
         if self._file:
             self._file.finish()
-        return self._ledger
+        return self.manifest, self._ledger

@@ -44,9 +44,12 @@ class RunFolder:
             log.info("Waiting for another fastppl that is setting up %s.", self.path)
             self._acquire(lock, -1)
         try:
-            yield Manifest.read(self.path / _MANIFEST) if is_run_folder(self.path) else None
+            yield self.manifest()
         finally:
             lock.release()
+
+    def manifest(self) -> Manifest | None:
+        return Manifest.read(self.path / _MANIFEST) if is_run_folder(self.path) else None
 
     def claim(self, index: int, count: int, limit: int | None) -> None:
         """Takes a shard until `close` or the process's end. Call it while `exclusive`.

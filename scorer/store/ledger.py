@@ -18,6 +18,7 @@ class Ending(NamedTuple):
     size: int  # which tells a damaged file from its repair
     rows: int
     error: str | None
+    garbled: bool = False  # The rows before the damage may be wrong, so no repair can finish the file.
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,19 @@ class Ledger:
         return max(whole, default=None)
 
     def is_finished(self, file: str, size: int) -> bool:
-        return self.total_rows(file, size) == self.rows[file]
+        return self.total_rows(file, size) == self.rows[file] and not self.garbled(file)
+
+    def garbled(self, file: str) -> Ending | None:
+        return max((each for each in self.endings.get(file, ()) if each.garbled), default=None)
 
     def failure(self, file: str, size: int) -> FileFailure | None:
         """Where reading broke off, unless a later try has finished the file."""
-        broken = [each for each in self.endings.get(file, ()) if each.size == size and each.error]
+        broken = [
+            each for each in self.endings.get(file, ()) if each.error and (each.size == size or each.garbled)
+        ]
         if not broken or self.is_finished(file, size):
             return None
-        last = max(broken)
+        last = self.garbled(file) or max(broken)
         return FileFailure(file, last.rows - 1 if last.rows else None, str(last.error))
 
     def to_json(self) -> str:

@@ -79,6 +79,8 @@ class PartWriter:
         self._queue: queue.Queue[pa.Table | Ledger | None] = queue.Queue(256)
         self._error: Exception | None = None
         self._ended = threading.Event()
+        if not number:  # So that the folder opens as a table from the start.
+            self._save([])
         threading.Thread(target=self._run, name="fastppl-writer", daemon=True).start()
 
     def add(self, item: pa.Table | Ledger) -> None:

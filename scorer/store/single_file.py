@@ -60,9 +60,7 @@ class SingleFile:
         if not self._rows:
             self._partial.unlink(missing_ok=True)
         elif self._partial.exists():
-            log.warning(
-                "The %d rows scored are in %s. Only a run folder can be resumed.", self._rows, self._partial
-            )
+            log.warning("What could be written is in %s. Only a run folder can be resumed.", self._partial)
 
     def _flush(self) -> None:
         held, self._held, self._size = self._held, [], 0

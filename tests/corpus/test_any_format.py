@@ -128,3 +128,8 @@ def test_plain_text_reads_the_same_with_any_line_ending(ending, split, texts, tm
     monkeypatch.setattr("fastppl.corpus.decoding._CHUNK", 1)
     content = "\ufeffa\n b\u2028\x85\fb\n \n\nc\n".replace("\n", ending)
     assert read(written(tmp_path / "x.py", content), split=split) == texts
+
+
+def test_a_bad_unit_of_utf_16_fails_its_record_alone(tmp_path):
+    path = written(tmp_path / "x.txt", "\ufeffa\nb\ud800b\nc".encode("utf-16-le", "surrogatepass"))
+    assert read(path, split="line") == ["a", None, "c"]

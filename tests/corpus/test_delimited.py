@@ -54,7 +54,7 @@ def test_an_open_quote_in_a_tsv_swallows_no_row(plain_rows, tmp_path):
         *["plain"] * plain_rows,
         '"open',
         "between",
-        'closed"',
+        'a 5" nail',
         '"Well," she said',
         '"never closed',
         "last",
@@ -101,3 +101,23 @@ def test_a_file_without_a_header_names_the_option_and_loses_no_row(tmp_path):
 def test_a_cell_that_spells_the_column_is_no_header(tmp_path):
     with pytest.raises(InputError, match="it has id, kind, content"):
         read(written(tmp_path / "x.csv", "id,kind,content\n1,text,hello\n2,image,cat\n"))
+
+
+def test_a_header_with_an_unnamed_index_is_no_title(tmp_path):
+    with pytest.raises(InputError, match="no column 'text'"):
+        read(written(tmp_path / "x.csv", ",body,type\n0,one,text\n1,two,text\n2,three,image\n"))
+
+
+def test_a_tsv_that_reads_both_ways_asks_which(tmp_path):
+    path = written(tmp_path / "x.tsv", 'id\ttext\n1\t"first\nsecond\tthird"\n')
+    with pytest.raises(Unreadable, match="--quoting"):
+        read(path)
+    assert read(path, quoting="csv") == ["first\nsecond\tthird"]
+    assert read(path, quoting="none") == ['"first', 'third"']
+
+
+def test_a_joined_file_may_have_a_bom_but_not_another_order(tmp_path):
+    one = '\ufeff"id","text"\n1,a\n'
+    assert read(written(tmp_path / "x.csv", one * 2)) == ["a", "a"]
+    with pytest.raises(Unreadable, match="another order"):
+        read(written(tmp_path / "x.csv", one + "text,id\nb,2\n"))

@@ -55,3 +55,11 @@ def test_a_url_names_a_file_a_folder_or_a_glob(tmp_path):
     with pytest.raises(InputError, match="could not be listed") as error:
         read("nosuch://me:secret@place/x.jsonl")
     assert "secret" not in str(error.value)
+
+
+def test_a_wildcard_takes_no_leftovers_unless_it_spells_them(tmp_path):
+    for name in ("a.jsonl", "b.jsonl", "_temporary/a.jsonl", "_temporary/b.jsonl", "_SUCCESS", "README.md"):
+        written(tmp_path / name, '{"text": "a"}')
+    for pattern in ("*", "**/*.jsonl"):
+        assert read(tmp_path / pattern, column="file") == ["a.jsonl", "b.jsonl"]
+    assert read(tmp_path / "_temp*" / "*", column="file") == ["_temporary/a.jsonl", "_temporary/b.jsonl"]

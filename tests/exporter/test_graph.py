@@ -1,6 +1,5 @@
 """Every family against values that transformers computed (reference/make_values.py)."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest

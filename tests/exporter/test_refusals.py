@@ -84,7 +84,7 @@ def test_older_files_give_the_install_line(old, new, tmp_path):
 
 def test_int8_is_refused_by_name_for_a_graph_from_optimum(tmp_path):
     (make_checkpoint(tmp_path) / "config.json").write_text('{"model_type": "opt"}')
-    with pytest.raises(ModelError, match="int8 is not available.*--precision fp32"):
+    with pytest.raises(ModelError, match=r"int8 is not available.*--precision fp32"):
         export(tmp_path, tmp_path / "bundle", precision="int8")
 
 

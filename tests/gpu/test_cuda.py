@@ -1,6 +1,7 @@
 """onnxruntime-gpu's own CUDA provider places each graph's nodes, by its own table of kernels.
 
-It runs over libraries that accept every call and compute nothing, so this needs no GPU and checks no value.
+The libraries under it accept every call and compute nothing, so this needs no GPU and checks no value.
+The kernels' own checks of their inputs and attributes do run.
 """
 
 import json
@@ -18,11 +19,26 @@ from helpers import fastppl, make_checkpoint
 
 pytestmark = pytest.mark.cuda
 
-LIGHT = {"Concat", "Gather", "Squeeze", "Greater", "Cos", "Sin"}  # Sizes and rotary angles.
+LIGHT = {"Concat", "Gather", "Squeeze", "Greater", "Where", "Cos", "Sin"}  # Sizes and rotary angles.
 
 ALLOCATE = "(void **at, size_t size) { return posix_memalign(at, 256, size + 1); }"
 COPY = "(void *to, void *from, size_t size) { memmove(to, from, size); return 0; }"
+# Of an A100, by their offsets in CUDA 13's cudaDeviceProp.
+SIZES = {
+    296: 49152,
+    308: 32,
+    320: 1024,
+    336: 2**31 - 1,
+    340: 65535,
+    360: 8,
+    384: 108,
+    604: 2048,
+    624: 167936,
+    672: 166912,
+}
+FILL = "".join(f"card[{offset // 4}] = {value};" for offset, value in SIZES.items())
 BODIES = {
+    "cudaGetDeviceProperties": f"(int *card) {{ memset(card, 0, 700); {FILL} return 0; }}",
     "cudaGetDeviceCount": "(int *count) { *count = 1; return 0; }",
     "cudaGetDevice": "(int *device) { *device = 0; return 0; }",
     "cudaMemGetInfo": "(size_t *free, size_t *all) { *free = *all = 1ul << 34; return 0; }",
@@ -30,10 +46,13 @@ BODIES = {
     **dict.fromkeys(("cudaMemcpy", "cudaMemcpyAsync"), COPY),
 }
 
-PLACE = """
-import json, sys
+PLACE_AND_RUN = """
+import json, sys, numpy as np
 from fastppl.engine import providers
-print(json.dumps({path: sorted(providers.on_the_cpu(providers.start("cuda", 0, path))) for path in sys.argv[1:]}))
+batch = {"input_ids": np.ones((2, 101), "i8"), "positions": np.arange(150), "targets": np.ones(150, "i8")}
+sessions = {path: providers.start("cuda", 0, path) for path in sys.argv[1:]}
+assert all(each.run(None, batch)[0].shape == (150,) for each in sessions.values())
+print(json.dumps({path: sorted(providers.on_the_cpu(each)) for path, each in sessions.items()}))
 """
 
 
@@ -54,14 +73,14 @@ def hollow(tmp_path_factory):
     return os.environ | {"LD_LIBRARY_PATH": str(folder)}
 
 
-def test_only_light_nodes_stay_on_the_cpu(hollow, tmp_path):
+def test_the_kernels_accept_each_graph_and_only_light_nodes_stay_on_the_cpu(hollow, tmp_path):
     graphs = []
     for name in CONFIGS:
         bundle = export(
             make_checkpoint(tmp_path / name, name), tmp_path / name / "b", device="cuda", precision="fp16"
         )
         graphs += [bundle.graph("fp32"), bundle.graph("fp16")]
-    placed = json.loads(subprocess.check_output([sys.executable, "-c", PLACE, *graphs], env=hollow))
+    placed = json.loads(subprocess.check_output([sys.executable, "-c", PLACE_AND_RUN, *graphs], env=hollow))
     assert {path: set(kinds) - LIGHT for path, kinds in placed.items()} == {
         str(each): set() for each in graphs
     }

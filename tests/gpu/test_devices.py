@@ -92,7 +92,7 @@ def test_batches_and_tiles_shrink_when_memory_runs_out(room, rig, model, expecte
 
 def test_a_window_that_cannot_fit_says_what_to_do(rig, model):
     rig.room = 150
-    with pytest.raises(DeviceError, match="too little memory.*--window"):
+    with pytest.raises(DeviceError, match=r"too little memory.*--window"):
         Scorer(model, device="cuda").score(TEXTS)
 
 

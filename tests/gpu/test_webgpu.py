@@ -16,13 +16,12 @@ from helpers import VALUES, fastppl, make_checkpoint, random_texts, reference_id
 pytestmark = pytest.mark.webgpu
 
 # Sizes, indices and rotary angles.
-LIGHT = set(
-    ["Cast", "Concat", "Cos", "Div", "Gather", "Greater", "Min", "Mul", "Range", "Reshape", "Shape", "Sin", "Squeeze", "Sub", "Unsqueeze", "Where"]
-)
+LIGHT = {"Cast", "Concat", "Gather", "Reshape", "Shape", "Squeeze", "Unsqueeze", "Range"}
+LIGHT |= {"Div", "Greater", "Min", "Mul", "Sub", "Where", "Cos", "Sin"}
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_each_family_matches_transformers_and_the_cpu(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["gpt2", "neox", "gemma2", "qwen3", "phi3-longrope"])  # Every operator.
+def test_a_model_matches_transformers_and_the_cpu(name, tmp_path, monkeypatch):
     monkeypatch.setattr("fastppl.exporter.head.GPU_TILE", 512)
     scorer = Scorer(
         export(make_checkpoint(tmp_path, name), tmp_path / "bundle", device="webgpu").folder, device="webgpu"

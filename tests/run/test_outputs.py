@@ -108,3 +108,18 @@ def test_kept_columns_of_any_type_reach_a_file_of_text(scorer, tmp_path):
     row = json.loads((tmp_path / "out.jsonl").read_text())
     assert [row[name] for name in kept] == ["1970-01-01 00:00:00.000000001", None, ["2024-05-03"]]
     assert '.000000001,,"[""2024-05-03""]"' in (tmp_path / "out.csv").read_text()
+
+
+def test_kept_columns_of_any_type_reach_a_run_folder_exactly(scorer, tmp_path):
+    views = pa.array([["x"], ["y", "z"]], pa.large_list(pa.string_view()))
+    spans = pa.array([(1, 2, 3)] * 2, pa.month_day_nano_interval())
+    for name, number in (("a", 2**60 + 1), ("b", 0.5)):
+        table = pa.table({"tags": views, "span": spans, "n": [number] * 2})
+        with pa.ipc.new_file(tmp_path / f"{name}.arrow", table.schema) as writer:
+            writer.write_table(table)
+    for shard in ("0/2", "1/2"):
+        score_corpus(
+            scorer, tmp_path, tmp_path / "run", text_column="tags.0", keep_columns="tags,span,n", shard=shard
+        )
+    assert rows(tmp_path / "run")["tags"].to_pylist() == views.to_pylist() * 2
+    assert rows(tmp_path / "run")["n"].to_pylist() == [str(2**60 + 1)] * 2 + ["0.5"] * 2

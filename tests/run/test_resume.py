@@ -215,3 +215,21 @@ def test_a_full_disk_is_a_clear_error_and_the_run_goes_on_later(scorer, dump, tm
         patch.setattr("os.fsync", fill_up)
         score_corpus(scorer, dump, tmp_path / "run")
     assert score_corpus(scorer, dump, tmp_path / "run").documents == len(rows(tmp_path / "run")) == 1002
+
+
+def test_a_file_that_shrinks_during_the_run_is_not_taken_for_finished(scorer, dump, tmp_path):
+    write_jsonl(dump / "a.jsonl", random_texts(2000, 80))
+    whole = (dump / "b.jsonl").read_bytes()
+    job = scorer, dump, tmp_path / "run"
+    first = score_corpus(*job, on_progress=lambda _: written(dump / "b.jsonl", whole.partition(b"\n")[0]))
+    assert (first.complete, first.documents) == (False, 2000)
+    written(dump / "b.jsonl", whole)
+    assert score_corpus(*job).documents == 2500
+
+
+def test_the_same_files_may_be_named_from_another_root(scorer, tmp_path):
+    write_jsonl(tmp_path / "n" / "a" / "x.jsonl", ["one"])
+    for first, second in (("n/*/*.jsonl", "n/a"), ("n/a", "n")):
+        score_corpus(scorer, tmp_path / first, run := tmp_path / f"run{len(first)}")
+        write_jsonl(tmp_path / "n" / "x.jsonl", ["another"])
+        assert score_corpus(scorer, tmp_path / second, run).documents == 1 + (second == "n")

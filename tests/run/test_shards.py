@@ -59,7 +59,9 @@ def test_files_that_arrive_while_a_shard_runs_move_none_of_its_rows(scorer, dump
             write_jsonl(dump / "0.jsonl", ["late"] * 3000)
             score_corpus(scorer.bundle.folder, dump, tmp_path / "run", shard="1/2")
 
-    score_corpus(scorer, dump, tmp_path / "run", shard="0/2", on_progress=start_the_other_shard)
+    assert not score_corpus(
+        scorer, dump, tmp_path / "run", shard="0/2", on_progress=start_the_other_shard
+    ).complete
     assert score_corpus(scorer, dump, tmp_path / "run", shard="0/2").complete
     score_corpus(scorer, dump, tmp_path / "plain")
     assert_same_rows(tmp_path / "run", tmp_path / "plain")

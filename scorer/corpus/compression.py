@@ -1,0 +1,63 @@
+"""A file's bytes, decompressed so that no damage passes in silence and nothing before it is lost."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from xopen import xopen
+
+from .decoding import File, as_file, chunks_of
+from .records import Garbled
+
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<xz>\xfd7zXZ\0)|(?P<bzip2>BZh[1-9](1AY&SY|\x17rE8P\x90))"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+)
+_STEP = 1 << 16
+
+
+def decompressed(file: File) -> File:
+    """`file` itself, unless its first bytes show a compression."""
+    if file.seekable():
+        head = file.read(10)
+        file.seek(0)
+    else:
+        head = file.peek(10)  # type: ignore[attr-defined]
+    magic = _MAGIC.match(head)
+    return as_file(_chunks(file, str(magic.lastgroup))) if magic else file
+
+
+def _chunks(file: File, kind: str) -> Iterator[bytes]:
+    try:
+        if kind == "gzip":  # The faster libraries drop what they have decoded when they meet a cut.
+            yield from chunks_of(gzip.GzipFile(fileobj=file))
+        elif kind == "zstd":  # With threads, xopen hands over to a subprocess, and a cut ends in silence.
+            yield from chunks_of(xopen(file, "rb", threads=0, format="zst"))  # type: ignore[call-overload]
+        else:
+            yield from _streams(file, bz2.BZ2Decompressor if kind == "bzip2" else lzma.LZMADecompressor)
+    except Exception as error:
+        if isinstance(error, gzip.BadGzipFile | zlib.error) or type(error).__name__ == "ZstdError":
+            raise Garbled(str(error)) from None
+        raise
+
+
+def _streams(file: File, new: Callable[[], Any]) -> Iterator[bytes]:
+    """The standard readers take a damaged later stream for padding, and end there without a word."""
+    source, held = chunks_of(file), b""
+    while held or (held := next(source, b"")):
+        if not (held := held.lstrip(b"\0") if new is lzma.LZMADecompressor else held):  # xz allows padding.
+            continue
+        stream = new()
+        while not stream.eof:
+            if stream.needs_input and not held and not (held := next(source, b"")):
+                raise EOFError("it is cut short")
+            try:
+                chunk, held = stream.decompress(held, _STEP), b""
+            except (OSError, lzma.LZMAError) as error:
+                raise Garbled(str(error)) from None
+            yield chunk
+        held = stream.unused_data
