@@ -60,7 +60,7 @@ def check(folder: Path, device: str, precision: str, window: int | None, tokens:
         Batch(ids[:, :-1].copy(), np.arange(2 * window), ids[:, 1:].ravel())
     )
     errors = np.abs(ours - pytorch(folder, "fp32")(ids).cpu().numpy())
-    line = f"{folder.name}, {precision} on {device}: error {errors.mean():.1e} on average, {errors.max():.1e} at most"
+    line = f"{folder.name}, {precision} on {device}: error {errors.mean():.1e} (at most {errors.max():.1e})"
 
     windows = random.integers(33, 127, (max(tokens // window, 1), window + 1))
     texts = ["".join(map(chr, row[1:])) for row in windows]
