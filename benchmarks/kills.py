@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+SETUP = "from fastppl import cli, store; store.parts.SAVE_SECONDS"
 FLOATS = ["nll", "cross_entropy", "perplexity", "bits_per_byte"]
 
 
@@ -26,13 +27,24 @@ def rows(run: Path) -> pa.Table:
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("--kills", default=30, show_default=True)
-@click.option("--seconds", default=25.0, show_default=True)
+@click.option("--seconds", default=10.0, show_default=True)
+@click.option("--save-seconds", default=0.05, show_default=True, help="Short, so that kills meet writes.")
 @click.option("--seed", default=0, show_default=True)
-def main(model: str, inputs: tuple[str, ...], kills: int, seconds: float, seed: int) -> None:
+def main(
+    model: str, inputs: tuple[str, ...], kills: int, seconds: float, save_seconds: float, seed: int
+) -> None:
     choice = random.Random(seed)
     with tempfile.TemporaryDirectory() as folder:
         plain, broken = Path(folder) / "plain", Path(folder) / "broken"
-        command = [sys.executable, "-m", "fastppl", "score", model, *inputs, "-o"]
+        command = [
+            sys.executable,
+            "-c",
+            f"{SETUP} = {save_seconds}; cli.main()",
+            "score",
+            model,
+            *inputs,
+            "-o",
+        ]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         for kill in range(1, kills + 1):
             life, threads = choice.uniform(0, seconds), choice.choice("12")

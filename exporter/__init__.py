@@ -7,6 +7,7 @@ from .errors import ModelError
 from .probe import Probe, mean_error
 from .runtime import allowed_cpus, session_options
 from .smallest import smallest_graph
+from .spelling import Spelling
 from .tokenizer import Ids, Tokenizer
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Manifest",
     "ModelError",
     "Probe",
+    "Spelling",
     "Tokenizer",
     "allowed_cpus",
     "bundle_key",

@@ -9,7 +9,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from .bundle import SIGNALS
 from .decoder import Array
 from .runtime import session_options
 
@@ -124,8 +126,19 @@ class FileBuilder(Builder):
         """Takes in a node that another graph has let go of."""
         self._graph.append(node)
 
-    def save(self, path: Path) -> None:
-        ir.save(self._model(), path)
+    def save(self, path: Path, log_probs: Value, signals: Value) -> None:
+        """Two graphs over the same weights, each with the nodes that its output needs."""
+        whole = ir.to_proto(self._model())
+        for place, value, shape in (path, log_probs, []), (path.with_suffix(SIGNALS), signals, [3]):
+            model = ir.from_proto(whole)
+            (output,) = model.graph.node(value.name or "").outputs
+            output.name, output.dtype, output.shape = (
+                "log_probs",
+                ir.DataType.FLOAT,
+                ir.Shape(["scored", *shape]),
+            )
+            model.graph.outputs.append(output)
+            ir.save(RemoveUnusedNodesPass()(model).model, place)
 
     def _weight(self, array: Array) -> Value:
         self._data.write(bytes(-self._data.tell() % _PAGE))

@@ -10,10 +10,11 @@ from .files import read_json
 from .probe import Probe
 
 FORMAT_VERSION = 1
-GRAPH_VERSION = 1  # Raise it with any change to what an export writes, so that cached bundles are made anew.
+GRAPH_VERSION = 2  # Raise it with any change to what an export writes, so that cached bundles are made anew.
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}  # by device
 MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
+SIGNALS = ".signals.onnx"
 
 
 class Facts(TypedDict):
@@ -92,9 +93,10 @@ class Bundle:
     def paths(self) -> list[Path]:
         return [self.folder / name for name in (MANIFEST, *self.manifest.files)]
 
-    def graph(self, precision: str) -> Path:
+    def graph(self, precision: str, signals: bool = False) -> Path:
         """A bundle at a reduced precision holds the fp32 graph too, to measure its drift against."""
-        return graph_path(self.folder, precision)
+        path = graph_path(self.folder, precision)
+        return path.with_suffix(SIGNALS) if signals else path
 
 
 def graph_path(folder: Path, precision: str) -> Path:

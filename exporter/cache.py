@@ -122,7 +122,7 @@ def _prepare(
         )
     checked = routes.CHECKED_WINDOW if route.plan else max(window or 0, routes.CHECKED_WINDOW)
     listing = "".join(f"{path.name} {_digest(path)}\n" for path in route.files())
-    fingerprint = hashlib.sha256((listing + "own code" * route.own_code).encode()).hexdigest()
+    fingerprint = hashlib.sha256((listing + "own code" * route.trusted).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
         from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.

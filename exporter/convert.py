@@ -19,11 +19,12 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
         loaded = foreign.through_pytorch(route, window, work) if route.need else None
-        content = read_tokenizer(checkpoint.find(TOKENIZER) or work / TOKENIZER)
+        content = read_tokenizer(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER)
         write_tokenizer(content, folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
+        added = tokenizer.affixes()[0]
         if route.plan:
-            start = start_token(checkpoint, content, route.plan.architecture.vocabulary)
+            start = start_token(checkpoint, content, added, route.plan.architecture.vocabulary)
             if precision == "int8" and start is None:
                 raise ModelError(
                     f"{checkpoint.name} names no BOS or EOS token, and int8 needs one. Use --precision fp32."
@@ -34,7 +35,7 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
                 foreign.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
         else:
             facts = foreign.write_foreign(route, loaded, tokenizer, device, window, work, folder)
-            start = start_token(checkpoint, content, facts["vocabulary"])
+            start = start_token(checkpoint, content, added, facts["vocabulary"])
     Manifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
         revision=checkpoint.commit,

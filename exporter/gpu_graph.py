@@ -31,5 +31,5 @@ def write_gpu_graph(decoder: Decoder, path: Path, device: str, half: bool) -> No
             x = block(g, shape, layer, attention, x)
 
         x = normalize(g, shape, decoder.final_norm, g.op("Gather", x, positions))
-        g.output("log_probs", log_probs(g, decoder.head(centred=half), x, targets), "scored")
-    g.save(path)
+        outputs = log_probs(g, decoder.head(centred=half), x, targets)
+    g.save(path, *outputs)

@@ -63,9 +63,15 @@ def write_graph(
             norm, head = quantize_head(norm, head, calibration.final())
         x = normalize(g, shape, norm, g.op("Gather", x, inputs.rows))
         computed = log_probs(g, head, x, g.op("Gather", inputs.targets, inputs.later))
-        after_start = g.op("Gather", start.log_probs()[0], inputs.targets)
-        g.output("log_probs", g.op("ScatterElements", after_start, inputs.later, computed), "scored")
-    g.save(path)
+        first = start.log_probs()[0]
+        with np.errstate(invalid="ignore"):
+            mean = np.exp(first, dtype=np.float64) @ first
+            moments = np.array([0, mean, np.exp(first, dtype=np.float64) @ (first - mean) ** 2], np.float32)
+        after_start = g.op("Gather", first, inputs.targets)
+        with_moments = g.op("Add", g.op("Pad", g.op("Unsqueeze", after_start, [1]), [0, 0, 0, 2]), moments)
+        plain = g.op("ScatterElements", after_start, inputs.later, computed.log_probs)
+        signals = g.op("ScatterND", with_moments, g.op("Unsqueeze", inputs.later, [1]), computed.signals)
+    g.save(path, plain, signals)
 
 
 class _Inputs:

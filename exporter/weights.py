@@ -13,7 +13,7 @@ from .decoder import Array, Linear, Norm
 from .errors import ModelError
 
 # Masks and tables that older checkpoints store, and that transformers computes afresh.
-_BUFFER = r".*\.((attn|attention)\.(bias|masked_bias)|rotary_emb\.inv_freq)"
+BUFFER = r".*\.((attn|attention)\.(bias|masked_bias|causal_mask)|rotary_emb\.inv_freq)"
 
 
 class Weights:
@@ -27,7 +27,7 @@ class Weights:
         for path in files:
             with _open(path) as file:
                 self._places |= {re.sub(f"^{prefix}", "", key): (path, key) for key in file.offset_keys()}
-        spare = re.compile("|".join(filter(None, (_BUFFER, unused))))
+        spare = re.compile("|".join(filter(None, (BUFFER, unused))))
         self._unread = {name for name in self._places if not spare.fullmatch(name)}
 
     def stored(self, name: str, *shape: int) -> Array:

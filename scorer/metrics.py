@@ -59,6 +59,15 @@ class Moments:
         floats = sizes.astype(np.float64)
         return cls(int(sizes.sum()), Sum.of(floats * floats), Sum.of(floats * nll))
 
+    def margin(self, squares: float) -> float | None:
+        """Half the 95% interval of a ratio to these sizes, from the squares of documents' errors in it.
+
+        It takes Student's t on the effective count of documents.
+        """
+        if not self.total or (effective := self.total**2 / float(self.squares)) < _MIN_EFFECTIVE_DOCUMENTS:
+            return None
+        return _student_975(effective - 1) * math.sqrt(max(squares, 0) * effective / (effective - 1))
+
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.total + other.total, self.squares + other.squares, self.products + other.products
@@ -197,19 +206,15 @@ class Totals:
         return _scaled(self.nll / size, scale) if size else None
 
     def _interval(self, unit: str, scale: str) -> list[float] | None:
-        """A ratio estimator, with Student's t on the effective count of documents."""
         if not self._size(unit):
             return None
         sizes = self.sizes[unit]
-        effective = sizes.total**2 / float(sizes.squares)
-        if effective < _MIN_EFFECTIVE_DOCUMENTS:
-            return None
         ratio = self.nll / sizes.total
         residuals = (
             float(self.nll_squares) - 2 * ratio * float(sizes.products) + ratio**2 * float(sizes.squares)
         )
-        error = math.sqrt(max(residuals, 0) * effective / (effective - 1)) / sizes.total
-        margin = _student_975(effective - 1) * error
+        if (margin := sizes.margin(residuals / sizes.total**2)) is None:
+            return None
         low, high = _scaled(max(ratio - margin, 0), scale), _scaled(ratio + margin, scale)
         return None if low is None or high is None else [low, high]
 

@@ -12,7 +12,7 @@ def plan(config: Config) -> Plan:
     rotary = read_rotary(config, shape, config.get("rope_theta", 1e4))
     bias, mlp_bias = config.get("attention_bias", False), config.get("mlp_bias", False)
     config.require("rope_interleaved", False)
-    config.ignore("is_llama_config", "pretraining_tp")
+    config.ignore("is_llama_config", "max_sequence_length", "pretraining_tp")
 
     def layer(tensors: Tensors, index: int) -> Layer:
         return tensors.layer(rotary, qkv_bias=bias, out_bias=bias, mlp_bias=mlp_bias)

@@ -16,9 +16,10 @@ TOLERANCE = 5e-4
 
 
 def windows(encode: Callable[[str], Array], vocabulary: int, longest: int) -> list[list[int]]:
-    """Three of unlike lengths for one batch, and then the full window."""
+    """Three of unlike lengths for one batch; the least input, for experts that get none; the full window."""
     lengths = *(max(min(SHORT, longest) // share, 1) for share in (1, 3, 20)), longest
-    return [probe_ids(encode, vocabulary, length, 100 * number) for number, length in enumerate(lengths)]
+    found = [probe_ids(encode, vocabulary, length, 100 * number) for number, length in enumerate(lengths)]
+    return [*found[:3], found[0][:1] * min(4, longest + 1), found[3]]
 
 
 def check(folder: Path, expected: list[Probe], name: str, reference: str, optimize: bool) -> None:
@@ -28,7 +29,11 @@ def check(folder: Path, expected: list[Probe], name: str, reference: str, optimi
         session = ort.InferenceSession(
             graph_path(folder, "fp32"), options, providers=["CPUExecutionProvider"]
         )
-        cases = {"on a ragged batch": expected[:-1], "at the full window": expected[-1:]}
+        cases = {
+            "on a ragged batch": expected[:3],
+            "on one token": expected[3:4],
+            "at the full window": expected[4:],
+        }
         errors = {
             case: mean_error(lambda batch: session.run(["log_probs"], batch)[0], probes)
             for case, probes in cases.items()

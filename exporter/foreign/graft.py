@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from ..builder import Builder, FileBuilder, Value
+from ..builder import FileBuilder, Value
 from ..decoder import Array, Head, Linear
-from ..head import log_probs, log_softmax_at
+from ..head import log_probs, reduced
 from .inputs import in_graph
 
 
@@ -45,14 +45,13 @@ def graft(model: ir.Model, logits: Value, vocabulary: int, device: str, path: Pa
             graph.remove(node)
             _inline_attributes(node)
             g.adopt(node)
+        x = g.op("Gather", g.op("Flatten", last, axis=-1), positions)
         if found:
-            head = found[1]
-            x = g.op("Gather", g.op("Flatten", last, axis=-1), positions)
-            weights += vocabulary * head.tile(slice(0, 1)).weight.size
-            g.output("log_probs", log_probs(g, head, x, targets), "scored")
-        else:
-            g.output("log_probs", _reduced(g, last, positions, targets), "scored")
-    g.save(path)
+            weights += vocabulary * found[1].tile(slice(0, 1)).weight.size
+        outputs = (
+            log_probs(g, found[1], x, targets) if found else reduced(g, [x], vocabulary, vocabulary, targets)
+        )
+    g.save(path, *outputs)
     return Grafted(not found, max(weights, 1))
 
 
@@ -94,8 +93,3 @@ def _inline_attributes(node: ir.Node) -> None:
             attribute.value.initializers.clear()
             for inner in attribute.value:
                 _inline_attributes(inner)
-
-
-def _reduced(g: Builder, logits: Value, positions: Value, targets: Value) -> Value:
-    z = g.op("Gather", g.op("Flatten", logits, axis=-1), positions)
-    return g.op("Squeeze", log_softmax_at(g, z, g.op("Unsqueeze", targets, [1])), [1])

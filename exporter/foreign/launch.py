@@ -17,7 +17,7 @@ def through_pytorch(route: Route, window: int, work: Path) -> list[Probe]:
     """
     route.require_extra()
     source = route.checkpoint
-    job = [source.name, str(source.folder), route.name, route.own_code, window, str(work)]
+    job = [source.name, str(source.folder), route.name, route.trusted, window, str(work)]
     done = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.pytorch", json.dumps(job)],
         stdin=subprocess.DEVNULL,

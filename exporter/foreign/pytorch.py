@@ -1,6 +1,7 @@
 """The process that loads a checkpoint with transformers. Nothing else in fastppl imports PyTorch."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ from ..errors import ModelError
 from ..probe import Probe
 from ..routes import refuse_own_code
 from ..tokenizer import Tokenizer
+from ..weights import BUFFER
 from . import sizes
 from .checks import windows
 
@@ -69,9 +71,7 @@ def _load(source: Checkpoint, trust: bool) -> Any:
     )
     if missing := report["missing_keys"]:  # transformers has filled them with random numbers.
         raise ModelError(f"{source.name} has no tensor {missing[0]}, which its config.json calls for.")
-    if unused := [
-        key for key in report["unexpected_keys"] if not key.endswith((".bias", "_bias", "inv_freq"))
-    ]:
+    if unused := [key for key in report["unexpected_keys"] if not re.fullmatch(BUFFER, key)]:
         raise ModelError(
             f"{source.name} holds the tensor {unused[0]}, which its config.json has no use for. "
             "A score without it could be wrong."

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..bundle import Facts, graph_path
+from ..errors import ModelError
 from ..probe import Probe
 from ..routes import Route
 from ..tokenizer import Tokenizer
@@ -24,16 +25,22 @@ def write_foreign(
     source = route.checkpoint
     original = Original(source.onnx_files or sorted(work.glob("model.onnx*")), source.name, work)
     vocabulary, context = original.vocabulary, sizes.context(source.config, window)
+    rotary = source.config.get("rope_parameters") or source.config.get("rope_scaling") or {}
+    switch = (
+        (source.config | rotary).get("original_max_position_embeddings") if "long_factor" in rotary else None
+    )
+    if route.name == "onnx":  # What optimum is known to lose, where there is no PyTorch to show it.
+        context = min(context, switch or context)
+        if source.config.get("attn_logit_softcapping"):
+            raise ModelError(
+                f"optimum leaves the soft cap out of {source.name}'s attention. Score its checkpoint."
+            )
     window = min(window, context)
     expected = by_pytorch or list(map(original.probe, windows(tokenizer.encode, vocabulary, window)))
     original.close()
     grafted = graft(original.model, original.logits, vocabulary, device, graph_path(folder, "fp32"))
     del original
     check(folder, expected, source.name, "PyTorch" if by_pytorch else "its own logits", optimize=True)
-    rotary = source.config.get("rope_parameters") or source.config.get("rope_scaling") or {}
-    switch = (
-        (source.config | rotary).get("original_max_position_embeddings") if "long_factor" in rotary else None
-    )
     return Facts(
         route=route.name,
         vocabulary=vocabulary,

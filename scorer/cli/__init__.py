@@ -9,8 +9,11 @@ import click
 
 from ..errors import ClusterError, DeviceError, DriftError, InputError, OutputError, UsageError
 from .bench import bench
+from .compare import compare
 from .export import export
+from .report import report
 from .score import score
+from .select import select
 from .terminal import Messages, printable
 
 
@@ -24,9 +27,8 @@ def fastppl() -> None:
     """Cross-entropy, perplexity and bits per byte of text under a causal language model."""
 
 
-fastppl.add_command(score)
-fastppl.add_command(export)
-fastppl.add_command(bench)
+for command in (score, export, bench, report, compare, select):
+    fastppl.add_command(command)
 
 
 def main() -> None:

@@ -27,7 +27,9 @@ def export(model: str, bundle: str, as_json: bool, **others: Any) -> None:
     MODEL is a Hub id or a checkpoint or ONNX folder. BUNDLE is a new folder.
     """
     from .. import exporter
+    from ..engine import Device
 
+    others["device"] = Device.parse(others["device"], others["precision"]).kind
     written = exporter.export(model, bundle, **others)
     if as_json:
         print_json({"bundle": str(written.folder)} | asdict(written.manifest))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +13,11 @@ PRECISION = click.Choice(["fp32", "int8", "fp16"], case_sensitive=False)
 
 device = click.option(
     "--device", default="auto", show_default=True, help="auto, cpu, webgpu, cuda, or cards such as cuda:0,1."
+)
+by = click.option("--by", metavar="COLUMN", help="Group by a column of the inputs, or by file or folder.")
+html = click.option("--html", type=Path, metavar="FILE", help="Also write a page with charts.")
+moved_inputs = click.option(
+    "--inputs", metavar="DIR", help="Where the run's inputs are now, if they have moved."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 

@@ -1,5 +1,6 @@
 """`fastppl score`."""
 
+import re
 import sys
 from contextlib import closing
 from typing import Any
@@ -10,6 +11,12 @@ from click.core import ParameterSource
 from . import options
 from .summary import describe
 from .terminal import ProgressBar, print_json
+from .tokens import token_table
+
+
+def _unescaped(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    """A shell's single quotes pass a line feed as a backslash and an n."""
+    return value and re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], "\\"), value)
 
 
 @click.command()
@@ -21,7 +28,30 @@ from .terminal import ProgressBar, print_json
 @options.reading
 @click.option("--keep-columns", metavar="A,B", help="Columns to copy into the scores, besides id.")
 @click.option("--limit", type=int, help="Score only the first N records.", metavar="N")
+@click.option(
+    "--sample", type=float, metavar="FRACTION", help="Score this share of the records, chosen at random."
+)
+@click.option("--seed", default=0, show_default=True, help="Of the sample.")
+@click.option(
+    "--protocol",
+    type=click.Choice(["document", "lm-eval", "hf", "gptq", "llama.cpp"]),
+    default="document",
+    show_default=True,
+    help="Cut and count the text as this tool does.",
+)
 @options.windowing
+@click.option(
+    "--context",
+    metavar="TEMPLATE",
+    callback=_unescaped,
+    help="Unscored text before each document, such as '{question}\\n', filled from its columns.",
+)
+@click.option("--per-token", is_flag=True, help="Keep each token's log-probability. With --text, show them.")
+@click.option(
+    "--signals",
+    is_flag=True,
+    help="Add min_k, min_k_pp, entropy and zlib_ratio, which hint at memorized text.",
+)
 @click.option("--precision", type=options.PRECISION, help="[default: fp32, or what a bundle was exported at]")
 @click.option(
     "--max-drift",
@@ -50,17 +80,22 @@ def score(
         raise click.UsageError("--text gives one row, which is the summary; -o is for files.")
     from ..run import score_corpus, score_text
 
+    details: dict[str, Any] = {}
     if text is None:
+        if others["per_token"] and not output:
+            raise click.UsageError("--per-token keeps its lists in the rows: name an output with -o.")
         with closing(ProgressBar()) as bar:
             summary = score_corpus(model, inputs, output, on_progress=bar, **others)
     else:
-        for key in (*options.READING, "format", "keep_columns", "limit", "shard", "ray"):
+        for key in (*options.READING, "format", "keep_columns", "limit", "sample", "seed", "shard", "ray"):
             if click.get_current_context().get_parameter_source(key) is not ParameterSource.DEFAULT:
                 raise click.UsageError(f"--{key.replace('_', '-')} is for files, not for --text.")
             del others[key]
-        summary = score_text(model, text, **others)
+        summary, details = score_text(model, text, **others)
     if as_json:
-        print_json(summary.to_dict())
+        print_json(summary.to_dict() | details)
     else:
-        click.echo(describe(summary, output))
+        if details.get("token_ids"):
+            click.echo(token_table(details["token_strings"], details["token_logprobs"]) + "\n")
+        click.echo(describe(summary, output, details))
     sys.exit(3 if summary.failed or summary.failed_files else 0)

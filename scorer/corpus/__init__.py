@@ -1,24 +1,30 @@
 """Files to Arrow batches of documents."""
 
+from .columns import find_column
 from .discovery import find_inputs
 from .documents import KEPT, document_schema
 from .inputs import Input, each_input
 from .listing import is_url
 from .names import is_compressed
-from .reader import check_inputs, kept_types, pieces
+from .reader import check_inputs, copy_records, kept_types, pieces
 from .reading import Reading
-from .records import Garbled, Unreadable
+from .records import MAX_DOCUMENT, Garbled, Unreadable
 from .survey import survey
+from .tables import as_strings
 
 __all__ = [
     "KEPT",
+    "MAX_DOCUMENT",
     "Garbled",
     "Input",
     "Reading",
     "Unreadable",
+    "as_strings",
     "check_inputs",
+    "copy_records",
     "document_schema",
     "each_input",
+    "find_column",
     "find_inputs",
     "is_compressed",
     "is_url",

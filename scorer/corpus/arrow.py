@@ -10,7 +10,7 @@ import pyarrow as pa
 from . import tables
 from .decoding import File, as_file, chunks_of
 from .reading import Reading
-from .records import Header, Lot, Unreadable
+from .records import Header, Keep, Lot, Unreadable
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
 
@@ -35,6 +35,18 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         before = after or 0.0
     if not is_file and source.read(4) == _STREAM_MAGIC:
         raise Unreadable("a second Arrow stream follows the first. Keep each in a file of its own")
+
+
+def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+    mapped = _mapped(file)
+    head = file.read(len(_FILE_MAGIC))
+    reader, _ = _open(as_file(chain([head], chunks_of(file))), mapped)
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    with (pa.ipc.new_file if head == _FILE_MAGIC else pa.ipc.new_stream)(out, reader.schema) as writer:
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            step = 64 * tables.lot_rows(len(batch), batch.nbytes)
+            for start in range(0, len(batch), step):
+                writer.write_batch(tables.kept_rows(batch[start : start + step], keep))
 
 
 def _mapped(file: File) -> mmap.mmap | None:

@@ -6,7 +6,9 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, cast
 
 from xopen import xopen
 
@@ -14,31 +16,47 @@ from .decoding import File, as_file, chunks_of
 from .records import Garbled
 
 _MAGIC = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<xz>\xfd7zXZ\0)|(?P<bzip2>BZh[1-9](1AY&SY|\x17rE8P\x90))"
-    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+    rb"(?P<gz>\x1f\x8b)|(?P<xz>\xfd7zXZ\0)|(?P<bz2>BZh[1-9](1AY&SY|\x17rE8P\x90))"
+    rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
 )
 _STEP = 1 << 16
 
 
-def decompressed(file: File) -> File:
-    """`file` itself, unless its first bytes show a compression."""
+def compression_of(file: File) -> str | None:
+    """As its first bytes show."""
     if file.seekable():
         head = file.read(10)
         file.seek(0)
     else:
         head = file.peek(10)  # type: ignore[attr-defined]
-    magic = _MAGIC.match(head)
-    return as_file(_chunks(file, str(magic.lastgroup))) if magic else file
+    return magic.lastgroup if (magic := _MAGIC.match(head)) else None
+
+
+def decompressed(file: File) -> File:
+    """`file` itself, unless it is compressed."""
+    return as_file(_chunks(file, kind)) if (kind := compression_of(file)) else file
+
+
+@contextmanager
+def compressing(out: File, kind: str | None, by_record: bool) -> Iterator[File]:
+    """`by_record` makes each write a gzip member, as the readers of WET files need."""
+    if kind == "gz" and by_record:
+        yield cast(File, SimpleNamespace(write=lambda record: out.write(gzip.compress(record, 6, mtime=0))))
+    elif kind:
+        with xopen(out, "wb", 3 if kind == "zst" else 6, threads=0, format=kind) as packer:  # type: ignore[call-overload]
+            yield packer
+    else:
+        yield out
 
 
 def _chunks(file: File, kind: str) -> Iterator[bytes]:
     try:
-        if kind == "gzip":  # The faster libraries drop what they have decoded when they meet a cut.
+        if kind == "gz":  # The faster libraries drop what they have decoded when they meet a cut.
             yield from chunks_of(gzip.GzipFile(fileobj=file))
-        elif kind == "zstd":  # With threads, xopen hands over to a subprocess, and a cut ends in silence.
+        elif kind == "zst":  # With threads, xopen hands over to a subprocess, and a cut ends in silence.
             yield from chunks_of(xopen(file, "rb", threads=0, format="zst"))  # type: ignore[call-overload]
         else:
-            yield from _streams(file, bz2.BZ2Decompressor if kind == "bzip2" else lzma.LZMADecompressor)
+            yield from _streams(file, bz2.BZ2Decompressor if kind == "bz2" else lzma.LZMADecompressor)
     except Exception as error:
         if isinstance(error, gzip.BadGzipFile | zlib.error) or type(error).__name__ == "ZstdError":
             raise Garbled(str(error)) from None

@@ -2,8 +2,9 @@
 
 import codecs
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import webencodings
@@ -58,6 +59,25 @@ def utf8(file: File, encoding: str, line_feeds: bool = False) -> Iterator[bytes]
     for text in texts:
         yield encoded(newlines.decode(text))
     yield encoded(newlines.decode("", final=True))
+
+
+def like(file: File, encoding: str, out: File) -> tuple[File, Callable[[bytes], None]]:
+    """`file` again; and what writes the bytes of `utf8` to `out` as they were, after any BOM it has."""
+    head = file.read(3)
+    for mark, name in (
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+    ):
+        if head.startswith(mark):
+            encoding = name
+            out.write(mark)
+    encode = codecs.getincrementalencoder(encoding)("surrogateescape").encode
+
+    def write(text: bytes) -> None:
+        out.write(text if encoding == "utf-8" and b"\xed" not in text else encode(decoded(text)))
+
+    return as_file(chain([head], chunks_of(file))), write
 
 
 def encoded(text: str) -> bytes:

@@ -11,23 +11,23 @@ import pyarrow as pa
 
 from . import records
 from .columns import find_column
-from .decoding import File, as_file, encoded, escaped, utf8
+from .decoding import File, as_file, encoded, escaped, like, utf8
 from .dialect import Dialect, find_dialect
 from .reading import Reading
-from .records import RECORD_TOO_LONG, Header, Lot, Record, Unreadable, in_lots
+from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
 
 _HEAD_LINES, _HEAD_CHARS = 1000, 1 << 18
 _LONGEST_DOUBT = 20  # So many lines that each have a row's tabs are rows, and not one cell.
 
 
 def check(file: File, reading: Reading) -> Header:
-    dialect, _ = _open(file, reading)
-    kept = [name for name in reading.keep_columns if find_column(name, dialect.names) is not None]
+    dialect, _, _ = _open(file, reading)
+    kept = [name for name in reading.columns if find_column(name, dialect.names) is not None]
     return Header(list(map(escaped, dialect.names)), dict.fromkeys(kept, pa.string()))
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    dialect, lines = _open(file, reading)
+    dialect, _, lines = _open(file, reading)
     text, *labels = (
         None if (name := find_column(wanted, dialect.names)) is None else dialect.names.index(name)
         for wanted in (reading.text_column, *reading.labels)
@@ -37,11 +37,20 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         found = [None if at is None or at >= len(cells) else escaped(cells[at]) for at in labels]
         return Record(encoded(cells[text or 0]), None, found)
 
-    return in_lots(_rows(lines, dialect), record, lambda cells: sum(map(len, cells)))
+    return in_lots(_rows(_Lines(lines, dialect), dialect), record, lambda cells: sum(map(len, cells)))
 
 
-def _open(file: File, reading: Reading) -> tuple[Dialect, Iterator[str]]:
-    """The dialect, and the lines below the header."""
+def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+    file, write = like(file, reading.encoding, out)
+    dialect, header, lines = _open(file, reading)
+    write(encoded("".join(header)))
+    for _ in _rows(source := _Lines(lines, dialect), dialect):
+        if keep(1)[0]:
+            write(encoded("".join(source.taken)))
+
+
+def _open(file: File, reading: Reading) -> tuple[Dialect, list[str], Iterator[str]]:
+    """The dialect, the lines up to the header's last, and those below."""
     csv.field_size_limit(max(csv.field_size_limit(), records.MAX_RECORD))  # It has no limit by reader.
     text = io.TextIOWrapper(as_file(utf8(file, reading.encoding)), "utf-8", "surrogatepass", newline="")
     lines = iter(partial(text.readline, records.MAX_RECORD + 1), "")
@@ -56,9 +65,9 @@ def _open(file: File, reading: Reading) -> tuple[Dialect, Iterator[str]]:
             raise
         rest = _failing(error)
     if not any(line.strip(" \t\r\n,;") for line in head):
-        return Dialect(",", [reading.text_column], 0), rest
+        return Dialect(",", [reading.text_column], 0), [], rest
     dialect = find_dialect(head, reading)
-    return dialect, chain(iter(head[dialect.header_lines :]), rest)
+    return dialect, head[: dialect.header_lines], chain(iter(head[dialect.header_lines :]), rest)
 
 
 def _failing(error: Exception) -> Iterator[str]:
@@ -109,10 +118,12 @@ class _Lines:
         if self._credit < 0:
             raise Unreadable("too many of its quotes are unbalanced")
         self._again.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
 
 
-def _rows(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str] | Record]:
-    source, names = _Lines(lines, dialect), list(dialect.names)
+def _rows(source: _Lines, dialect: Dialect) -> Iterator[list[str] | Record]:
+    """With each row, `source.taken` has its lines."""
+    names = list(dialect.names)
     least = max(at for at, name in enumerate(names, 1) if name.strip())
     quoting = csv.QUOTE_NONE if dialect.quoted is False else csv.QUOTE_MINIMAL
     reader = csv.reader(source, delimiter=dialect.delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]

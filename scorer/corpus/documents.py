@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import records
+from .contexts import filled
+from .reading import Reading
 from .records import TOO_LONG, Columns, Indices
 from .tables import as_strings
 
@@ -22,15 +24,23 @@ def document_schema(kept: Mapping[str, pa.DataType]) -> pa.Schema:
 
 
 def documents(
-    name: str, rows: Indices, found: Columns, schema: pa.Schema, max_bytes: int | None
+    name: str, rows: Indices, found: Columns, schema: pa.Schema, reading: Reading
 ) -> pa.RecordBatch:
-    types = schema.types[2:-2]
+    """With a column `context` after those of `schema`, if there is a template."""
+    fields = reading.context_columns
+    types = [*schema.types[2:-2], *[pa.string()] * len(fields)]
     labels = [
         as_strings(column) if kind == pa.string() else column.cast(kind)
         for column, kind in zip(found.labels or [pa.nulls(len(rows))] * len(types), types, strict=True)
     ]
-    return pa.record_batch(
-        [pa.repeat(name, len(rows)), rows, *labels, *texts(found, max_bytes)], schema=schema
+    kept, values = labels[: len(labels) - len(fields)], labels[len(labels) - len(fields) :]
+    batch = pa.record_batch(
+        [pa.repeat(name, len(rows)), rows, *kept, *texts(found, reading.max_bytes)], schema=schema
+    )
+    if reading.context is None:
+        return batch
+    return batch.append_column(
+        "context", filled(reading.context, dict(zip(fields, values, strict=True)), len(rows))
     )
 
 

@@ -7,7 +7,7 @@ from . import arrow, delimited, parquet, text, wet
 from .decoding import File
 from .json_files import Json
 from .reading import Reading
-from .records import Header, Lot
+from .records import Header, Keep, Lot
 
 
 class Format(Protocol):
@@ -16,6 +16,9 @@ class Format(Protocol):
 
     def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         """Every record in the file, bad ones too. None before the row `first` will be taken."""
+
+    def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
+        """Writes a file of the same format with the records to keep, as they are."""
 
 
 FORMATS: dict[str, Format] = {

@@ -11,9 +11,9 @@ from functools import partial
 from itertools import chain
 
 from . import json_records, records
-from .decoding import File, as_file, lines, utf8
+from .decoding import File, as_file, like, lines, utf8
 from .reading import Reading
-from .records import RECORD_TOO_LONG, Header, Lot, Record, Unreadable, in_lots
+from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
 
 _NOT_LINES = re.compile(rb"\s*(\[|\{\s*\n)")
 # A string, which may be cut by the chunk's end, even inside an escape; or a mark of structure.
@@ -32,15 +32,32 @@ class Json:
         parse = partial(json_records.record, reading.text_column, reading.labels)
         return in_lots(self._raws(file, reading), parse, len)
 
+    def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
+        file, write = like(file, reading.encoding, out)
+        head, raws = self._open(file, reading)
+        kept = (raw for raw in raws if keep(1)[0] and isinstance(raw, bytes))
+        in_lines, in_array = self.only_lines or holds_lines(head), head.lstrip().startswith(b"[")
+        opening, between, closing = (
+            (b"", b"", b"") if in_lines else (b"[\n", b",\n", b"\n]\n") if in_array else (b"", b"\n", b"\n")
+        )
+        write(opening)
+        for number, raw in enumerate(kept):
+            write(between + raw if number else raw)
+        write(closing)
+
     def _raws(self, file: File, reading: Reading) -> Iterator[bytes | Record]:
+        return self._open(file, reading)[1]
+
+    def _open(self, file: File, reading: Reading) -> tuple[bytes, Iterator[bytes | Record]]:
+        """The file's start, and its records."""
         chunks, head = utf8(file, reading.encoding), b""
         while len(head) < _HEAD and len(head.lstrip()) < 8 and (chunk := next(chunks, None)) is not None:
             head += chunk
         if b"\0" in head[:2] and b"\0" in head[2:4]:
             raise Unreadable("it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le")
         if self.only_lines or holds_lines(head):
-            return filter(None, map(_line, lines(as_file(chain([head], chunks)), records.MAX_RECORD)))
-        return _values(chain([head], chunks))
+            return head, filter(None, map(_line, lines(as_file(chain([head], chunks)), records.MAX_RECORD)))
+        return head, _values(chain([head], chunks))
 
 
 def holds_lines(head: bytes) -> bool:

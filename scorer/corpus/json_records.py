@@ -38,11 +38,11 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
         for name, value in row.items():
             inner = [f"{name}.{key}" for key in value] if isinstance(value, dict) else []
             names |= dict.fromkeys(map(escaped, inner or [name]))
-        kept |= {path: pa.string() for path in reading.keep_columns if _at(row, path) is not _MISSING}
+        kept |= {path: pa.string() for path in reading.columns if _at(row, path) is not _MISSING}
         if (text := _at(row, reading.text_column)) is not _MISSING:
             kind = _KINDS.get(type(text))
             has_text |= kind is None
-        if has_text and len(kept) == len(reading.keep_columns):
+        if has_text and len(kept) == len(set(reading.columns)):
             break
     if not has_text:
         if kind:

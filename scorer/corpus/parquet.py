@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 from . import tables
 from .decoding import File
 from .reading import Reading
-from .records import Header, Lot, Unreadable
+from .records import Header, Keep, Lot, Unreadable
+
+_COPIED_BYTES = 32 << 20  # At a time.
 
 
 def check(file: File, reading: Reading) -> Header:
@@ -36,3 +38,19 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         for batch in source.iter_batches(step, [index], columns, use_threads=False):
             yield from tables.lots(batch, reading, row / total, (row + len(batch)) / total)
             row += len(batch)
+
+
+def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+    source = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+    groups = [source.metadata.row_group(index) for index in range(source.metadata.num_row_groups)]
+    codec = (
+        groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE").removesuffix("_RAW")
+        if groups
+        else "NONE"
+    )
+    with pq.ParquetWriter(out, source.schema_arrow, compression=codec) as writer:
+        for index, group in enumerate(groups):
+            step = max(_COPIED_BYTES * group.num_rows // max(group.total_byte_size, 1), 1)
+            for batch in source.iter_batches(step, [index], use_threads=False):
+                if len(batch := tables.kept_rows(batch, keep)):
+                    writer.write_batch(batch)

@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .columns import WrongColumn, listed
+from .compression import compressing, compression_of
+from .decoding import File
 from .documents import documents
 from .formats import FORMATS
 from .inputs import Input, each_input
 from .pipes import PipeChanged
 from .reading import Reading
-from .records import Garbled, Header, Indices, Lot, Unreadable
+from .records import Garbled, Header, Indices, Keep, Lot, Unreadable
 
 
 class Piece(NamedTuple):
@@ -74,7 +76,7 @@ def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -
 
     def take(lot: Lot, start: int, rows: Indices) -> pa.RecordBatch:
         with _as_unreadable():
-            return documents(source.name, rows, lot.take(rows - start), schema, reading.max_bytes)
+            return documents(source.name, rows, lot.take(rows - start), schema, reading)
 
     row = 0
     with _as_unreadable():
@@ -88,6 +90,19 @@ def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -
         _same_size(source)
 
 
+def copy_records(source: Input, reading: Reading, keep: Keep, out: File) -> None:
+    """In the input's format and compression."""
+    with source.open(whole=True) as file:
+        kind = None if source.format == "parquet" else compression_of(file)
+        try:
+            with compressing(out, kind, by_record=source.format == "wet") as packed:
+                FORMATS[source.format].copy(source.content(file), reading, keep, packed)
+        except (OSError, InputError):
+            raise
+        except Exception as error:
+            raise InputError(f"{source.location} could not be copied: {_cause(error)}.") from None
+
+
 def _same_size(source: Input) -> None:
     if not source.pipe:
         with source.open() as file:
@@ -97,7 +112,11 @@ def _same_size(source: Input) -> None:
 
 def _check(source: Input, reading: Reading) -> Header:
     with source.open() as file:
-        return FORMATS[source.format].check(source.content(file), reading)
+        header = FORMATS[source.format].check(source.content(file), reading)
+    has_records = header.names or source.format == "text"
+    if has_records and (missing := [name for name in reading.context_columns if name not in header.kept]):
+        raise WrongColumn(f"has no column {missing[0]!r} for --context; it has {listed(header.names)}.")
+    return header
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import UsageError, positive
+from .contexts import fields_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Reading:
     column_names: Sequence[str] = ()
     split: str = "file"
     max_bytes: int | None = None
+    context: str | None = None
 
     def __post_init__(self) -> None:
         if self.split not in ("file", "line", "paragraph"):
@@ -42,11 +44,21 @@ class Reading:
         }
         for key, value in settled.items():
             object.__setattr__(self, key, value)
+        fields_of(self.context or "")
+
+    @property
+    def context_columns(self) -> list[str]:
+        return fields_of(self.context or "")
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the options name, besides the text."""
+        return [*self.keep_columns, *self.context_columns]
 
     @property
     def labels(self) -> list[str]:
         """The columns that travel with the text."""
-        return ["id", *self.keep_columns]
+        return ["id", *self.columns]
 
 
 def _names(given: Sequence[str] | None) -> list[str]:

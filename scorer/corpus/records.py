@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]
+Keep = Callable[[int], NDArray[np.bool_]]  # Which of so many next records to copy.
 
 MAX_DOCUMENT = 256 << 20
 MAX_RECORD = 3 * MAX_DOCUMENT  # As stored: JSON's escapes can triple a text.
@@ -31,7 +32,7 @@ class Header(NamedTuple):
     """What the start of a file tells."""
 
     names: list[str]
-    kept: dict[str, pa.DataType]  # those of --keep-columns that it has
+    kept: dict[str, pa.DataType]  # those of Reading.columns that it has
     typed: bool = False  # or else its values are strings, also in columns that first appear later
 
 

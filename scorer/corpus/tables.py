@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from .columns import first_step, missing_column, not_text
 from .reading import Reading
-from .records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, Lot
+from .records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, Keep, Lot
 
 _STRINGS = {pa.string(), pa.large_string(), pa.string_view()}
 _BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
@@ -27,7 +27,7 @@ def header(schema: pa.Schema, reading: Reading) -> Header:
         raise missing_column(reading.text_column, names)
     if text.type not in {pa.null(), pa.string(), pa.large_string(), *_BINARIES}:
         raise not_text(reading.text_column, text.type)
-    kept = {path: _column(empty, path) for path in reading.keep_columns}
+    kept = {path: _column(empty, path) for path in reading.columns}
     types = {path: column.type for path, column in kept.items() if column is not None}
     return Header(names, {path: _kept_as(kind) for path, kind in types.items()}, typed=True)
 
@@ -54,6 +54,13 @@ def lots(batch: pa.RecordBatch, reading: Reading, before: float, after: float) -
         part = batch[start : start + step]
         share = before + (after - before) * (start + len(part)) / len(batch)
         yield Lot(len(part), partial(_take, part, reading), share)
+
+
+def kept_rows(batch: pa.RecordBatch, keep: Keep) -> pa.RecordBatch:
+    plain = pa.schema(
+        [each.with_type(_without_views(each.type)) for each in batch.schema], batch.schema.metadata
+    )
+    return batch.cast(plain).filter(keep(len(batch))).cast(batch.schema)
 
 
 def lot_rows(rows: int, size: int) -> int:

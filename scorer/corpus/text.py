@@ -6,12 +6,13 @@ Every line ending reads as a line feed.
 import codecs
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from . import records
-from .decoding import File, as_file, lines, utf8
+from .decoding import File, as_file, chunks_of, like, lines, utf8
 from .reading import Reading
-from .records import TOO_LONG, Header, Lot, Record, Unreadable, in_lots
+from .records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
 
 _LONGEST_CHARACTER = 4
 
@@ -26,6 +27,18 @@ def check(file: File, reading: Reading) -> Header:
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     return in_lots(_documents(file, reading), Record, len)
+
+
+def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+    if reading.split == "file":
+        out.writelines(chunks_of(file) if keep(1)[0] else ())
+        return
+    file, write = like(file, reading.encoding, out)
+    for document in _documents(file, replace(reading, max_bytes=None)):
+        if keep(1)[0]:
+            if isinstance(document, Record):
+                raise Unreadable(TOO_LONG)
+            write(document + (b"\n" if reading.split == "line" else b"\n\n"))
 
 
 def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:

@@ -11,7 +11,7 @@ from . import records
 from .columns import find_column, missing_column
 from .decoding import File, as_file, chunks_of, escaped
 from .reading import Reading
-from .records import TOO_LONG, Header, Lot, Record, Unreadable, in_lots
+from .records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
 
 _FIELDS = {
     "id": "WARC-Record-ID",
@@ -29,11 +29,18 @@ def check(file: File, reading: Reading) -> Header:
         raise missing_column(reading.text_column, ["text"])
     for headers, _ in islice(_pages(file), 1):
         names += headers
-    return Header(names, {name: pa.string() for name in reading.keep_columns if find_column(name, names)})
+    return Header(names, {name: pa.string() for name in reading.columns if find_column(name, names)})
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     return in_lots(_pages(file), partial(_record, reading.labels), lambda page: len(page[1] or b""))
+
+
+def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+    """A record to each write, since each has a gzip member of its own. Those about the file all stay."""
+    for each in WARCIterator(as_file(_strictly(file)), no_record_parse=True):
+        if each.rec_type != "conversion" or keep(1)[0]:
+            out.write(each.rec_headers.to_bytes() + each.raw_stream.read() + b"\r\n\r\n")
 
 
 def _record(labels: list[str], page: _Page) -> Record:

@@ -3,6 +3,9 @@
 import logging
 import queue
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ from . import providers
 from .batches import Batch
 from .devices import Device
 from .session import LogProbs
+from .windows import Indices
 
 # CUDA gets a second batch while the first runs. WebGPU's sessions take one at a time.
 IN_FLIGHT = {"cuda": 2, "webgpu": 1}
@@ -41,9 +45,9 @@ def try_out(device: Device, precision: str) -> None:
 class Cards:
     """Each must first give, for the bundle's probe, what the CPU gave at export."""
 
-    def __init__(self, device: Device, bundle: Bundle, precision: str) -> None:
+    def __init__(self, device: Device, bundle: Bundle, precision: str, signals: bool) -> None:
         self._free: queue.SimpleQueue[_Card] = queue.SimpleQueue()
-        graph, manifest = bundle.graph(precision), bundle.manifest
+        graph, manifest = bundle.graph(precision, signals), bundle.manifest
         cards = [_Card(device.kind, number, graph, manifest.route != "native") for number in device.cards]
         for card in cards:
             assert manifest.probe
@@ -63,39 +67,62 @@ class _Card:
     def __init__(self, kind: str, number: int, graph: Path, optimize: bool) -> None:
         self._name = str(Device(kind, (number,)))
         self._session = providers.start(kind, number, graph, optimize)
-        self._too_large = float("inf")  # the least `_size` that has not fitted
+        self._in_flight, self._is_tight = IN_FLIGHT[kind], False
+        self._turns, self._gathering = threading.Semaphore(self._in_flight), threading.Lock()
+        self._most_tokens = self._most_rows = float("inf")  # in a batch of several windows; in the head
 
     def check(self, probe: Probe, precision: str) -> None:
         third = len(probe["ids"]) // 3 + 1
         shorter = Probe(ids=probe["ids"][: third + 1], log_probs=probe["log_probs"][:third])
-        error = mean_error(lambda inputs: self.run(Batch(**inputs), None), [probe, shorter])
+
+        def log_probs(inputs: dict[str, Indices]) -> LogProbs:
+            return self.run(Batch(**inputs), None).reshape(len(inputs["targets"]), -1)[:, 0]
+
+        error = mean_error(log_probs, [probe, shorter])
         if error > _TOLERANCE[precision]:
             fault = "gives NaN or infinity" if error == np.inf else f"is off by {error:.2g} nats a token"
             advice = "--precision fp32" if precision == "fp16" else "--device cpu"
             raise DeviceError(f"On a test text, {self._name} in {precision} {fault}. Use {advice}.")
 
     def run(self, batch: Batch, options: ort.RunOptions | None) -> LogProbs:
-        can_split = len(batch.input_ids) > 1 or len(batch.positions) > _FEWEST_ROWS
-        if not (can_split and _size(batch) >= 0.8 * self._too_large):
-            try:
-                log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
+        windows, tokens, rows = len(batch.input_ids), batch.input_ids.size, len(batch.positions)
+        if tokens <= self._most_tokens if windows > 1 else rows <= self._most_rows:
+            if (log_probs := self._attempt(batch, options)) is not None:
                 return log_probs
-            except Exception as error:
-                if not _NO_MEMORY.search(str(error)):
-                    raise DeviceError(f"{self._name} failed on a batch: {providers.gist(error)}") from None
-            if not can_split:
+            if windows == 1 and rows <= _FEWEST_ROWS:
                 raise DeviceError(
-                    f"{self._name} has too little memory for one window of {batch.input_ids.size:,} tokens. "
+                    f"{self._name} has too little memory for one window of {tokens:,} tokens. "
                     "Lower --window, or use --precision fp16 or a smaller model."
                 )
             log.info("%s ran out of memory, and goes on with smaller batches.", self._name)
-            self._too_large = min(self._too_large, _size(batch))
+            if windows > 1:
+                self._most_tokens = 0.75 * tokens
+            else:
+                self._most_rows = max(0.75 * rows, _FEWEST_ROWS)
         return np.concatenate([self.run(each, options) for each in _halves(batch) if len(each.positions)])
 
+    def _attempt(self, batch: Batch, options: ort.RunOptions | None) -> LogProbs | None:
+        """None if the batch does not fit even when it has the card to itself, as all do after a failure."""
+        while True:
+            with self._turns if not (alone := self._is_tight) else self._all_turns():
+                try:
+                    log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
+                    return log_probs
+                except Exception as error:
+                    if not _NO_MEMORY.search(str(error)):
+                        raise DeviceError(
+                            f"{self._name} failed on a batch: {providers.gist(error)}"
+                        ) from None
+            if alone:
+                return None
+            self._is_tight = True
 
-def _size(batch: Batch) -> int:
-    """Memory goes to the tokens in the layers, and to the scored ones in the head's tiles."""
-    return batch.input_ids.size + len(batch.positions)
+    @contextmanager
+    def _all_turns(self) -> Iterator[None]:
+        with self._gathering, ExitStack() as stack:
+            for _ in range(self._in_flight):
+                stack.enter_context(self._turns)
+            yield
 
 
 def _halves(batch: Batch) -> tuple[Batch, Batch]:

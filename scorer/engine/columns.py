@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+TAKEN = ("text", "context", "error")  # Of documents; their other columns pass through.
 SCORES = pa.schema(
     [
         *((name, pa.string()) for name in ("status", "error")),
@@ -15,15 +16,28 @@ SCORES = pa.schema(
 )
 
 
-def as_documents(texts: Iterable[Any]) -> Iterator[pa.RecordBatch]:
-    if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
-        raise TypeError(f"Pass a sequence or column of texts, such as [text], not a {type(texts).__name__}.")
-    values = iter(texts)
-    while chunk := [_text_or_error(value) for value in islice(values, 1024)]:
-        found, errors = zip(*chunk, strict=True)
-        yield pa.record_batch(
-            {"text": pa.array(found, pa.large_string()), "error": pa.array(errors, pa.string())}
-        )
+def as_documents(texts: Iterable[Any], contexts: Iterable[Any] | None = None) -> Iterator[pa.RecordBatch]:
+    given = [texts] if contexts is None else [texts, contexts]
+    for each in given:
+        if (
+            isinstance(each, str | bytes | Mapping)
+            or hasattr(each, "columns")
+            or hasattr(each, "column_names")
+        ):
+            raise TypeError(
+                f"Pass a sequence or column of texts, such as [text], not a {type(each).__name__}."
+            )
+    rows = zip(*(map(_text_or_error, each) for each in given), strict=True)
+    while chunk := list(islice(rows, 1024)):
+        errors = [row[0][1] or (row[-1][1] and row[-1][1].replace("text", "context", 1)) for row in chunk]
+        columns = {
+            name: pa.array(
+                [None if error else row[at][0] for row, error in zip(chunk, errors, strict=True)],
+                pa.large_string(),
+            )
+            for at, name in enumerate(("text", "context")[: len(given)])
+        }
+        yield pa.record_batch(columns | {"error": pa.array(errors, pa.string())})
 
 
 def _text_or_error(value: Any) -> tuple[str | None, str | None]:

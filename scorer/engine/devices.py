@@ -26,12 +26,14 @@ class Device:
     cards: tuple[int, ...] = (0,)
 
     @classmethod
-    def parse(cls, given: str) -> Self:
+    def parse(cls, given: str, precision: str) -> Self:
         if not re.fullmatch(r"cpu|webgpu|cuda(:[0-9]{1,3}(, ?[0-9]{1,3})*)?", text := str(given).lower()):
             raise UsageError(
                 f"--device is {given!r}; give auto, cpu, webgpu, cuda, or cards such as cuda:0,1."
             )
         kind, _, cards = text.partition(":")
+        if precision not in PRECISIONS[kind]:
+            raise UsageError(f"--device {kind} runs in {' or '.join(PRECISIONS[kind])}, not in {precision}.")
         return cls(kind, tuple(dict.fromkeys(map(int, (cards or "0").split(",")))))
 
     def __str__(self) -> str:
@@ -59,11 +61,7 @@ def first_working(
     if not (kinds := [kind for kind in ("cuda", "webgpu", "cpu") if precision in PRECISIONS[kind]]):
         raise UsageError(f"--precision is {precision!r}; give fp32, int8 or fp16.")
     if str(wanted).lower() != "auto":
-        if (device := Device.parse(wanted)).kind not in kinds:
-            raise UsageError(
-                f"--device {device} runs in {' or '.join(PRECISIONS[device.kind])}, not in {precision}."
-            )
-        take(device)
+        take(device := Device.parse(wanted, precision))
         return device
     passed_over = False
     for device in (Device(kind) for kind in kinds if not bundle or kind in (bundle.device, "cpu")):

@@ -14,14 +14,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..errors import DeviceError, UsageError, positive
-from ..exporter import Bundle, ModelError, Tokenizer, allowed_cpus, is_bundle, load_bundle
+from ..errors import DeviceError, InputError, UsageError, positive
+from ..exporter import Bundle, ModelError, Spelling, Tokenizer, allowed_cpus, is_bundle, load_bundle
 from .batches import Batch, group
 from .cards import try_out
 from .columns import SCORES, as_documents
+from .details import Details
 from .devices import Device, first_working
 from .drift import Drift, sample
+from .encoder import Encoder
 from .pools import NOT_FINITE, Pool, regroup
+from .protocols import protocol_named
 from .streams import Streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
@@ -45,13 +48,16 @@ class Scorer:
         window: int | None = None,
         stride: int | None = None,
         start_token: StartToken = "auto",
+        protocol: str = "document",
+        per_token: bool = False,
+        signals: bool = False,
         precision: str | None = None,
         device: str = "auto",
         threads: int | None = None,
         trust_remote_code: bool = False,
     ) -> None:
         check_sizes(window, stride)
-        threads = positive("--threads", threads)
+        rules, threads = protocol_named(protocol), positive("--threads", threads)
         self.threads = threads or allowed_cpus()
         given = Bundle.open(Path(model)).manifest if is_bundle(Path(model)) else None
         self.precision = precision or (given.precision if given else "fp32")
@@ -63,19 +69,29 @@ class Scorer:
             self.bundle = load_bundle(
                 model, precision=self.precision, device=device.kind, window=window, **source
             )
-            self.windowing = Windowing.for_model(self.bundle.manifest, window, stride, start_token)
-            self._streams = Streams(self.bundle, self.precision, device, self.threads, self.windowing.window)
+            self._tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
+            added = self._tokenizer.affixes()[0] if rules.adds_special else []
+            self.windowing = Windowing.for_model(
+                self.bundle.manifest, rules, window, stride, start_token, added
+            )
+            self._streams = Streams(
+                self.bundle, self.precision, device, self.threads, self.windowing.window, signals
+            )
             if device.is_gpu:
                 self.load()
 
         self.device = first_working(device, self.precision, given, take)
         manifest = self.bundle.manifest
-        if self.precision == "int8" and self.windowing.start_token != manifest.start_token:
+        if self.precision == "int8" and self.windowing.first_input != manifest.start_token:
+            option = "--start-token" if rules.start == "each" else f"--protocol {protocol}"
             raise UsageError(
                 f"int8 is accurate only if each window begins with the model's own start token, "
-                f"{manifest.start_token}. Leave out --start-token, or use --precision fp32."
+                f"{manifest.start_token}. Leave out {option}, or use --precision fp32."
             )
-        self._tokenizer = Tokenizer(self.bundle.tokenizer)
+        self._encoder = Encoder(self._tokenizer, self.windowing, manifest.vocabulary)
+        self._details = Details(Spelling(self.bundle.tokenizer) if per_token else None, signals)
+        self.schema = pa.schema([*SCORES, *self._details.schema])
+        self.options: dict[str, Any] = self.windowing.options | {"per_token": per_token, "signals": signals}
         local = Path(model).is_dir()
         self._rebuild = partial(
             Scorer,
@@ -85,7 +101,7 @@ class Scorer:
             device=str(self.device),
             threads=threads,
             trust_remote_code=trust_remote_code,
-            **vars(self.windowing),
+            **self.options,
         )
 
     def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
@@ -104,8 +120,7 @@ class Scorer:
             # An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
             "quantization": None if self.precision == "fp32" else manifest.graph_version,
             "device": str(self.device),
-            "protocol": "document",
-            **vars(self.windowing),
+            **self.options,
         }
 
     @property
@@ -121,26 +136,49 @@ class Scorer:
         """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
         self._streams.open(self.threads)
 
-    def score(self, texts: Iterable[str | None]) -> pa.Table:
-        """One row of scores for each text of a sequence or column, in order."""
-        return pa.concat_tables([SCORES.empty_table(), *self.stream(as_documents(texts))])
+    def score(self, texts: Iterable[str | None], contexts: Iterable[str | None] | None = None) -> pa.Table:
+        """One row of scores for each text of a sequence or column, in order; or one in all, by protocol.
+
+        Each of `contexts` conditions its text, and is not scored.
+        """
+        return pa.concat_tables([self.schema.empty_table(), *self.stream(self.documents(texts, contexts))])
+
+    def documents(
+        self, texts: Iterable[str | None], contexts: Iterable[str | None] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """What `stream` takes for these texts."""
+        rules = self.windowing.protocol
+        if rules.unit == "document":
+            return as_documents(texts, contexts)
+        if contexts is not None:
+            raise UsageError(f"--protocol {rules.name} takes no context.")
+        rows = [row for batch in as_documents(texts) for row in batch.to_pylist()]
+        if error := next(filter(None, (row["error"] for row in rows)), None):
+            raise InputError(f"--protocol {rules.name} needs every row, and in one {error}.")
+        return as_documents([rules.joined([row["text"] for row in rows])])
 
     def drift(self, texts: Iterable[str | None]) -> Drift:
         """Scores about 2,000 tokens from across `texts` in fp32 and then at this precision."""
         found = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
         chosen = sample(found, self._tokenizer.encode)
         self.unload()
-        in_fp32 = partial(
-            Scorer, self.bundle.folder, precision="fp32", threads=self.threads, **vars(self.windowing)
-        )
+        # Each sampled text is a document, begun as this protocol begins its windows.
+        options: dict[str, Any] = {"window": self.windowing.window, "start_token": self.windowing.first_input}
+        if is_plain := self.windowing.protocol.name == "document":
+            options["stride"] = self.windowing.stride
+
+        def scored(precision: str, device: Device) -> pa.Table:
+            options.update(precision=precision, device=str(replace(device, cards=device.cards[:1])))
+            return Scorer(self.bundle.folder, threads=self.threads, **options).score(chosen)
+
         try:
-            exact = in_fp32(device=str(replace(self.device, cards=self.device.cards[:1]))).score(chosen)
+            exact = scored("fp32", self.device)
         except DeviceError as error:  # fp16 is often chosen because fp32 does not fit.
             log.info("Scoring the sample in fp32 on the CPU. %s", error)
             exact = None
         if exact is None:  # By now the failed session is freed.
-            exact = in_fp32(device="cpu").score(chosen)
-        return Drift.between(exact, self.score(chosen))
+            exact = scored("fp32", Device())
+        return Drift.between(exact, self.score(chosen) if is_plain else scored(self.precision, self.device))
 
     def stream(
         self,
@@ -185,7 +223,7 @@ class Scorer:
     def _pool(self, documents: pa.Table) -> Pool:
         model = self.bundle.manifest
         grouping = partial(group, budget=self.device.batch_tokens(model), long_from=model.long_from)
-        return Pool(documents, self._tokenizer.encode, model.vocabulary, self.windowing, grouping)
+        return Pool(documents, self._encoder(documents), self.windowing, grouping, self._details)
 
     def _checked(self, scores: pa.Table) -> pa.Table:
         """Stops the run if no document got a number, and neither does the shortest of inputs."""

@@ -28,9 +28,11 @@ class Streams:
     fewer streams, and the spare threads work inside the operators.
     """
 
-    def __init__(self, bundle: Bundle, precision: str, device: Device, threads: int, window: int) -> None:
+    def __init__(
+        self, bundle: Bundle, precision: str, device: Device, threads: int, window: int, signals: bool
+    ) -> None:
         self._bundle, self._precision, self._device, self._threads = bundle, precision, device, threads
-        model = bundle.manifest
+        model, self._signals = bundle.manifest, signals
         floats = max(window, device.batch_tokens(model)) * (
             model.floats_per_token + window * model.floats_per_pair
         )
@@ -48,10 +50,10 @@ class Streams:
             if self._session is None or count > self._count:
                 self._session, self._count = None, count  # Frees the old weights first.
                 self._session = (
-                    Cards(device, bundle, self._precision)
+                    Cards(device, bundle, self._precision, self._signals)
                     if device.is_gpu
                     else Session(
-                        bundle.graph(self._precision),
+                        bundle.graph(self._precision, self._signals),
                         self._threads // count,
                         bundle.manifest.route != "native",
                     )

@@ -1,18 +1,18 @@
-"""Which tokens the model sees together, and which of them are scored: the `document` protocol."""
+"""Which tokens the model sees together, and which of them are scored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UsageError, positive
 from ..exporter import Manifest
+from .protocols import PROTOCOLS, Protocol
 
 Indices = NDArray[np.int64]
 StartToken = int | Literal["auto", "none"] | None
-
-DEFAULT_WINDOW = 2048
 
 
 @dataclass(frozen=True)
@@ -31,44 +31,83 @@ class Windowing:
     window: int
     stride: int
     start_token: int | None
+    protocol: Protocol = PROTOCOLS["document"]
 
     def __post_init__(self) -> None:
         check_sizes(self.window, self.stride)
 
     @classmethod
-    def for_model(cls, model: Manifest, window: int | None, stride: int | None, start: StartToken) -> Self:
-        window = min(model.context, DEFAULT_WINDOW) if window is None else window
+    def for_model(
+        cls,
+        model: Manifest,
+        protocol: Protocol,
+        window: int | None,
+        stride: int | None,
+        start: StartToken,
+        added: Sequence[int],
+    ) -> Self:
+        """`added` is what the tokenizer by itself puts before a text."""
+        window = min(model.context, protocol.window or model.context) if window is None else window
         if window > model.context:
             raise UsageError(f"--window {window} is more than the model's {model.context} positions.")
         if model.checked_window and window > model.checked_window:
             raise UsageError(
-                f"This bundle was checked for windows of up to {model.checked_window}. "
-                f"Export its model with --window {window}."
+                f"This graph was checked for windows of up to {model.checked_window}. Pass that as --window, "
+                f"or score or export the model itself with --window {window}."
             )
-        if start == "auto":
-            if (token := model.start_token) is None:
-                raise UsageError("The model names no BOS or EOS token. Pass --start-token ID, or none.")
-        elif start is None or start == "none":
-            token = None
-        elif isinstance(start, int | np.integer) and 0 <= start < model.vocabulary:
-            token = int(start)
-        else:
-            raise UsageError(f"--start-token is {start!r}; give an id below {model.vocabulary}, or none.")
-        return cls(int(window), int(window if stride is None else stride), token)
+        if stride not in (None, window) and not protocol.takes_stride:
+            raise UsageError(f"--protocol {protocol.name} takes no --stride.")
+        token = _start_token(model, protocol, start, added)
+        return cls(int(window), int(window if stride is None else stride), token, protocol)
 
-    def cut(self, lengths: Indices) -> Windows:
-        """The windows of documents with these numbers of tokens."""
-        counts = np.where(lengths > 0, 1 + -(-np.maximum(lengths - self.window, 0) // self.stride), 0)
+    @property
+    def options(self) -> dict[str, Any]:
+        """As `Scorer` takes them."""
+        return {"protocol": self.protocol.name} | {k: v for k, v in vars(self).items() if k != "protocol"}
+
+    @property
+    def first_input(self) -> int | None:
+        """The token that every window begins with, if there is one."""
+        return None if self.protocol.start == "once" else self.start_token
+
+    def cut(self, lengths: Indices, contexts: Indices | None = None) -> Windows:
+        """The windows of documents with these numbers of tokens, the first `contexts` of them unscored."""
+        rules, size, lead = self.protocol, self.window, int(self.protocol.start == "once")
+        counts = np.where(lengths > lead, 1 + -(-np.maximum(lengths - lead - size, 0) // self.stride), 0)
+        counts = lengths // size if rules.drops_remainder else counts
         document = np.repeat(np.arange(len(lengths)), counts)
         number = np.arange(len(document)) - np.repeat(np.cumsum(counts) - counts, counts)
-        start = number * self.stride
-        end = np.minimum(start + self.window, lengths[document])
-        if self.start_token is None:
+        begin = lead + number * self.stride
+        end = np.minimum(begin + size, lengths[document])
+        start = np.maximum(end - size, lead) if rules.reaches_back else begin + rules.holds_position_0
+        if self.first_input is None:
             start = np.maximum(start, 1)  # Nothing comes before a document's first token to predict it from.
-        first_scored = np.where(number > 0, (number - 1) * self.stride + self.window, start)
+        first_new = np.where(number > 0, begin - self.stride + size, 0)
+        first_scored = np.maximum(start + int(rules.unscored_share * size), first_new)
+        if contexts is not None:
+            first_scored = np.maximum(first_scored, contexts[document])
         offset = (np.cumsum(lengths) - lengths)[document]
         scores = first_scored < end
         return Windows(document[scores], *((each + offset)[scores] for each in (start, first_scored, end)))
+
+
+def _start_token(model: Manifest, protocol: Protocol, wanted: StartToken, added: Sequence[int]) -> int | None:
+    wanted = None if wanted == "none" else wanted
+    if protocol.start not in ("each", "once"):
+        token = added[0] if added and protocol.start != "none" else None
+        if wanted not in ("auto", token):
+            raise UsageError(f"--protocol {protocol.name} takes no --start-token.")
+        return token
+    if wanted == "auto":
+        if model.start_token is None:
+            raise UsageError("The model names no BOS or EOS token. Pass --start-token ID, or none.")
+        return model.start_token
+    if wanted is None and protocol.start == "each":
+        return None
+    if isinstance(wanted, int | np.integer) and 0 <= wanted < model.vocabulary:
+        return int(wanted)
+    alternative = ", or none" if protocol.start == "each" else ""
+    raise UsageError(f"--start-token is {wanted!r}; give an id below {model.vocabulary}{alternative}.")
 
 
 def check_sizes(window: int | None, stride: int | None) -> None:

@@ -13,7 +13,7 @@ from loky import ProcessPoolExecutor
 
 from ..corpus import Reading, Unreadable, check_inputs, find_inputs, survey
 from ..engine import Drift, Scorer, as_documents
-from ..errors import InputError
+from ..errors import DeviceError, InputError
 from ..exporter import PRECISIONS, Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
 from ..store import is_run_folder
 from .job import Location
@@ -83,7 +83,14 @@ def bench(
     # One device for all the rows: the first that has a precision other than fp32 decides.
     leading = unloaded(max(precisions, key="fp32".__ne__, default=None), threads[0])
     scoring["device"] = str(leading.device)
-    scorers = [[unloaded(each, n) for n in threads] for each in precisions or _possible(leading, model)]
+    scorers = []
+    for each in precisions or _possible(leading, model):
+        try:
+            scorers.append([unloaded(each, n) for n in threads])
+        except DeviceError as error:
+            if precisions or not scorers:
+                raise
+            log.warning("%s", error)
     first = scorers[0][0]
     workload = Workload(texts, Tokenizer(first.bundle.tokenizer).encode, first.windowing)
     weights = first.bundle.manifest.matmul_weights

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..corpus import Garbled, Input, Unreadable, document_schema, pieces
 from ..store import Ending, FileFailure, Ledger, Manifest
 from .plan import Job
+from .sampling import Indices
 from .shards import Portion
 
 Bits = NDArray[np.uint8]
@@ -23,7 +24,7 @@ log = logging.getLogger("fastppl")
 
 
 class Feed:
-    """Files in order; then the limit, over the whole run; then the shard; and of that, what is not saved.
+    """Files in order; then the sample; the limit, over the whole run; the shard; and what is not saved.
 
     `earlier` and `saved` tell what is in the output already. `tell` hears of how each input's reading went.
     """
@@ -57,7 +58,7 @@ class Feed:
             if self._is_finished(source):
                 self._counted += self._earlier.rows[source.name]
             elif garbled := self._earlier.garbled(source.name):
-                self._counted += garbled.rows
+                self._counted += garbled.taken
             elif self._portions[source.name].share:
                 yield from self._documents(source)
             if self._job.limit is not None and self._counted > self._job.limit:
@@ -66,37 +67,40 @@ class Feed:
 
     def _documents(self, source: Input) -> Iterator[pa.RecordBatch]:
         portion, saved = self._portions[source.name], self._saved(source.name)
-        total = None if source.pipe else self._earlier.total_rows(source.name, source.size)
-        first = _first_wanted(portion, saved, 8 * len(saved) if total is None else total)
-        if first == total:
-            self._counted += total
-            self._weight -= self._weight_of(source)
-            return
+        sampled, whole = (
+            partial(self._job.sample.among, source.name),
+            self._earlier.whole(source.name, source.size),
+        )
+        known_rows = 8 * len(saved) if source.pipe or not whole else whole.rows
+        first = _first(lambda rows: _wanted(portion, saved, sampled(rows)), known_rows)
         if source.pipe:
             # The last record of a pipe that ended early may be a fragment, so it must not have been saved.
-            ended = self._earlier.total_rows(source.name, source.size)
-            may_grow = not ended or bool(_wanted(_ALL, saved, np.array([ended - 1]))[0])
+            may_grow = not (whole and whole.rows) or len(_wanted(_ALL, saved, np.array([whole.rows - 1]))) > 0
             source.pipe.expect(self._earlier.blocks[source.name], may_grow, partial(self._on_block, source))
-        limit, end, error = self._job.limit, 0, None
-        garbled = False
+        elif whole and first == whole.rows:
+            self._counted += whole.taken
+            self._weight -= self._weight_of(source)
+            return
+        limit, ending = self._job.limit, Ending(source.size, 0, 0, None)
         try:
             for piece in pieces(source, self._job.reading, self._schema, first):
-                stop = piece.rows.stop if limit is None else piece.rows.start + limit - self._counted
-                rows = np.arange(max(piece.rows.start, first), min(piece.rows.stop, stop))
-                rows = rows[_wanted(portion, saved, rows)]
-                self._count(len(piece.rows), piece.share, source)
+                taken = sampled(np.arange(piece.rows.start, piece.rows.stop))
+                rows = _wanted(portion, saved, taken[: limit and limit - self._counted])
+                self._count(len(taken), piece.share, source)
                 if len(rows):
                     yield self._given(piece.documents(rows))
                 if limit is not None and self._counted > limit:
                     return
-                end = piece.rows.stop
+                ending = ending._replace(rows=piece.rows.stop, taken=ending.taken + len(taken))
         except Unreadable as damage:
-            error, garbled = str(damage), isinstance(damage, Garbled) and end > 0
-            if garbled:
-                error += ". The rows before it may be wrong too: score a good copy into a new folder"
-            log.warning("%s.", FileFailure(source.name, end - 1 if end else None, error))
+            garbled = isinstance(damage, Garbled) and ending.taken > 0
+            doubt = ". The rows before it may be wrong too: score a good copy into a new folder" * garbled
+            ending = ending._replace(error=f"{damage}{doubt}", garbled=garbled)
+            log.warning(
+                "%s.", FileFailure(source.name, ending.rows - 1 if ending.rows else None, f"{damage}{doubt}")
+            )
         self._passed += self._weight_of(source)
-        if (ending := Ending(source.size, end, error, garbled)) not in self._earlier.endings[source.name]:
+        if ending not in self._earlier.endings[source.name]:
             news = Ledger()
             news.endings[source.name].add(ending)
             self._tell(news)
@@ -129,15 +133,15 @@ class Feed:
         return source.size * self._portions[source.name].share
 
 
-def _wanted(portion: Portion, saved: Bits, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _wanted(portion: Portion, saved: Bits, rows: Indices) -> Indices:
     wanted = portion.takes(rows)
     within = rows[: np.searchsorted(rows, 8 * len(saved))]
     wanted[: len(within)] &= saved[within >> 3] >> (within & 7) & 1 == 0
-    return wanted
+    return rows[wanted]
 
 
-def _first_wanted(portion: Portion, saved: Bits, end: int) -> int:
+def _first(among: Callable[[Indices], Indices], end: int) -> int:
     for start in range(0, end, _SCAN_ROWS):
-        if (wanted := _wanted(portion, saved, np.arange(start, min(start + _SCAN_ROWS, end)))).any():
-            return start + int(wanted.argmax())
+        if len(found := among(np.arange(start, min(start + _SCAN_ROWS, end)))):
+            return int(found[0])
     return end

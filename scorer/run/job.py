@@ -4,13 +4,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ..corpus import Reading, check_inputs, find_inputs
-from ..engine import Drift, Scorer, as_documents
+from ..engine import PER_TOKEN, SIGNALS, Drift, Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
 from ..store import is_run_folder
@@ -20,8 +21,10 @@ from .guard import MAX_DRIFT, check_limit, enforce
 from .outputs import OneGo, Resumable, is_single_file, output_path
 from .plan import Job
 from .progress import Meter, Progress
+from .sampling import Sample
 from .shards import Shard
 from .summary import Summary
+from .whole_text import as_one_input
 
 Location = str | os.PathLike[str]
 
@@ -42,6 +45,9 @@ def score_corpus(
     column_names: Sequence[str] = (),
     split: str = "file",
     max_bytes: int | None = None,
+    context: str | None = None,
+    sample: float | None = None,
+    seed: int = 0,
     limit: int | None = None,
     shard: str | tuple[int, int] | None = None,
     ray: str | None = None,
@@ -57,22 +63,27 @@ def score_corpus(
         raise UsageError(f"Give {', '.join(scoring)} to the Scorer itself.")
     limit, part = positive("--limit", limit), Shard.parse(shard)
     check_limit(max_drift)
-    reading = Reading(text_column, keep_columns, encoding, delimiter, quoting, column_names, split, max_bytes)
-    cluster = None if ray is None else Cluster(ray, scoring.get("threads"))
-    if cluster:
-        if str(model.device if isinstance(model, Scorer) else scoring.get("device", "cpu")) not in (
-            "auto",
-            "cpu",
-        ):
-            raise UsageError(
-                "--ray scores on the cluster's CPUs. For machines with GPUs, run a --shard on each."
-            )
-        scoring["device"] = "cpu"
+    reading = Reading(
+        text_column, keep_columns, encoding, delimiter, quoting, column_names, split, max_bytes, context
+    )
+    given = model.settings if isinstance(model, Scorer) else scoring
+    protocol, chosen = protocol_named(given.get("protocol", "document")), Sample(sample, seed)
+    by_row = {"--shard": shard, "--sample": sample, "--keep-columns": keep_columns, "--context": context}
+    if protocol.unit != "document" and (option := next((key for key in by_row if by_row[key]), None)):
+        raise UsageError(
+            f"--protocol {protocol.name} scores all the text as one document, so it takes no {option}."
+        )
+    cluster = None if ray is None else Cluster(ray, scoring.get("threads"), given.get("device", "auto"))
     path = output_path(os.fspath(output)) if output else None
     files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, _outputs(path))
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
+    joined = None
+    if protocol.unit != "document":
+        files, joined = [as_one_input(files, reading, limit, protocol)], asdict(reading) | {"limit": limit}
+        reading, limit = Reading(), None
+    scoring |= {"device": "cpu"} if cluster else {}
     scorer = model if isinstance(model, Scorer) else Scorer(model, **scoring)
-    job = Job(scorer, files, reading, limit, part, max_drift)
+    job = Job(scorer, files, reading, limit, part, chosen, max_drift, joined)
 
     with ExitStack() as stack:
         if cluster:
@@ -87,11 +98,10 @@ def score_corpus(
         ):
             sink.add(scores)
         manifest, ledger = sink.finish()
-    sizes = {name: known.size for name, known in manifest.inputs.items()}
     return Summary(
         **vars(ledger.totals),
-        complete=all(ledger.is_finished(*each) for each in sizes.items()),
-        failed_files=[failure for each in sizes.items() if (failure := ledger.failure(*each))],
+        complete=manifest.is_complete(ledger),
+        failed_files=manifest.failures(ledger),
         first_error=ledger.first_error and "{} row {}: {}".format(*ledger.first_error),
         settings=job.settings,
         drift=Drift(**sink.manifest.drift) if sink.manifest.drift else None,
@@ -99,22 +109,26 @@ def score_corpus(
     )
 
 
-def score_text(model: Location, text: str, *, max_drift: float = MAX_DRIFT, **scoring: Any) -> Summary:
-    """Scores one text, as `fastppl score --text` does."""
+def score_text(
+    model: Location, text: str, *, context: str | None = None, max_drift: float = MAX_DRIFT, **scoring: Any
+) -> tuple[Summary, dict[str, Any]]:
+    """Scores one text, as `fastppl score --text` does. Also returns the values of any further columns."""
     check_limit(max_drift)
     scorer, meter = Scorer(model, **scoring), Meter()
     drift = None if scorer.precision == "fp32" else scorer.drift([text])
     enforce(drift, scorer.precision, max_drift)
-    scores = pa.concat_tables(scorer.stream(as_documents([text]), meter.count))
+    documents = scorer.documents([text], None if context is None else [context])
+    scores = pa.concat_tables(scorer.stream(documents, meter.count))
+    (row,) = scores.to_pylist()
     return Summary(
         **vars(Totals.from_table(scores)),
         complete=True,
         failed_files=[],
-        first_error=scores["error"][0].as_py(),
-        settings=scorer.settings,
+        first_error=row["error"],
+        settings=scorer.settings | {"context": context},
         drift=drift,
         tokens_per_second=meter.progress.tokens_per_second,
-    )
+    ), {name: row[name] for name in (*PER_TOKEN.names, *SIGNALS.names) if name in row}
 
 
 def _outputs(path: Path | None) -> Callable[[Path], bool]:

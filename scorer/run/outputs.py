@@ -39,7 +39,7 @@ class Resumable:
         self.job, self.manifest = join(job, self._folder)
         parts = self._folder.parts()
         self.earlier, self.saved = parts.ledger, parts.saved
-        self._schema = score_schema(self.manifest)
+        self._schema = score_schema(self.manifest, job.scorer)
         self._writer = stack.enter_context(closing(self._folder.writer(self._schema, parts)))
 
     def add(self, scores: pa.Table) -> None:
@@ -63,7 +63,7 @@ class OneGo:
     def __init__(self, job: Job, path: Path | None, stack: ExitStack) -> None:
         self.job, self.manifest = job, settle(job, job.inputs)
         self.earlier, self._ledger = Ledger(), Ledger()
-        self._schema = score_schema(self.manifest)
+        self._schema = score_schema(self.manifest, job.scorer)
         self._file = stack.enter_context(closing(SingleFile(path, self._schema))) if path else None
 
     def saved(self, file: str) -> Bits:

@@ -18,15 +18,16 @@ from ..corpus import (
     kept_types,
     survey,
 )
-from ..engine import SCORES, Drift, Scorer
+from ..engine import PER_TOKEN, SIGNALS, TAKEN, Drift, Scorer
 from ..errors import InputError
 from ..store import Known, Manifest, RunFolder
 from .admission import admit, with_known_names
 from .guard import enforce
+from .sampling import Sample
 from .shards import EVERYWHERE, Portion, Shard, lay_out
 
 # Kept columns give way to these too, so that no option changes their names.
-_RESERVED = ("token_ids", "token_strings", "token_logprobs", "min_k", "min_k_pp", "entropy", "zlib_ratio")
+_RESERVED = (*PER_TOKEN.names, *SIGNALS.names)
 
 log = logging.getLogger("fastppl")
 
@@ -38,11 +39,14 @@ class Job:
     reading: Reading
     limit: int | None
     shard: Shard
+    sample: Sample
     max_drift: float
+    joined: dict[str, Any] | None = None  # how the one input was read, where the protocol made it of many
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.scorer.settings | asdict(self.reading) | {"limit": self.limit}
+        amount = self.sample.settings | {"limit": self.limit, "joined": self.joined}
+        return self.scorer.settings | asdict(self.reading) | amount
 
     def portion(self, name: str, manifest: Manifest) -> Portion:
         """The rows within a limit lie in the first files, so then every shard takes from every file."""
@@ -75,17 +79,19 @@ def settle(job: Job, new: Sequence[Input], before: Manifest | None = None) -> Ma
     known = before.inputs if before else {}
     spans = lay_out([each for each in new if each.name not in known])
     known = known | {
-        each.name: Known(each.format, each.size, sample, spans.get(each.name) or known[each.name].span)
+        each.name: Known(
+            each.format, each.size, sample, each.location, spans.get(each.name) or known[each.name].span
+        )
         for each, sample in zip(new, each_input(Input.sample, new), strict=True)
     }
     drift = _drift(job, before)
-    inputs = {each.name: known[each.name] for each in job.inputs}
+    inputs = {each.name: replace(known[each.name], location=each.location) for each in job.inputs}
     return Manifest(job.settings, inputs, kept, asdict(drift) if drift else None)
 
 
-def score_schema(manifest: Manifest) -> pa.Schema:
+def score_schema(manifest: Manifest, scorer: Scorer) -> pa.Schema:
     labels = document_schema(manifest.kept)
-    fields = [*(each for each in labels if each.name not in ("text", "error")), *SCORES]
+    fields = [*(each for each in labels if each.name not in TAKEN), *scorer.schema]
     ours = {*_RESERVED, *(each.name for each in fields)}
     # Some readers of Parquet ignore letter case.
     return pa.schema(

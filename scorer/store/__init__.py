@@ -1,8 +1,10 @@
 """Where scores are kept: a run folder, or one file."""
 
-from .folder import RunFolder, is_run_folder
+from .folder import RunFolder, is_run_folder, read_run
 from .ledger import Ending, FileFailure, Ledger
 from .manifest import Known, Manifest
+from .parts import Parts
+from .publishing import publish
 from .single_file import SUFFIXES, SingleFile
 
 __all__ = [
@@ -12,7 +14,10 @@ __all__ = [
     "Known",
     "Ledger",
     "Manifest",
+    "Parts",
     "RunFolder",
     "SingleFile",
     "is_run_folder",
+    "publish",
+    "read_run",
 ]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ..errors import OutputError
+from ..errors import InputError, OutputError
 from .manifest import Manifest
 from .parts import Parts, PartWriter
 from .publishing import publish
@@ -121,3 +121,11 @@ def _is_unused(folder: Path) -> bool:
     return folder.is_dir() and all(
         path.name == _LOCK or path.name.startswith(_CLAIM) for path in folder.iterdir()
     )
+
+
+def read_run(path: Path) -> tuple[Manifest, Parts]:
+    """Takes no lock and writes nothing, so the run may still be going."""
+    if not is_run_folder(path):
+        raise InputError(f"{path} is not a run folder. `fastppl score ... -o FOLDER` makes one.")
+    parts = Parts(path)  # First, so that the manifest knows every input that they hold.
+    return Manifest.read(path / _MANIFEST), parts

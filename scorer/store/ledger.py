@@ -17,6 +17,7 @@ class Ending(NamedTuple):
 
     size: int  # which tells a damaged file from its repair
     rows: int
+    taken: int  # those of the rows that are in the sample
     error: str | None
     garbled: bool = False  # The rows before the damage may be wrong, so no repair can finish the file.
 
@@ -60,13 +61,14 @@ class Ledger:
             mine |= {at: max(tuple(block), tuple(mine.get(at, ()))) for at, block in blocks.items()}
         self.first_error = min(filter(None, (self.first_error, other.first_error)), default=None)
 
-    def total_rows(self, file: str, size: int) -> int | None:
+    def whole(self, file: str, size: int) -> Ending | None:
         """Known once the file has been read to its end."""
-        whole = (each.rows for each in self.endings.get(file, ()) if each.size == size and not each.error)
+        whole = (each for each in self.endings.get(file, ()) if each.size == size and not each.error)
         return max(whole, default=None)
 
     def is_finished(self, file: str, size: int) -> bool:
-        return self.total_rows(file, size) == self.rows[file] and not self.garbled(file)
+        whole = self.whole(file, size)
+        return whole is not None and whole.taken == self.rows[file] and not self.garbled(file)
 
     def garbled(self, file: str) -> Ending | None:
         return max((each for each in self.endings.get(file, ()) if each.garbled), default=None)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from ..errors import OutputError
+from .ledger import FileFailure, Ledger
 
 FORMAT_VERSION = 1
 
@@ -20,6 +21,7 @@ class Known:
     format: str
     size: int
     sample: str | None  # None for a pipe
+    location: str  # where it was when last scored: an absolute path, or a URL without credentials
     span: list[float]  # its stretch of [0, 1), which decides the shards that read it
 
 
@@ -45,6 +47,14 @@ class Manifest:
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise OutputError(f"{path} is damaged, or not fastppl's. Name another folder.") from None
+
+    def is_complete(self, ledger: Ledger) -> bool:
+        return all(ledger.is_finished(name, known.size) for name, known in self.inputs.items())
+
+    def failures(self, ledger: Ledger) -> list[FileFailure]:
+        return [
+            failure for name, known in self.inputs.items() if (failure := ledger.failure(name, known.size))
+        ]
 
     def to_json(self) -> bytes:
         content = {

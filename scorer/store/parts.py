@@ -41,10 +41,13 @@ class Parts:
             for file in ledger.rows:
                 self._holding[file].append(path)
 
+    def holding(self, file: str) -> list[Path]:
+        return self._holding.get(file, [])
+
     def saved(self, file: str) -> NDArray[np.uint8]:
         """A bit for each row of `file`, set if it is saved. This reads the rows' numbers and no scores."""
         bits, count = np.zeros(0, np.uint8), 0
-        for path in self._holding.get(file, ()):
+        for path in self.holding(file):
             try:
                 with path.open("rb") as opened:
                     table = pq.ParquetFile(opened).read(["file", "row"], use_threads=False)

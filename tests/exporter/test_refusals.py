@@ -44,7 +44,7 @@ def without_optimum(monkeypatch):
         ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ("qwen2", {"layer_types": ["full_attention", "chunked_attention"]}, "layer_types"),
-        ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("llama", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"sliding_window": 16}, "sliding_window = 16"),

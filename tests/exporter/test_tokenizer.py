@@ -44,3 +44,8 @@ def test_a_dummy_prefix_and_byte_fallback_change_the_tokens_and_not_the_bytes(fo
         "tokens": [2, 4, 5, 0],
         "bytes": [4, 3, 5, 0],
     }
+
+
+def test_the_settings_prefix_space_overrides_the_file_as_in_transformers(tmp_path):
+    (make_checkpoint(tmp_path) / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
+    assert Tokenizer(Scorer(tmp_path).bundle.tokenizer).encode("ab").tolist() == list(b" ab")

@@ -58,7 +58,8 @@ def assert_as_pytorch(scorer, model):
         token_log_probs(scorer, reference_ids()), log_probs(model, reference_ids()), atol=1e-4
     )
     expected = [
-        -sum(document_log_probs(model, list(text.encode()), **vars(scorer.windowing))) for text in TEXTS
+        -sum(document_log_probs(model, list(text.encode()), *list(vars(scorer.windowing).values())[:3]))
+        for text in TEXTS
     ]
     np.testing.assert_allclose(scorer.score(TEXTS)["nll"], expected, rtol=1e-5)
 
@@ -220,6 +221,21 @@ def test_a_graph_that_is_right_only_as_it_was_traced_is_not_accepted(factor, wor
     with pytest.raises(ModelError, match=f"differs from PyTorch {words}"):
         export(tmp_path, tmp_path / "bundle", trust_remote_code=True)
     assert not (tmp_path / "bundle").exists()
+
+
+def test_experts_that_trace_by_the_tokens_they_get_are_not_accepted(tmp_path):
+    saved(
+        tmp_path,
+        "mixtral",
+        {
+            "num_local_experts": 4,
+            "num_key_value_heads": 2,
+            "intermediate_size": 16,
+            "max_position_embeddings": 160,
+        },
+    )
+    with pytest.raises(ModelError, match="not accepted"):
+        Scorer(tmp_path)
 
 
 def test_a_missing_tensor_is_not_filled_with_random_numbers(tmp_path):

@@ -20,6 +20,7 @@ class Rig:
     def __init__(self):
         self.present, self.batches = {"cuda", "cpu"}, Counter()
         self.room, self.error, self.refusals = float("inf"), 0, 0
+        self.accidents = 0
         self.starts = lambda kind, graph: True
 
     def start(self, kind, card, graph, optimize=False):
@@ -29,6 +30,9 @@ class Rig:
 
         class Card:
             def run(self, names, feed, options=None):
+                if rig.accidents:
+                    rig.accidents -= 1
+                    raise RuntimeError("CUDA failure 2: out of memory")
                 if "positions" in feed and feed["input_ids"].size + len(feed["positions"]) > rig.room:
                     rig.refusals += 1
                     raise RuntimeError("BFCArena: Failed to allocate memory for requested buffer of size 9")
@@ -135,3 +139,12 @@ def test_a_run_begun_on_a_gpu_goes_on_without_one(rig, model, tmp_path):
     job = model, write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "run"
     score_corpus(*job, device="cuda", limit=50)
     assert score_corpus(*job, device="cpu").documents == len(TEXTS)
+
+
+def test_memory_that_the_other_batch_had_taken_shrinks_nothing(rig, model, expected):
+    scorer = Scorer(model, device="cuda")
+    rig.batches.clear()
+    scorer.score(TEXTS)
+    usual, rig.accidents = rig.batches.pop(0), 1
+    assert scorer.score(TEXTS)["nll"].to_pylist() == expected
+    assert (rig.accidents, rig.batches[0]) == (0, usual)

@@ -19,7 +19,11 @@ from ...errors import ClusterError, UsageError
 class Cluster:
     """`threads` is the CPUs of each actor. Without it, each node has one actor with all its CPUs."""
 
-    def __init__(self, address: str, threads: int | None) -> None:
+    def __init__(self, address: str, threads: int | None, device: str) -> None:
+        if device not in ("auto", "cpu"):
+            raise UsageError(
+                "--ray scores on the cluster's CPUs. For machines with GPUs, run a --shard on each."
+            )
         if address in ("", "local"):  # Ray would start a cluster, which contacts outside addresses.
             raise UsageError("--ray takes the address of a running cluster, such as HOST:6379 or auto.")
         if find_spec("ray") is None:

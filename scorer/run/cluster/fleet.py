@@ -84,7 +84,7 @@ class Fleet:
         options = {
             "precision": self._scorer.precision,
             "threads": actor.threads,
-            **vars(self._scorer.windowing),
+            **self._scorer.options,
         }
         return actor.handle.load.remote(version("fastppl"), self._key, chunks, options)
 

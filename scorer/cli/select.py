@@ -1,0 +1,58 @@
+"""`fastppl select`."""
+
+from pathlib import Path
+
+import click
+
+from . import options
+from .tables import largest, number, table
+from .terminal import print_json, printable
+
+
+@click.command()
+@click.argument("run")
+@click.option(
+    "-o", "--output", required=True, type=Path, metavar="DIR", help="A new folder for the records kept."
+)
+@click.option("--metric", required=True, metavar="COLUMN", help="Such as bits_per_byte or perplexity.")
+@click.option(
+    "--percentiles", metavar="LO:HI", help="Keep this band, from 0 to 100. Either end may be left out."
+)
+@click.option("--range", "values", metavar="LO:HI", help="Keep these values. Either end may be left out.")
+@options.by
+@options.moved_inputs
+@options.as_json
+def select(
+    run: str,
+    output: Path,
+    metric: str,
+    percentiles: str | None,
+    values: str | None,
+    by: str | None,
+    inputs: str | None,
+    as_json: bool,
+) -> None:
+    """Copy the records whose figure is in a band, into files like the inputs.
+
+    With --by, each group has percentiles of its own. The same command takes up an unfinished DIR.
+    """
+    if (percentiles is None) == (values is None):
+        raise click.UsageError("Give either --percentiles or --range.")
+    from .. import analysis
+
+    band = analysis.Band.parse(percentiles or values or "", percentiles is not None)
+    result = analysis.select(analysis.Run(run, inputs), output, metric, band, by)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    names, rest = largest({name: each.documents for name, each in result.groups.items()})
+    rows: list[tuple[str, ...]] = [
+        (by or "", f"{result.metric} from", "to", "documents", "kept", "dropped", "(empty)", "(failed)")
+    ]
+    for name, each in (*((name, result.groups[name]) for name in names), ("all", result.overall)):
+        counts = each.documents, each.kept, each.dropped, each.empty, each.failed
+        rows.append((name, number(each.low), number(each.high), *(f"{count:,}" for count in counts)))
+    click.echo(table(rows) + rest)
+    click.echo(
+        printable(f"\n{output} holds {result.overall.kept_tokens:,} tokens in {result.files:,} file(s).")
+    )

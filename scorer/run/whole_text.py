@@ -1,0 +1,42 @@
+"""Under some protocols all the inputs are one document."""
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from ..corpus import MAX_DOCUMENT, Input, Reading, Unreadable, document_schema, pieces
+from ..engine import Protocol
+from ..errors import InputError
+
+NAME = "(all inputs)"
+
+
+def as_one_input(inputs: Sequence[Input], reading: Reading, limit: int | None, protocol: Protocol) -> Input:
+    """An input of a single record, in the column `text`."""
+    texts, size = [], 0
+    for text in islice((each for source in inputs for each in _texts(source, reading, protocol)), limit):
+        texts.append(text)
+        if (size := size + len((text or "").encode()) + 2) > MAX_DOCUMENT:
+            raise InputError(
+                f"--protocol {protocol.name} joins the inputs, which are over the limit of 256 MiB."
+            )
+    table, sink = pa.table({"text": pa.array([protocol.joined(texts)], pa.large_string())}), io.BytesIO()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    content, name = sink.getvalue(), inputs[0].name if len(inputs) == 1 else NAME
+    return Input(name, NAME, "arrow", len(content), lambda _: io.BytesIO(content))
+
+
+def _texts(source: Input, reading: Reading, protocol: Protocol) -> Iterator[str | None]:
+    needs = f"--protocol {protocol.name} needs every record, and {source.location}"
+    try:
+        for piece in pieces(source, reading, document_schema({})):
+            for row in piece.documents(np.array(piece.rows)).to_pylist() if piece.rows else ():
+                if row["error"]:
+                    raise InputError(f"{needs} has a bad one in row {row['row']}: {row['error']}.")
+                yield row["text"]
+    except Unreadable as damage:
+        raise InputError(f"{needs} could not be read: {damage}.") from None
