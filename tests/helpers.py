@@ -40,6 +40,16 @@ def byte_tokenizer():
     }
 
 
+ADDS_BOS = {
+    "post_processor": {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}],
+        "special_tokens": {"<s>": {"id": "<s>", "ids": [BOS], "tokens": ["<s>"]}},
+    }
+}
+
+
 def make_checkpoint(folder, name="gpt2", *, config=(), tokenizer=(), edit=None, dtype=np.float32, shards=1):
     """Weights are large, and norms and biases varied, so that a wrong detail shows.
 

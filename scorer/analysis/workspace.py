@@ -58,7 +58,7 @@ class Workspace:
         return self._connection.execute(query, values).fetchall()
 
     def stream(self, query: str) -> Iterator[pa.RecordBatch]:
-        reader: Any = self._connection.execute(query).to_arrow_reader(1 << 16)
+        reader: Any = self._connection.sql(query).to_arrow_reader(1 << 16)
         yield from reader
 
     def place(self, key: int) -> Place:

@@ -11,7 +11,7 @@ from fastppl import Scorer, Totals
 from fastppl.engine import as_documents
 from fastppl.engine.session import Session
 from fastppl.exporter import ModelError
-from helpers import BOS, END, make_checkpoint, random_texts, reference_ids, token_log_probs
+from helpers import ADDS_BOS, BOS, END, make_checkpoint, random_texts, reference_ids, token_log_probs
 
 
 def nll(scorer, texts):
@@ -62,16 +62,6 @@ def test_later_tokens_do_not_move_earlier_ones(name, precision, tmp_path):
     assert before[-1] != after[-1]
     for length in (3, 40, 66, 67):
         np.testing.assert_allclose(token_log_probs(scorer, ids[: length + 1]), before[:length], atol=1e-5)
-
-
-ADDS_BOS = {
-    "post_processor": {
-        "type": "TemplateProcessing",
-        "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
-        "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}],
-        "special_tokens": {"<s>": {"id": "<s>", "ids": [BOS], "tokens": ["<s>"]}},
-    }
-}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer, Totals
-from helpers import DATA, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
+from helpers import ADDS_BOS, DATA, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
 
 pytestmark = pytest.mark.reference
 
@@ -73,6 +73,56 @@ def test_published_figures_are_reproduced():
     table = Scorer(MODELS[0], start_token="none").score(["lorem ipsum", "Happy Birthday!", "Bienvenue"])
     assert table["perplexity"][0].as_py() == pytest.approx(32.25, abs=0.01)
     assert np.mean(table["perplexity"]) == pytest.approx(646.75, rel=1e-4)
+
+
+@pytest.mark.parametrize("window", [5, 1024])
+def test_lm_eval_is_the_harness_itself(window):
+    text = "We study empirical scaling laws for language model performance on the cross-entropy loss."
+    (nll,) = Scorer(MODELS[0], protocol="lm-eval", window=window).score([text])["nll"].to_pylist()
+    assert nll == pytest.approx({5: 110.104, 1024: 95.007}[window], abs=1e-3)
+    assert_as_the_harness(MODELS[0], window, [text, "A", " a <|endoftext|> b\n", long_text()[: 6 * window]])
+
+
+def test_lm_eval_adds_special_tokens_as_the_harness_does(tmp_path):
+    make_checkpoint(tmp_path, "llama", tokenizer=ADDS_BOS)
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert_as_the_harness(
+        str(tmp_path), 16, ["a", "<s>begins with it", "some words </s> and more than one window"]
+    )
+
+
+def assert_as_the_harness(model, window, texts):
+    from lm_eval.api.instance import Instance
+    from lm_eval.api.task import ConfigurableTask
+    from lm_eval.models.huggingface import HFLM
+
+    harness = HFLM(model, max_length=window, dtype="float32", device="cpu")
+    expected = harness.loglikelihood_rolling(
+        [Instance("loglikelihood_rolling", {}, (each,), 0) for each in texts]
+    )
+    table = Scorer(model, protocol="lm-eval", window=window).score(texts)
+    np.testing.assert_allclose(-table["nll"].to_numpy(), expected, rtol=1e-5)
+    assert table["words"].to_pylist() == list(map(ConfigurableTask.count_words, texts))
+
+
+def test_signals_are_what_pytorch_gives():
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    (row,) = Scorer(MODELS[1], signals=True, per_token=True).score([long_text()[:1500]]).to_pylist()
+    ids = torch.tensor([50256, *row["token_ids"]])
+    with torch.inference_mode():
+        log_p = (
+            AutoModelForCausalLM.from_pretrained(MODELS[1])(ids[None, :-1]).logits[0].double().log_softmax(-1)
+        )
+    own, mean = log_p[range(len(log_p)), ids[1:]], (log_p.exp() * log_p).sum(-1)
+    normal = (own - mean) / ((log_p.exp() * log_p**2).sum(-1) - mean**2).sqrt()
+    lowest = [each.sort().values[: len(own) // 5].mean().item() for each in (own, normal)]
+    assert [row["min_k"], row["min_k_pp"], row["entropy"]] == pytest.approx(
+        [*lowest, -mean.mean().item()], rel=1e-4
+    )
+    assert "".join(row["token_strings"]) == long_text()[:1500]
 
 
 def test_the_stored_values_are_what_transformers_gives():

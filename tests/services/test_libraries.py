@@ -47,3 +47,28 @@ def test_pandas_polars_and_duckdb_read_a_run_while_it_grows(model, tmp_path):
     assert counts == sorted(counts)
     assert len(set(counts)) > 3
     assert [len(read()) for read in readers] == [len(pq.read_table(run))] * 3 == [4000] * 3
+
+
+def test_a_scorer_takes_each_librarys_column_with_its_nulls(scorer):
+    import datasets
+    import pandas
+    import polars
+
+    texts = ["one", None, "three"]
+    data = datasets.Dataset.from_dict({"text": texts})
+    columns = [pandas.Series(texts, dtype=kind) for kind in ("object", "string", "category")]
+    for column in (*columns, polars.Series(texts), data["text"], data.data["text"]):
+        assert scorer.score(column) == scorer.score(texts)
+    for whole in (data, data.to_pandas(), data.to_polars()):
+        with pytest.raises(TypeError, match="column of texts"):
+            scorer.score(whole)
+
+
+@pytest.mark.parametrize("processes", [None, 2])
+def test_a_scorer_works_inside_datasets_map(processes, scorer):
+    import datasets
+
+    data = datasets.Dataset.from_dict({"text": (texts := random_texts(50, 30))})
+    expected = scorer.score(texts)["nll"].to_pylist()
+    mapped = data.map(lambda batch: scorer.score(batch["text"]).to_pydict(), batched=True, num_proc=processes)
+    assert list(mapped["nll"]) == pytest.approx(expected, rel=1e-6)

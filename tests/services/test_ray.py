@@ -116,3 +116,15 @@ def test_what_no_cluster_can_do_is_an_error(cluster, model, source, tmp_path):
     assert (too_many.returncode, "no Ray node has so many CPUs" in too_many.stderr) == (2, True)
     absent = fastppl("score", model, source, "--ray", "127.0.0.1:9", "-o", tmp_path / "run")
     assert (absent.returncode, "Could not join the Ray cluster" in absent.stderr) == (1, True)
+
+
+def test_a_scorer_works_inside_ray_data(cluster, model):
+    import ray
+
+    scorer, texts = Scorer(model, threads=1), random_texts(40, 30)
+    with ray.init(cluster.address):
+        data = ray.data.from_items([{"text": each} for each in texts], override_num_blocks=2)
+        scored = data.map_batches(lambda batch: scorer.score(batch["text"]), batch_size=20).take_all()
+    assert sorted(each["nll"] for each in scored) == pytest.approx(
+        sorted(scorer.score(texts)["nll"].to_pylist())
+    )

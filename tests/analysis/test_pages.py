@@ -1,0 +1,84 @@
+import os
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+
+from fastppl import score_corpus
+from fastppl.analysis import Run, compare, report
+from fastppl.analysis.pages import check_target, comparison_page, report_page
+from fastppl.errors import OutputError
+from helpers import fastppl, random_texts, write_jsonl, written
+
+HOSTILE = (
+    '"></div></svg><script>document.title="taken"</script><img src="http://127.0.0.1:9/x" onerror="alert(1)">'
+)
+
+
+@pytest.fixture(scope="module")
+def pages(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    records = [
+        {"id": HOSTILE, "text": text + HOSTILE, "kind": HOSTILE[at % 2 :]}
+        for at, text in enumerate(random_texts(60, 50))
+    ]
+    source = write_jsonl(folder / "<b>.jsonl", records)
+    score_corpus(model, source, folder / "plain")
+    score_corpus(model, source, folder / "shaded", per_token=True, window=30)
+    assert not fastppl(
+        "report", folder / "shaded", "--by", "kind", "--html", folder / "report.html"
+    ).returncode
+    comparison_page(
+        compare({HOSTILE: Run(folder / "plain"), "<i>": Run(folder / "shaded")}, "kind"),
+        folder / "compare.html",
+    )
+    return folder / "report.html", folder / "compare.html"
+
+
+def test_documents_stay_text(pages):
+    for page in pages:
+        tags, texts, parser = set(), [], HTMLParser()
+        parser.handle_starttag = lambda tag, attributes, tags=tags: tags.update([tag, *dict(attributes)])
+        parser.handle_data = texts.append
+        parser.feed(page.read_text())
+        assert not tags & {"script", "img", "b", "i", "link", "src", "href", "onerror"}
+        assert HOSTILE in "".join(texts)
+
+
+@pytest.mark.parametrize("texts", [[], [""], ["one"]])
+def test_a_page_is_made_of_next_to_nothing_and_replaces_only_a_page(texts, scorer, tmp_path):
+    score_corpus(scorer, source := write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run")
+    report_page(report(run := Run(tmp_path / "run"), "file"), tmp_path / "page.html")
+    check_target(tmp_path / "page.html")
+    if any(texts):
+        source.unlink()
+        comparison_page(compare({"a": run, "b": run}), tmp_path / "page.html")
+        assert "cannot be shown" in (tmp_path / "page.html").read_text()
+    with pytest.raises(OutputError, match="not a page"):
+        check_target(written(tmp_path / "mine.html", "<html>"))
+
+
+@pytest.mark.browser
+def test_a_browser_draws_the_charts_and_fetches_and_runs_nothing(pages):
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"), args=quiet
+        )
+        for path, charts in zip(pages, (2, 4), strict=True):
+            page, events = browser.new_page(), []
+            for kind in ("request", "dialog", "pageerror", "console"):
+                page.on(kind, lambda event, events=events: events.append(getattr(event, "url", event)))
+            page.goto(path.as_uri())
+            assert (events, page.title() == "taken") == ([path.as_uri()], False)
+            assert page.locator(".text").first.inner_text().endswith(HOSTILE)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            filled = "all => all.map(x => x.getBBox().width / x.viewBox.baseVal.width)"
+            assert [0.7 < each <= 1 for each in page.locator("svg").evaluate_all(filled)] == [True] * charts
+            assert "perplexity" in page.locator(".distribution").text_content()
+        page.goto(pages[0].as_uri())
+        shades = "all => all.map(x => getComputedStyle(x).backgroundColor)"
+        assert len(set(page.locator(".text span").evaluate_all(shades))) > 2
+        browser.close()

@@ -1,0 +1,85 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+from fastppl import Totals, score_corpus
+from fastppl.analysis import Run, report
+from fastppl.analysis.report import QUANTILES
+from fastppl.errors import InputError
+from helpers import fastppl, rows, write_jsonl, written
+
+
+def assert_summarizes(found, table):
+    expected = Totals.from_table(table).to_dict()
+    for name, interval in expected.pop("interval").items():
+        assert found["interval"][name] == (interval and pytest.approx(interval, rel=1e-9))
+    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-12)
+
+
+def test_the_figures_are_those_of_the_rows(runs):
+    found, table = json.loads(fastppl("report", runs["base"], "--json").stdout), rows(runs["base"])
+    assert_summarizes(found, table)
+    for name, quantiles in found["quantiles"].items():
+        assert list(quantiles.values()) == pytest.approx(
+            np.quantile(table[name].drop_null(), QUANTILES), rel=1e-12
+        )
+    ranked = table.filter(pc.field("status") == "ok").sort_by("bits_per_byte")["id"].to_pylist()
+    assert [[each["id"] for each in found[end]] for end in ("lowest", "highest")] == [
+        ranked[:10],
+        ranked[:-11:-1],
+    ]
+    assert found["complete"]
+
+
+@pytest.mark.parametrize("by", ["meta.lang", "file", "folder", "status"])
+def test_groups_are_pooled_and_their_macro_average_is_not(by, runs):
+    found, table = report(Run(runs["base"]), by).to_dict(), rows(runs["base"])
+    values = {
+        "meta.lang": [["en", "de", "(none)"][int(each or 2) % 3] for each in table["id"].to_pylist()],
+        "folder": [each.partition("/")[0] for each in table["file"].to_pylist()],
+    }.get(by) or table[by].to_pylist()
+    assert list(found["groups"]) == sorted(set(values))
+    for value, group in found["groups"].items():
+        assert_summarizes(group, table.filter(np.array(values) == value))
+    figures = [each["bits_per_byte"] for each in found["groups"].values() if each["tokens"]]
+    assert found["macro_average"]["bits_per_byte"] == pytest.approx(np.mean(figures))
+
+
+def test_a_column_is_read_again_only_from_the_same_inputs_wherever_they_are(scorer, corpus, tmp_path):
+    score_corpus(
+        scorer, shutil.copytree(corpus, tmp_path / "in"), run := tmp_path / "run", sample=0.5, shard="0/2"
+    )
+    before = report(Run(run), "meta.lang")
+    assert (set(before.groups), before.to_dict()["complete"]) == ({"en", "de", "(none)"}, False)
+    with pytest.raises(InputError, match=r"'language'; the inputs have id, text, meta\.lang"):
+        report(Run(run), "language")
+    moved = (tmp_path / "in").rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="--inputs"):
+        report(Run(run), "meta.lang")
+    assert report(Run(run, str(moved)), "meta.lang").groups == before.groups
+    for path in moved.glob("*/*.jsonl"):
+        written(path, path.read_text().replace('"de"', '"fr"'))
+    with pytest.raises(InputError, match="has changed"):
+        report(Run(run, str(moved)), "meta.lang")
+
+
+def test_a_run_that_is_still_going_is_reported_as_such(scorer, corpus, tmp_path):
+    seen = []
+    score_corpus(
+        scorer,
+        corpus,
+        tmp_path,
+        on_progress=lambda _: seen or seen.append(fastppl("report", tmp_path, "--by", "id")),
+    )
+    assert (seen[0].returncode, "still going" in seen[0].stdout) == (0, True)
+
+
+def test_a_users_text_cannot_steer_the_terminal(scorer, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"id": "\x1b[2J\nx", "text": "a", "it's": "\x1b]0;'"}])
+    score_corpus(scorer, source, tmp_path / "run", keep_columns="it's")
+    shown = fastppl("report", tmp_path / "run", "--by", "it's").stdout
+    assert ("\x1b" in shown, r"\x1b[2J\nx" in shown, "macro average" in shown) == (False, True, True)
+    assert "not a run folder" in fastppl("report", tmp_path).stderr

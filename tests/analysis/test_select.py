@@ -1,0 +1,161 @@
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from xopen import xopen
+
+from fastppl import score_corpus
+from fastppl.analysis import Band, Run, select
+from fastppl.errors import InputError, OutputError, UsageError
+from helpers import fastppl, read, rows, write_jsonl, written
+
+TEXTS = ["é", 'a "long" one,\nof two lines', "ab", "another long one"]
+LONG = Band(10, None, in_percentiles=False)
+
+
+def test_each_group_keeps_its_own_band_byte_for_byte(runs, corpus, tmp_path):
+    options = "--metric", "perplexity", "--percentiles", "10:50", "--by", "folder", "--json"
+    found = json.loads(fastppl("select", runs["base"], "-o", tmp_path, *options).stdout)
+    for name in ("web/a.jsonl", "code/b.jsonl"):
+        values = np.array(
+            [each["perplexity"] for each in rows(runs["base"]).to_pylist() if each["file"] == name], float
+        )
+        low, high = np.nanpercentile(values, [10, 50])
+        lines = np.array((corpus / name).read_bytes().splitlines(keepends=True))[
+            (low <= values) & (values <= high)
+        ]
+        assert (tmp_path / name).read_bytes() == b"".join(lines)
+        group = found["groups"][name.partition("/")[0]]
+        assert (group["low"], group["high"], group["kept"]) == pytest.approx((low, high, len(lines)))
+    assert (found["documents"], found["empty"], found["failed"]) == (found["kept"] + found["dropped"], 1, 1)
+
+
+def as_csv(texts):
+    csv.writer(out := io.StringIO(), delimiter=";").writerows(
+        [["A title"], ["n", "Text"], *([len(x), x] for x in texts)]
+    )
+    return out.getvalue()
+
+
+def as_lines(texts):
+    return "".join(f'{{ "text":{json.dumps(x, ensure_ascii=False)}, "n": 1.50 }}\r\n' for x in texts)
+
+
+def as_wet(texts):
+    head = "WARC/1.0\r\nWARC-Type: {}\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
+    return "".join(
+        head.format(kind, len(x.encode()), x)
+        for kind, x in [("warcinfo", "i"), *(("conversion", x) for x in texts)]
+    )
+
+
+def selected(scorer, source, **options):
+    score_corpus(scorer, source, source.parent / "run", **options)
+    select(Run(source.parent / "run"), source.parent / "out", "bytes", LONG)
+    return source.parent / "out" / source.name
+
+
+@pytest.mark.parametrize("packing", ["", ".gz", ".zst", ".bz2", ".xz"])
+@pytest.mark.parametrize(
+    ("suffix", "content", "encoding"),
+    [
+        ("jsonl", as_lines, "utf-8"),
+        ("jsonl", as_lines, "utf-16"),
+        ("csv", as_csv, "utf-8-sig"),
+        ("csv", as_csv, "cp1252"),
+        ("wet", as_wet, "utf-8"),
+    ],
+)
+def test_a_copy_is_the_file_less_the_dropped_records(suffix, content, encoding, packing, scorer, tmp_path):
+    with xopen(source := tmp_path / f"x.{suffix}{packing}", "wb", threads=0) as file:
+        file.write(content(TEXTS).encode(encoding))
+    copy = selected(scorer, source, encoding="cp1252" if encoding == "cp1252" else "utf-8")
+    assert copy.read_bytes()[:2] == source.read_bytes()[:2]
+    with xopen(copy, "rb", threads=0) as file:
+        assert file.read() == content(TEXTS[1::2]).encode(encoding)
+
+
+def test_a_json_array_stays_one(scorer, tmp_path):
+    records = [{"text": each, "n": [1]} for each in TEXTS]
+    copy = selected(
+        scorer, written(tmp_path / "x.json.gz", gzip.compress(json.dumps(records, indent=1).encode()))
+    )
+    assert json.loads(gzip.decompress(copy.read_bytes())) == records[1::2]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file", "stream"])
+def test_a_table_keeps_all_its_columns_and_their_types(kind, scorer, tmp_path):
+    table = pa.table(
+        {"text": pa.array(TEXTS, pa.string_view()), "tags": [[1], [], None, [2, 3]]}, metadata={"a": "b"}
+    )
+    if kind == "parquet":
+        pq.write_table(table, source := tmp_path / "x.parquet", compression="gzip", row_group_size=3)
+        found = pq.read_table(copy := selected(scorer, source))
+        assert pq.read_metadata(copy).row_group(0).column(0).compression == "GZIP"
+    else:
+        with getattr(pa.ipc, f"new_{kind}")(source := tmp_path / "x.arrow", table.schema) as writer:
+            writer.write_table(table)
+        found = getattr(pa.ipc, f"open_{kind}")(selected(scorer, source)).read_all()
+    assert (found.to_pylist(), found.schema, found.schema.metadata) == (
+        table.to_pylist()[1::2],
+        table.schema,
+        {b"a": b"b"},
+    )
+
+
+@pytest.mark.parametrize("split", ["line", "paragraph"])
+def test_plain_text_is_kept_whole_although_only_its_start_was_scored(split, scorer, tmp_path):
+    source = written(tmp_path / "x.txt", "short\n\nthe first long line\nthe second long line\n\nend")
+    assert (
+        read(selected(scorer, source, split=split, max_bytes=12), split=split)
+        == read(source, split=split)[1:-1]
+    )
+
+
+def test_a_dropped_file_is_absent_and_files_from_beside_the_root_stay_inside(scorer, tmp_path):
+    first = [
+        written(tmp_path / "in" / "a" / name, text)
+        for name, text in (("x.py", "print(1)\r\n" * 2), ("y.py", "1"))
+    ]
+    score_corpus(scorer, first, tmp_path / "run")
+    score_corpus(
+        scorer, [*first, written(tmp_path / "in" / "b" / "x.py", "a later long file")], tmp_path / "run"
+    )
+    assert select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG).files == 2
+    for name in ("a/x.py", "b/x.py"):
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "in" / name).read_bytes()
+
+
+def test_it_goes_on_after_a_kill_and_touches_nothing_else(runs, corpus, tmp_path):
+    job = Run(runs["base"]), tmp_path, "bytes", LONG
+    first, whole = select(*job), (tmp_path / "web" / "a.jsonl").read_bytes()
+    (tmp_path / "web" / "a.jsonl").rename(tmp_path / ".fastppl-select.writing")
+    assert (select(*job), (tmp_path / "web" / "a.jsonl").read_bytes()) == (first, whole)
+    with pytest.raises(OutputError, match="another selection"):
+        select(job[0], tmp_path, "tokens", LONG)
+    with pytest.raises(OutputError, match="not empty"):
+        select(job[0], corpus, "bytes", LONG)
+    with pytest.raises(UsageError, match="has the numbers"):
+        select(job[0], tmp_path, "id", LONG)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"limit": 1}, "not complete"), ({"sample": 0.9}, "a sample"), ({}, "has changed")]
+)
+def test_a_run_that_does_not_cover_its_inputs_is_refused(options, words, scorer, tmp_path):
+    score_corpus(scorer, write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "run", **options)
+    write_jsonl(tmp_path / "in.jsonl", TEXTS[::-1])
+    with pytest.raises(InputError, match=words):
+        select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("text", ["50", "90:10", "0:101", "a:b", "nan:", "1:2:3"])
+def test_a_wrong_band_is_wrong_usage(text):
+    with pytest.raises(UsageError, match="LO:HI"):
+        Band.parse(text, in_percentiles=True)
