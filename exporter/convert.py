@@ -1,6 +1,5 @@
 """Fills a folder with the bundle of a checkpoint."""
 
-import hashlib
 import tempfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from .errors import ModelError
 from .native import write_native
 from .routes import Route
 from .tokenizer import Tokenizer
-from .vocabulary import read_tokenizer, start_token, write_tokenizer
+from .vocabulary import read_tokenizer, start_token, tokenizer_fingerprint, write_tokenizer
 
 
 def convert(route: Route, fingerprint: str, device: str, precision: str, window: int, folder: Path) -> None:
@@ -40,7 +39,7 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
         revision=checkpoint.commit,
         fingerprint=fingerprint,
-        tokenizer_fingerprint=hashlib.sha256((folder / TOKENIZER).read_bytes()).hexdigest(),
+        tokenizer_fingerprint=tokenizer_fingerprint(content),
         precision=precision,
         device=device,
         graph_version=GRAPH_VERSION,

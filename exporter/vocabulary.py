@@ -1,5 +1,6 @@
 """The bundle's tokenizer file, and the token that starts a document."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,19 @@ def read_tokenizer(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
     if isinstance(wanted, bool) and (tokenizer.get("pre_tokenizer") or {}).get("type") == "ByteLevel":
         tokenizer["pre_tokenizer"]["add_prefix_space"] = wanted
     return tokenizer | {"truncation": None, "padding": None}
+
+
+def tokenizer_fingerprint(tokenizer: dict[str, Any]) -> str:
+    """Of what cuts ordinary text, so that a checkpoint which only adds a padding token has the same."""
+    ordinary = [each["content"] for each in tokenizer.get("added_tokens", []) if not each.get("special")]
+    model = tokenizer["model"]
+    merges = [each.split(" ") if isinstance(each, str) else each for each in model.get("merges", [])]
+    parts: list[object] = [
+        {key: value for key, value in model.items() if value} | {"merges": merges},
+        ordinary,
+    ]
+    parts += [tokenizer.get(key) for key in ("normalizer", "pre_tokenizer")]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def write_tokenizer(tokenizer: dict[str, Any], path: Path) -> None:

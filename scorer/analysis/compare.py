@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import InputError, UsageError
 from ..metrics import LN2, METRICS, UNITS, Totals
-from ..store import SUFFIXES, SingleFile
+from ..store import SUFFIXES, SingleFile, is_run_folder
 from . import figures
 from .figures import ALL, Histogram, by_document
 from .pairing import different_text, differing_settings, file_names
@@ -78,7 +78,7 @@ class Comparison:
         if all(each.same_tokenizer for each in self.entries):
             return None
         return (
-            "The tokenizers differ, so the same text is a different number of tokens. Cross-entropy and "
+            "The tokenizers differ, so the same text is cut into different tokens. Cross-entropy and "
             "perplexity are per token and cannot be compared across them; bits per byte can."
         )
 
@@ -93,6 +93,8 @@ def compare(runs: Mapping[str, Run], by: str | None = None, output: Path | None 
     if output:
         if output.suffix.lower() not in SUFFIXES:
             raise UsageError(f"-o names a new file that ends in {', '.join(SUFFIXES)}.")
+        if is_run_folder(output.parent):
+            raise UsageError("-o would put a file of other columns into a run folder. Name one outside it.")
         SingleFile.refuse_existing(output)
     baseline = next(iter(runs.values()))
     alike = [

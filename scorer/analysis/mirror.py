@@ -82,6 +82,7 @@ class Mirror:
     def _copy(self, source: Input, pieces: Iterator[NDArray[np.int64]]) -> None:
         if (path := self._paths[source.name]).exists():
             return
+        self._run.sources.verify(source)
         wanted, seen = np.zeros(self._run.parts.ledger.rows[source.name], bool), 0
         for rows in pieces:
             wanted[rows] = True

@@ -30,9 +30,20 @@ class Run:
             self.schema: pa.Schema = pq.read_schema(file)
         self.sources = Sources(self.manifest, self.parts, inputs)
 
+    @property
+    def why_incomplete(self) -> str | None:
+        if self.complete:
+            return None
+        if failures := self.manifest.failures(self.parts.ledger):
+            return f"{failures[0]}. Replace it with a whole copy, and score again"
+        if self.parts.ledger.totals.documents == self.settings["limit"]:
+            return "it stopped at --limit. Score again without that"
+        return "it is still going, or was stopped. The same score command finishes it"
+
     def column(self, wanted: str) -> str | None:
         """A kept column comes before one of ours of the same name."""
-        return find_column(KEPT + wanted, self.schema.names) or find_column(wanted, self.schema.names)
+        names = self.schema.names
+        return find_column(KEPT + wanted, names) or find_column(wanted, names)
 
     def batches(
         self, columns: Iterable[str], paths: Iterable[Path] | None = None

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ..corpus import KEPT
 from ..errors import InputError, UsageError
 from .figures import Ranked
 from .mirror import Mirror
@@ -32,7 +33,8 @@ class Band:
         least, most = (0, 100) if in_percentiles else (-math.inf, math.inf)
         try:
             low, high = (float(each) if each.strip() else None for each in text.split(":"))
-            if least <= (least if low is None else low) <= (most if high is None else high) <= most:
+            ends = least if low is None else low, most if high is None else high
+            if least <= ends[0] <= ends[1] <= most and ends[0] < math.inf and ends[1] > -math.inf:
                 low, high = (None if each is None or math.isinf(each) else each for each in (low, high))
                 return cls(low, high, in_percentiles)
         except ValueError:
@@ -80,18 +82,24 @@ def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = Non
     if run.settings["sample"]:
         raise InputError(f"{run.path} is a sample, so most records have no score to be chosen by.")
     if not run.complete:
-        raise InputError(f"{run.path} is not complete, so records would be dropped unseen. Finish it first.")
+        raise InputError(f"{run.path} is not complete: {run.why_incomplete}.")
     numeric = (pa.types.is_floating, pa.types.is_integer)
     columns = [each.name for each in run.schema if any(test(each.type) for test in numeric)]
-    if (column := metric if metric in columns else run.column(metric)) not in columns:
+    column = metric if metric in columns else run.column(metric)
+    # Kept from JSON or CSV, numbers are strings.
+    if column not in columns and not (column and column.removeprefix(KEPT) in run.manifest.kept):
         raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(columns)}.")
     mirror = Mirror(run, folder, {"metric": column, "band": asdict(band), "by": by})
 
     with workspace(run.manifest.inputs) as space:
         space.load("scores", run, by, {"value": str(column)})
-        space.ask("alter table scores alter value type double")
+        space.ask(
+            "alter table scores alter value type double using try_cast(value::varchar as double)"
+            if column not in columns
+            else "alter table scores alter value type double"
+        )
         if space.ask("select count(*) > 0 and count(value) = 0 from scores where status = 'ok'")[0][0]:
-            raise InputError(f"{run.path} has no values of {column}. Choose another --metric.")
+            raise InputError(f"{run.path} has no numbers in {column}. Choose another --metric.")
         names = [name for (name,) in space.ask("select distinct grp from scores order by 1")]
         ends = [[band.low, band.high]] * len(names)
         if band.in_percentiles:

@@ -8,7 +8,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..corpus import Input, Reading, Unreadable, check_inputs, document_schema, find_inputs, pieces
+from ..corpus import (
+    KEPT,
+    Input,
+    Reading,
+    Unreadable,
+    check_inputs,
+    document_schema,
+    find_inputs,
+    marks,
+    pieces,
+)
 from ..errors import InputError
 from ..store import Manifest, Parts
 
@@ -37,7 +47,9 @@ class Sources:
 
     def column(self, wanted: str) -> Iterator[pa.RecordBatch]:
         """`file`, `row` and the column as strings, for each row that the run holds."""
-        reading = replace(self.reading, keep_columns=[wanted])
+        reading = replace(self.reading, keep_columns=[wanted := wanted.removeprefix(KEPT)])
+        if not reading.keep_columns:
+            raise InputError(f"Give the column as {wanted or 'a name'}.")
         inputs = [self.open(name) for name, rows in self._parts.ledger.rows.items() if rows]
         headers = [each for each in check_inputs(inputs, reading) if not isinstance(each, Unreadable)]
         if headers and not any(each.kept for each in headers):
@@ -46,10 +58,25 @@ class Sources:
                 f"Neither the run nor its inputs have a column {wanted!r}; the inputs have {names}."
             )
         for source in inputs:
-            saved = np.unpackbits(self._parts.saved(source.name), bitorder="little")
-            end = len(saved) - int(saved[::-1].argmax())
-            for batch in _documents(source, reading, 0, end, lambda rows, saved=saved: rows[saved[rows] > 0]):  # type: ignore[misc]
+            for batch in self._saved_rows(source, reading):
                 yield batch.select([0, 1, 3]).rename_columns(["file", "row", "value"])
+
+    def verify(self, source: Input) -> None:
+        """Reads all the texts that were scored, where `open` only samples the file."""
+        for _ in self._saved_rows(source, self.reading):
+            pass
+
+    def _saved_rows(self, source: Input, reading: Reading) -> Iterator[pa.RecordBatch]:
+        """Raises InputError at the end if their texts are not those that were scored."""
+        saved, mark = np.unpackbits(self._parts.saved(source.name), bitorder="little"), 0
+        end = len(saved) - int(saved[::-1].argmax()) if len(saved) else 0
+        count = 0
+        for batch in _documents(source, reading, 0, end, lambda rows: rows[saved[rows] > 0]):
+            mark, count = mark + int(marks(batch).sum()), count + len(batch)
+            yield batch
+        ledger = self._parts.ledger  # A run that is still going may have saved more since that was read.
+        if count <= ledger.rows[source.name] and mark % 2**64 != ledger.marks[source.name]:
+            raise InputError(f"{source.location} has changed since it was scored.")
 
     def texts(self, name: str, rows: Sequence[int], characters: int) -> dict[int, str]:
         """The beginnings of some documents."""

@@ -41,6 +41,8 @@ def compare(
     """Compare runs of the same text. The first is the baseline."""
     if len(runs) < 2:
         raise click.UsageError("Name two runs or more.")
+    if html and output and html.resolve() == output.resolve():
+        raise click.UsageError("-o and --html name the same file.")
     from .. import analysis
     from ..analysis import pages
 

@@ -47,11 +47,9 @@ def _sections(result: "Report") -> list[str]:
     from ..analysis.report import QUANTILES
 
     run, rows = result.run, overview(result.totals, result.run.complete, result.run.settings)
-    rows += [("failed file", str(each)) for each in run.manifest.failures(run.parts.ledger)]
+    rows += [("failed file", str(each)) for each in run.manifest.failures(run.parts.ledger)[1:]]
     if not run.complete:
-        rows.append(
-            ("incomplete", "The run is still going, or was stopped. These are the rows saved so far.")
-        )
+        rows.append(("incomplete", f"These are the rows saved so far: {run.why_incomplete}."))
     quantiles = [
         (head, *(number(each, _STYLES[name]) for each in result.quantiles[name]))
         for head, name in zip(_HEADS, _STYLES, strict=True)

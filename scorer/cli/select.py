@@ -51,7 +51,9 @@ def select(
     ]
     for name, each in (*((name, result.groups[name]) for name in names), ("all", result.overall)):
         counts = each.documents, each.kept, each.dropped, each.empty, each.failed
-        rows.append((name, number(each.low), number(each.high), *(f"{count:,}" for count in counts)))
+        rows.append(
+            (name, number(each.low, ".6g"), number(each.high, ".6g"), *(f"{count:,}" for count in counts))
+        )
     click.echo(table(rows) + rest)
     click.echo(
         printable(f"\n{output} holds {result.overall.kept_tokens:,} tokens in {result.files:,} file(s).")

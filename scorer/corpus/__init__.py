@@ -2,7 +2,7 @@
 
 from .columns import find_column
 from .discovery import find_inputs
-from .documents import KEPT, document_schema
+from .documents import KEPT, document_schema, marks
 from .inputs import Input, each_input
 from .listing import is_url
 from .names import is_compressed
@@ -29,6 +29,7 @@ __all__ = [
     "is_compressed",
     "is_url",
     "kept_types",
+    "marks",
     "pieces",
     "survey",
 ]

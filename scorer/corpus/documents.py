@@ -1,11 +1,15 @@
 """Records as the engine takes them: valid text within the limits, and labels of the run's types."""
 
 import codecs
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from . import records
 from .contexts import filled
@@ -77,3 +81,17 @@ def _fault(start: bytes) -> str:
     if 0xDC80 <= code <= 0xDCFF:  # As decoding.utf8 marks a bad byte.
         return f"the byte 0x{code - 0xDC00:02X}, which is invalid in its encoding; see --encoding"
     return f"the lone surrogate U+{code:04X}, which is not valid Unicode"
+
+
+def marks(documents: pa.RecordBatch) -> NDArray[np.uint64]:
+    """A checksum of each row's number and text. Their sum tells whether two files hold the same texts."""
+    (_, offsets, data), count = (texts := documents["text"].fill_null("")).buffers(), len(documents)
+    ends, content = (
+        np.frombuffer(offsets, np.int64)[texts.offset :][: count + 1].tolist(),
+        memoryview(data or b""),
+    )
+    sums = np.fromiter((zlib.crc32(content[a:b]) for a, b in pairwise(ends)), np.uint64, count)
+    x = (sums << np.uint64(32) | np.uint64(1)) * (
+        documents["row"].to_numpy().astype(np.uint64) * np.uint64(2) + np.uint64(1)
+    )
+    return np.asarray((x ^ x >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9))

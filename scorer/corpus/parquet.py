@@ -41,14 +41,18 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
-    source = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+    # Spark's timestamps reach to the year 9999, which nanoseconds in 64 bits do not.
+    source = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
+    int96 = any(source.schema.column(at).physical_type == "INT96" for at in range(len(source.schema)))
     groups = [source.metadata.row_group(index) for index in range(source.metadata.num_row_groups)]
     codec = (
         groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE").removesuffix("_RAW")
         if groups
         else "NONE"
     )
-    with pq.ParquetWriter(out, source.schema_arrow, compression=codec) as writer:
+    with pq.ParquetWriter(
+        out, source.schema_arrow, compression=codec, use_deprecated_int96_timestamps=int96
+    ) as writer:
         for index, group in enumerate(groups):
             step = max(_COPIED_BYTES * group.num_rows // max(group.total_byte_size, 1), 1)
             for batch in source.iter_batches(step, [index], use_threads=False):

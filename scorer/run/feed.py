@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..corpus import Garbled, Input, Unreadable, document_schema, pieces
-from ..store import Ending, FileFailure, Ledger, Manifest
+from ..corpus import Garbled, Input, Unreadable, document_schema, marks, pieces
+from ..store import MARK, Ending, FileFailure, Ledger, Manifest
 from .plan import Job
 from .sampling import Indices
 from .shards import Portion
@@ -118,7 +118,7 @@ class Feed:
     def _given(self, documents: pa.RecordBatch) -> pa.RecordBatch:
         self._rows_given += len(documents)
         self._bytes_given += pc.sum(pc.binary_length(documents["text"]), min_count=0).as_py()
-        return documents
+        return documents.append_column(MARK, pa.array(marks(documents)))
 
     def _on_block(self, source: Input, number: int, block: Sequence[int]) -> None:
         news = Ledger()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..corpus import is_compressed, is_url
 from ..errors import UsageError
-from ..store import SUFFIXES, Ledger, Manifest, RunFolder, SingleFile
+from ..store import MARK, SUFFIXES, Ledger, Manifest, RunFolder, SingleFile
 from .feed import Bits
 from .plan import Job, join, score_schema, settle
 
@@ -43,7 +43,7 @@ class Resumable:
         self._writer = stack.enter_context(closing(self._folder.writer(self._schema, parts)))
 
     def add(self, scores: pa.Table) -> None:
-        self._writer.add(scores.rename_columns(self._schema.names))
+        self._writer.add(_renamed(scores, self._schema).append_column(MARK, scores[MARK]))
 
     def tell(self, news: Ledger) -> None:
         self._writer.add(news)
@@ -72,7 +72,7 @@ class OneGo:
     def add(self, scores: pa.Table) -> None:
         self._ledger.add(Ledger.of(scores))
         if self._file:
-            self._file.add(scores.rename_columns(self._schema.names))
+            self._file.add(_renamed(scores, self._schema))
 
     def tell(self, news: Ledger) -> None:
         self._ledger.add(news)
@@ -81,3 +81,7 @@ class OneGo:
         if self._file:
             self._file.finish()
         return self.manifest, self._ledger
+
+
+def _renamed(scores: pa.Table, schema: pa.Schema) -> pa.Table:
+    return scores.drop_columns(MARK).rename_columns(schema.names)

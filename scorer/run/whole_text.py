@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from ..corpus import MAX_DOCUMENT, Input, Reading, Unreadable, document_schema, pieces
 from ..engine import Protocol
-from ..errors import InputError
+from ..errors import InputError, UsageError
 
 NAME = "(all inputs)"
 
 
 def as_one_input(inputs: Sequence[Input], reading: Reading, limit: int | None, protocol: Protocol) -> Input:
     """An input of a single record, in the column `text`."""
+    if reading.split != "file" and any(each.format == "text" for each in inputs):
+        raise UsageError(f"--protocol {protocol.name} takes no --split, which would drop the blank lines.")
     texts, size = [], 0
     for text in islice((each for source in inputs for each in _texts(source, reading, protocol)), limit):
         texts.append(text)

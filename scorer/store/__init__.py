@@ -1,13 +1,14 @@
 """Where scores are kept: a run folder, or one file."""
 
 from .folder import RunFolder, is_run_folder, read_run
-from .ledger import Ending, FileFailure, Ledger
+from .ledger import MARK, Ending, FileFailure, Ledger
 from .manifest import Known, Manifest
 from .parts import Parts
 from .publishing import publish
 from .single_file import SUFFIXES, SingleFile
 
 __all__ = [
+    "MARK",
     "SUFFIXES",
     "Ending",
     "FileFailure",

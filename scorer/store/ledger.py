@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..metrics import Totals
+
+MARK = "text mark"  # A column of scores on their way here, which is summed and not stored.
 
 
 class Ending(NamedTuple):
@@ -37,6 +38,7 @@ class FileFailure:
 class Ledger:
     totals: Totals = field(default_factory=Totals)
     rows: Counter[str] = field(default_factory=Counter)  # saved, by file
+    marks: Counter[str] = field(default_factory=Counter)  # of the saved rows' texts, summed by file
     endings: defaultdict[str, set[Ending]] = field(default_factory=lambda: defaultdict(set))
     # Of each pipe: the length and checksum of each block read.
     blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
@@ -44,8 +46,14 @@ class Ledger:
 
     @classmethod
     def of(cls, scores: pa.Table) -> Self:
-        counts = {each["values"]: each["counts"] for each in pc.value_counts(scores["file"]).to_pylist()}
-        ledger = cls(Totals.from_table(scores), Counter(counts))
+        """`scores` have the column MARK."""
+        ledger = cls(Totals.from_table(scores))
+        for each in (
+            scores.group_by("file", use_threads=False)
+            .aggregate([("row", "count"), (MARK, "sum")])
+            .to_pylist()
+        ):
+            ledger.rows[each["file"]], ledger.marks[each["file"]] = each["row_count"], each[f"{MARK}_sum"]
         if ledger.totals.failed:
             failed = scores.select(["file", "row", "error"]).drop_null()
             ledger.first_error = min(zip(*failed.to_pydict().values(), strict=True))
@@ -54,6 +62,8 @@ class Ledger:
     def add(self, other: "Ledger") -> None:
         self.totals += other.totals
         self.rows.update(other.rows)
+        for file, mark in other.marks.items():
+            self.marks[file] = (self.marks[file] + mark) % 2**64
         for file, endings in other.endings.items():
             self.endings[file] |= endings
         for file, blocks in other.blocks.items():
@@ -90,7 +100,7 @@ class Ledger:
     @classmethod
     def from_json(cls, content: bytes) -> Self:
         found = json.loads(content)
-        ledger = cls(Totals.from_state(found["totals"]), Counter(found["rows"]))
+        ledger = cls(Totals.from_state(found["totals"]), Counter(found["rows"]), Counter(found["marks"]))
         for file, endings in found["endings"].items():
             ledger.endings[file] = {Ending(*each) for each in endings}
         for file, blocks in found["blocks"].items():

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ..errors import OutputError
-from .ledger import Ledger
+from .ledger import MARK, Ledger
 
 SAVE_SECONDS = 10.0
 PART_SAVES, PART_BYTES = 128, 16 << 20
@@ -134,7 +134,7 @@ class PartWriter:
     def _save(self, held: list[pa.Table]) -> None:
         if held:
             group = pa.concat_tables(held).sort_by([("file", "ascending"), ("row", "ascending")])
-            self._groups.append(group)
+            self._groups.append(group.drop_columns(MARK))
             self._ledger.add(Ledger.of(group))
         content = pa.BufferOutputStream()
         with pq.ParquetWriter(content, self._schema, compression="zstd") as writer:

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +20,7 @@ from .publishing import publish
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 
 _GROUP_BYTES = 4 << 20
+_FORMULA = re.compile(r"^(?=\s*[=+@-])|(?<=;)(?=[=+@-])")
 
 log = logging.getLogger("fastppl")
 
@@ -105,9 +107,6 @@ def _as_json(value: Any) -> Any:
 
 
 def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from taking a user's text for a formula."""
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+    """An apostrophe keeps a spreadsheet from taking a user's text for a formula, also if it splits at ";"."""
+    value = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+    return _FORMULA.sub("'", value) if isinstance(value, str) else value

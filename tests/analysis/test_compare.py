@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 
@@ -72,7 +73,9 @@ def test_the_same_text_may_be_renamed_and_other_text_is_refused(scorer, corpus, 
         score_corpus(scorer, inputs, tmp_path / name, **options)
         return compare({"base": Run(runs["base"]), name: Run(tmp_path / name)}).entries[1]
 
-    same = against("renamed", shutil.copy(corpus / "web" / "a.jsonl", tmp_path / "z.jsonl"))
+    same = against(
+        "renamed", written(tmp_path / "z.jsonl.gz", gzip.compress((corpus / "web" / "a.jsonl").read_bytes()))
+    )
     assert (same.totals.documents, same.differences["cross_entropy"].value) == (
         200,
         pytest.approx(0, abs=1e-6),

@@ -16,7 +16,8 @@ def assert_summarizes(found, table):
     expected = Totals.from_table(table).to_dict()
     for name, interval in expected.pop("interval").items():
         assert found["interval"][name] == (interval and pytest.approx(interval, rel=1e-9))
-    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-12)
+    for name, value in expected.items():
+        assert found[name] == (value and pytest.approx(value, rel=1e-12))
 
 
 def test_the_figures_are_those_of_the_rows(runs):
@@ -83,3 +84,9 @@ def test_a_users_text_cannot_steer_the_terminal(scorer, tmp_path):
     shown = fastppl("report", tmp_path / "run", "--by", "it's").stdout
     assert ("\x1b" in shown, r"\x1b[2J\nx" in shown, "macro average" in shown) == (False, True, True)
     assert "not a run folder" in fastppl("report", tmp_path).stderr
+
+
+def test_an_inputs_column_can_be_told_from_ours_of_the_same_name(scorer, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a", "status": each} for each in (200, 404)])
+    score_corpus(scorer, source, tmp_path / "run")
+    assert list(report(Run(tmp_path / "run"), "input.status").groups) == ["200", "404"]

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -159,3 +160,21 @@ def test_a_run_that_does_not_cover_its_inputs_is_refused(options, words, scorer,
 def test_a_wrong_band_is_wrong_usage(text):
     with pytest.raises(UsageError, match="LO:HI"):
         Band.parse(text, in_percentiles=True)
+
+
+def test_an_edit_that_keeps_a_large_files_size_is_found(scorer, tmp_path):
+    texts = [f"{at:04}" * 200 for at in range(1000)]
+    score_corpus(scorer, write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run", max_bytes=4)
+    texts[37], texts[38] = texts[38], texts[37]
+    write_jsonl(tmp_path / "in.jsonl", texts)
+    Run(tmp_path / "run").sources.open("in.jsonl")  # Its sampled places are as they were.
+    with pytest.raises(InputError, match="has changed"):
+        select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG)
+
+
+def test_sparks_timestamps_survive_and_a_kept_number_can_be_the_metric(scorer, tmp_path):
+    table = pa.table({"text": ["a", "b"], "q": ["0.5", "12"], "until": [datetime(9999, 12, 31)] * 2})
+    pq.write_table(table, tmp_path / "x.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    score_corpus(scorer, tmp_path / "x.parquet", tmp_path / "run", keep_columns="q")
+    select(Run(tmp_path / "run"), tmp_path / "out", "q", LONG)
+    assert pq.read_table(tmp_path / "out" / "x.parquet", coerce_int96_timestamp_unit="us") == table[1:]
