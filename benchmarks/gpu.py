@@ -86,7 +86,7 @@ def check(folder: Path, device: str, precision: str, window: int | None, tokens:
 
 @click.command(help=__doc__)
 @click.option("--device", default="cuda", show_default=True)
-@click.option("--models", default=",".join(random_models.CONFIGS), show_default=True)
+@click.option("--models", default="gpt2-sized,1B", show_default=True)
 @click.option("--precision", default="fp32,fp16", show_default=True)
 @click.option("--window", type=int)
 @click.option("--tokens", default=131072, show_default=True, help="In a timed round.")

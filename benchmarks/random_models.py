@@ -9,6 +9,7 @@ from safetensors.numpy import save_file
 
 START = 256
 CONFIGS = {
+    "small": {"model_type": "gpt2", "vocab_size": 1024, "n_embd": 64, "n_layer": 2, "n_head": 4},
     "gpt2-sized": {"model_type": "gpt2", "vocab_size": 50257, "n_embd": 768, "n_layer": 12, "n_head": 12},
     "1B": {
         "model_type": "llama",

@@ -1,6 +1,7 @@
 """One process on one core against two shards on a core each, over one file, in alternating rounds.
 
-Times are of whole processes, start-up included.
+Times are of whole processes, start-up included. As a control, each round also has two unrelated runs of the
+file's first half, which shows what the machine itself gives for a second core.
 """
 
 import os
@@ -8,23 +9,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import click
 import harness  # noqa: F401  (turns telemetry off)
 
 
-def seconds(job: list[str], count: int) -> float:
+def seconds(jobs: list[list[str]]) -> float:
+    """The argument RUN stands for a new folder."""
     cpus = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as run:
         started = time.perf_counter()
         shards = [
             subprocess.Popen(
-                ["taskset", "-c", str(cpus[index]), *job, "-o", run, "--shard", f"{index}/{count}"],
+                ["taskset", "-c", str(cpu), *(run if each == "RUN" else each for each in job)],
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
-            for index in range(count)
+            for cpu, job in zip(cpus, jobs, strict=False)
         ]
         if any(statuses := [each.wait() for each in shards]):
             raise SystemExit(f"The shards ended with the statuses {statuses}.")
@@ -39,11 +42,17 @@ def main(model: str, corpus: str, rounds: int) -> None:
     from fastppl.exporter import load_bundle
 
     job = [sys.executable, "-m", "fastppl", "score", str(load_bundle(model).folder), corpus]
+    half = str(len(Path(corpus).read_bytes().splitlines()) // 2)
+    layouts = (
+        [[*job, "-o", "RUN"]],
+        [[*job, "-o", "RUN", "--shard", f"{index}/2"] for index in range(2)],
+        [[*job, "--limit", half]] * 2,
+    )
     ratios = []
     for _ in range(rounds):
-        one, two = seconds(job, 1), seconds(job, 2)
+        one, two, control = map(seconds, layouts)
         ratios.append(one / two)
-        print(f"one: {one:.1f} s, two shards: {two:.1f} s, {one / two:.2f}x", flush=True)
+        print(f"one: {one:.1f} s, two shards: {one / two:.2f}x, control: {one / control:.2f}x", flush=True)
     print(f"median {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
 
 

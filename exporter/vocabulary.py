@@ -59,7 +59,7 @@ def start_token(
     for role in ("bos_token", "eos_token"):
         for named in (each.get(role) for each in settings):
             candidates.append(ids.get(named.get("content") if isinstance(named, dict) else named))
-        configured = checkpoint.config.get(f"{role}_id")
+        configured = ((checkpoint.config.get("text_config") or {}) | checkpoint.config).get(f"{role}_id")
         candidates += configured if isinstance(configured, list) else [configured]
     return next((token for token in candidates if isinstance(token, int) and 0 <= token < vocabulary), None)
 
