@@ -1,6 +1,7 @@
 """Kills one run with SIGKILL at random moments, and compares its rows with those of an unbroken run.
 
 A sitting lives for a random time of up to --seconds, with 1 or 2 threads. The input must outlast the kills.
+The model is small and of random weights, so that most of a sitting goes to reading and saving.
 """
 
 import random
@@ -14,6 +15,9 @@ import harness  # noqa: F401  (turns telemetry off)
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import random_models
+
+from fastppl.exporter import export
 
 SETUP = "from fastppl import cli, store; store.parts.SAVE_SECONDS"
 FLOATS = ["nll", "cross_entropy", "perplexity", "bits_per_byte"]
@@ -24,18 +28,17 @@ def rows(run: Path) -> pa.Table:
 
 
 @click.command(help=__doc__)
-@click.argument("model")
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("--kills", default=30, show_default=True)
-@click.option("--seconds", default=10.0, show_default=True)
+@click.option("--seconds", default=4.0, show_default=True)
 @click.option("--save-seconds", default=0.05, show_default=True, help="Short, so that kills meet writes.")
 @click.option("--seed", default=0, show_default=True)
-def main(
-    model: str, inputs: tuple[str, ...], kills: int, seconds: float, save_seconds: float, seed: int
-) -> None:
+def main(inputs: tuple[str, ...], kills: int, seconds: float, save_seconds: float, seed: int) -> None:
     choice = random.Random(seed)
     with tempfile.TemporaryDirectory() as folder:
         plain, broken = Path(folder) / "plain", Path(folder) / "broken"
+        random_models.make("small", Path(folder) / "model")
+        model = export(Path(folder) / "model", Path(folder) / "bundle").folder
         command = [
             sys.executable,
             "-c",
