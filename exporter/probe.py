@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from .decoder import Array
 
 SHORT = 80
 

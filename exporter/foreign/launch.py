@@ -15,7 +15,6 @@ def through_pytorch(route: Route, window: int, work: Path) -> list[Probe]:
 
     Returns what PyTorch makes of the windows for the checks; none where there are no weights for it.
     """
-    route.require_extra()
     source = route.checkpoint
     job = [source.name, str(source.folder), route.name, route.trusted, window, str(work)]
     done = subprocess.run(

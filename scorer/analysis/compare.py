@@ -38,7 +38,7 @@ class Entry:
     left_out: int  # of its rows: not ok, or not ok in another run
     totals: Totals
     groups: dict[str, Totals]
-    histogram: Histogram | None
+    histogram: Histogram
     same_tokenizer: bool
     settings: dict[str, list[Any]]  # that differ: the baseline's, and its own
     differences: Differences

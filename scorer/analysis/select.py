@@ -1,8 +1,8 @@
 """Chooses the documents whose figure lies in a band."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -57,6 +57,12 @@ class Count:
     kept_tokens: int
     low: float | None = None
     high: float | None = None
+
+    @classmethod
+    def pooled(cls, groups: Collection["Count"]) -> Self:
+        """Without cut-offs, which are each group's own."""
+        names = (each.name for each in fields(cls) if each.name not in ("low", "high"))
+        return cls(**{name: sum(getattr(each, name) for each in groups) for name in names})
 
 
 @dataclass(frozen=True)
@@ -119,8 +125,7 @@ def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = Non
             )
         }
         files = mirror.write(_kept_rows(space))
-    sums = (sum(list(vars(each).values())[at] for each in groups.values()) for at in range(6))
-    overall = groups[""] if groups and not by else Count(*sums)
+    overall = groups[""] if groups and not by else Count.pooled(groups.values())
     return Selection(str(column), by, files, overall, groups if by else {})
 
 

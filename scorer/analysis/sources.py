@@ -6,23 +6,22 @@ from dataclasses import fields, replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ..corpus import (
     KEPT,
+    Indices,
     Input,
     Reading,
     Unreadable,
     check_inputs,
     document_schema,
     find_inputs,
+    listed,
     marks,
     pieces,
 )
 from ..errors import InputError
 from ..store import Manifest, Parts
-
-Indices = NDArray[np.int64]
 
 
 class Sources:
@@ -53,7 +52,7 @@ class Sources:
         inputs = [self.open(name) for name, rows in self._parts.ledger.rows.items() if rows]
         headers = [each for each in check_inputs(inputs, reading) if not isinstance(each, Unreadable)]
         if headers and not any(each.kept for each in headers):
-            names = ", ".join(headers[0].names[:40]) or "none"
+            names = listed(headers[0].names)
             raise InputError(
                 f"Neither the run nor its inputs have a column {wanted!r}; the inputs have {names}."
             )

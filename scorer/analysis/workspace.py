@@ -7,6 +7,7 @@ import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import duckdb
@@ -64,10 +65,10 @@ class Workspace:
     def place(self, key: int) -> Place:
         return self.files[key >> ROW_BITS], key & (1 << ROW_BITS) - 1
 
-    def put(self, table: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> None:
+    def put(self, table: str, batches: Iterable[pa.Table]) -> None:
         """There must be a batch, which may be empty."""
         for number, batch in enumerate(batches):
-            self._connection.register("batch", batch if isinstance(batch, pa.Table) else pa.table(batch))
+            self._connection.register("batch", batch)
             self.ask(f"insert into {table} from batch" if number else f"create table {table} as from batch")
         self._connection.unregister("batch")
 
@@ -109,7 +110,7 @@ class Workspace:
 
         empty = pa.RecordBatch.from_pylist([], run.schema)
         batches = run.batches([*own.values(), *filter(None, [kept])])
-        self.put(table, map(converted, (each for some in ([empty], batches) for each in some)))
+        self.put(table, map(converted, chain([empty], batches)))
         if by is not None and not is_path and not kept and run.parts.ledger.totals.documents:
             values = (
                 pa.table({"key": keys(each)[0], "grp": each["value"]}) for each in run.sources.column(by)

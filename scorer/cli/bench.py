@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
+from .tables import table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
@@ -77,12 +78,11 @@ def _table(result: "Bench", unsized: str) -> str:
                 f"{each.warm_up_seconds:.1f}",
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         [
             printable("{model} on {}, window {window:,}, {device}".format(subject, **result.settings)),
             "",
-            *("  ".join(map(str.rjust, row, widths)) for row in rows),
+            table(rows, words=0),
             "",
             "drift: the mean change in documents' cross-entropy against fp32. signed: the whole sample's.",
             "ceiling: the share reached of this machine's bare MatMul speed at that precision.",

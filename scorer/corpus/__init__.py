@@ -1,6 +1,6 @@
 """Files to Arrow batches of documents."""
 
-from .columns import find_column
+from .columns import find_column, listed
 from .discovery import find_inputs
 from .documents import KEPT, document_schema, marks
 from .inputs import Input, each_input
@@ -8,7 +8,7 @@ from .listing import is_url
 from .names import is_compressed
 from .reader import check_inputs, copy_records, kept_types, pieces
 from .reading import Reading
-from .records import MAX_DOCUMENT, Garbled, Unreadable
+from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
 from .survey import survey
 from .tables import as_strings
 
@@ -16,6 +16,7 @@ __all__ = [
     "KEPT",
     "MAX_DOCUMENT",
     "Garbled",
+    "Indices",
     "Input",
     "Reading",
     "Unreadable",
@@ -29,6 +30,7 @@ __all__ = [
     "is_compressed",
     "is_url",
     "kept_types",
+    "listed",
     "marks",
     "pieces",
     "survey",

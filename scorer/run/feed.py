@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..corpus import Garbled, Input, Unreadable, document_schema, marks, pieces
-from ..store import MARK, Ending, FileFailure, Ledger, Manifest
+from ..corpus import Garbled, Indices, Input, Unreadable, document_schema, marks, pieces
+from ..store import MARK, Ending, Ledger, Manifest
 from .plan import Job
-from .sampling import Indices
 from .shards import Portion
 
 Bits = NDArray[np.uint8]
@@ -96,9 +95,7 @@ class Feed:
             garbled = isinstance(damage, Garbled) and ending.taken > 0
             doubt = ". The rows before it may be wrong too: score a good copy into a new folder" * garbled
             ending = ending._replace(error=f"{damage}{doubt}", garbled=garbled)
-            log.warning(
-                "%s.", FileFailure(source.name, ending.rows - 1 if ending.rows else None, f"{damage}{doubt}")
-            )
+            log.warning("%s.", ending.failure(source.name))
         self._passed += self._weight_of(source)
         if ending not in self._earlier.endings[source.name]:
             news = Ledger()

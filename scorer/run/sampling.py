@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..corpus import Indices
 from ..errors import UsageError
-
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,9 @@ class Ending(NamedTuple):
     error: str | None
     garbled: bool = False  # The rows before the damage may be wrong, so no repair can finish the file.
 
+    def failure(self, file: str) -> "FileFailure":
+        return FileFailure(file, self.rows - 1 if self.rows else None, str(self.error))
+
 
 @dataclass(frozen=True)
 class FileFailure:
@@ -90,8 +93,7 @@ class Ledger:
         ]
         if not broken or self.is_finished(file, size):
             return None
-        last = self.garbled(file) or max(broken)
-        return FileFailure(file, last.rows - 1 if last.rows else None, str(last.error))
+        return (self.garbled(file) or max(broken)).failure(file)
 
     def to_json(self) -> str:
         endings = {file: list(each) for file, each in self.endings.items()}
