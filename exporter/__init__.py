@@ -1,11 +1,12 @@
 """Checkpoints to bundles: an ONNX graph that returns log-probabilities, with its tokenizer."""
 
+from .allowance import allowed_cpus, free_memory
 from .bundle import PRECISIONS, Bundle, Manifest, is_bundle
 from .cache import bundle_key, export, load_bundle, received_bundle
 from .ceiling import matmul_ceiling
 from .errors import ModelError
 from .probe import Probe, mean_error
-from .runtime import allowed_cpus, session_options
+from .runtime import session_options
 from .smallest import smallest_graph
 from .spelling import Spelling
 from .tokenizer import Ids, Tokenizer
@@ -22,6 +23,7 @@ __all__ = [
     "allowed_cpus",
     "bundle_key",
     "export",
+    "free_memory",
     "is_bundle",
     "load_bundle",
     "matmul_ceiling",

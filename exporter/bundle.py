@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypedDict
 
 from .errors import ModelError
 from .files import read_json
@@ -17,31 +16,10 @@ TOKENIZER = "tokenizer.json"
 SIGNALS = ".signals.onnx"
 
 
-class Facts(TypedDict):
-    """What only the making of a graph tells. The fields are the manifest's."""
-
-    route: str
-    vocabulary: int
-    context: int
-    checked_window: int | None
-    long_from: int | None
-    matmul_weights: int
-    floats_per_token: int
-    floats_per_pair: int
-    whole_logits: bool
-    probe: Probe | None
-
-
 @dataclass(frozen=True)
-class Manifest:
-    source: str
-    revision: str | None
-    fingerprint: str  # of the checkpoint's config, tokenizer and weights
-    tokenizer_fingerprint: str
-    precision: str
-    device: str
-    graph_version: int
-    start_token: int | None
+class Facts:
+    """What only the making of a graph tells."""
+
     route: str  # native, optimum or onnx
     vocabulary: int
     context: int
@@ -53,6 +31,18 @@ class Manifest:
     floats_per_pair: int
     whole_logits: bool  # The graph has logits for all of a batch's tokens at once.
     probe: Probe | None  # for a GPU
+
+
+@dataclass(frozen=True)
+class Manifest(Facts):
+    source: str
+    revision: str | None
+    fingerprint: str  # of the checkpoint's config, tokenizer and weights
+    tokenizer_fingerprint: str
+    precision: str
+    device: str
+    graph_version: int
+    start_token: int | None
     files: dict[str, int]  # sizes, which tell a whole copy from a cut one
 
     def write(self, folder: Path) -> None:

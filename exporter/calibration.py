@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .allowance import allowed_cpus
 from .attention import Attention, Past
 from .builder import ScratchBuilder, Value
 from .decoder import Array, Decoder, Layer
 from .layers import block, normalize
 from .probe import built_in_passages
-from .runtime import allowed_cpus
 from .statistics import Statistics
 
 _LONGEST = 1024

@@ -34,7 +34,7 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
                 foreign.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
         else:
             facts = foreign.write_foreign(route, loaded, tokenizer, device, window, work, folder)
-            start = start_token(checkpoint, content, added, facts["vocabulary"])
+            start = start_token(checkpoint, content, added, facts.vocabulary)
     Manifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
         revision=checkpoint.commit,
@@ -45,5 +45,5 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
         graph_version=GRAPH_VERSION,
         start_token=start,
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
-        **facts,
+        **vars(facts),
     ).write(folder)

@@ -14,10 +14,3 @@ def session_options(threads: int, optimize: bool = False) -> ort.SessionOptions:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # It would keep a plan for every shape of batch.
     return options
-
-
-def allowed_cpus() -> int:
-    """What affinity and a container's quota leave to this process."""
-    from loky import cpu_count
-
-    return int(cpu_count())

@@ -3,27 +3,31 @@
 from numbers import Integral
 
 
-class UsageError(ValueError):
+class Failure(Exception):
+    """The base of them all, but for the exporter's ModelError."""
+
+
+class UsageError(Failure, ValueError):
     """An option has a value that cannot work."""
 
 
-class InputError(Exception):
+class InputError(Failure):
     """The inputs cannot be found or read."""
 
 
-class OutputError(Exception):
+class OutputError(Failure):
     """The output cannot be written without harm to what is there."""
 
 
-class ClusterError(Exception):
+class ClusterError(Failure):
     """The Ray cluster cannot be reached, or cannot do the work."""
 
 
-class DeviceError(Exception):
+class DeviceError(Failure):
     """A GPU cannot start, or cannot do the work rightly."""
 
 
-class DriftError(Exception):
+class DriftError(Failure):
     """A reduced precision changes the scores of this input by more than is allowed."""
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import onnxruntime as ort
 
+from ..allowance import allowed_cpus
 from ..bundle import graph_path
 from ..decoder import Array
 from ..errors import ModelError
 from ..probe import SHORT, Probe, mean_error, probe_ids
-from ..runtime import allowed_cpus, session_options
+from ..runtime import session_options
 
 # In nats a token. A wrong detail in a trained model costs a hundred times this, and fp32's rounding a tenth.
 TOLERANCE = 5e-4

@@ -9,10 +9,11 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
+from ..allowance import allowed_cpus
 from ..decoder import Array
 from ..errors import ModelError
 from ..probe import Probe
-from ..runtime import allowed_cpus, session_options
+from ..runtime import session_options
 from .inputs import for_one_window
 
 _OLDEST_OPSET = 13  # that our head's operators are written for

@@ -7,7 +7,7 @@ from types import FrameType
 
 import click
 
-from ..errors import ClusterError, DeviceError, DriftError, InputError, OutputError, UsageError
+from ..errors import Failure, UsageError
 from .bench import bench
 from .compare import compare
 from .export import export
@@ -46,17 +46,7 @@ def main() -> None:
     except Exception as error:
         from ..exporter import ModelError
 
-        expected = (
-            UsageError,
-            ClusterError,
-            DeviceError,
-            DriftError,
-            InputError,
-            OutputError,
-            ModelError,
-            OSError,
-        )
-        if not isinstance(error, expected):
+        if not isinstance(error, Failure | ModelError | OSError):
             raise
         click.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

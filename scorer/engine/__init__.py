@@ -1,5 +1,7 @@
 """Texts to scores."""
 
+from ..exporter import Ids, ModelError
+from .capacity import ceiling, possible_precisions
 from .columns import TAKEN, as_documents
 from .details import PER_TOKEN, SIGNALS
 from .devices import Device
@@ -7,6 +9,7 @@ from .drift import Drift
 from .pools import regroup
 from .protocols import Protocol, protocol_named
 from .scorer import Scorer
+from .shipping import Shipment
 from .windows import Windowing
 
 __all__ = [
@@ -15,10 +18,15 @@ __all__ = [
     "TAKEN",
     "Device",
     "Drift",
+    "Ids",
+    "ModelError",
     "Protocol",
     "Scorer",
+    "Shipment",
     "Windowing",
     "as_documents",
+    "ceiling",
+    "possible_precisions",
     "protocol_named",
     "regroup",
 ]

@@ -33,8 +33,8 @@ log = logging.getLogger("fastppl")
 
 
 def try_out(device: Device, precision: str) -> None:
-    """Raises DeviceError before a model is exported for a device that cannot run it."""
-    for card in device.cards:
+    """Raises DeviceError before a model is exported for a GPU that cannot run it."""
+    for card in device.cards if device.is_gpu else ():
         session = providers.start(device.kind, card, smallest_graph(half=precision == "fp16"))
         try:
             session.run(None, {"x": np.ones((1, 8), np.float32)})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..errors import DeviceError, UsageError
-from ..exporter import PRECISIONS, Manifest
+from ..exporter import PRECISIONS, Manifest, ModelError
 from . import providers
 
 # Tokens in a batch, and bytes of text in a pool for each thread or card, for a model of up to _WEIGHTS.
@@ -75,4 +75,6 @@ def first_working(
             if device.is_gpu or passed_over:
                 log.info("--device auto chose %s.", device)
             return device
+    if bundle and bundle.precision != precision:
+        raise ModelError(f"The bundle has no {precision}. Export its model with that and a GPU's --device.")
     raise DeviceError(f"{precision} needs a GPU, and none that works was found. On a CPU, use fp32 or int8.")

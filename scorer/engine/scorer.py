@@ -57,20 +57,26 @@ class Scorer:
         trust_remote_code: bool = False,
     ) -> None:
         check_sizes(window, stride)
-        rules, threads = protocol_named(protocol), positive("--threads", threads)
-        self.threads = threads or allowed_cpus()
-        given = Bundle.open(Path(model)).manifest if is_bundle(Path(model)) else None
+        rules = protocol_named(protocol)
+        self.threads = positive("--threads", threads) or allowed_cpus()
+        self.from_bundle = is_bundle(Path(model))
+        given = Bundle.open(Path(model)).manifest if self.from_bundle else None
         self.precision = precision or (given.precision if given else "fp32")
-        source: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+        self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
+        self._asked: dict[str, Any] = {"threads": threads, "trust_remote_code": trust_remote_code}
 
         def take(device: Device) -> None:
-            if device.is_gpu:
-                try_out(device, self.precision)
+            try_out(device, self.precision)
             self.bundle = load_bundle(
-                model, precision=self.precision, device=device.kind, window=window, **source
+                model,
+                revision=revision,
+                precision=self.precision,
+                device=device.kind,
+                window=window,
+                trust_remote_code=trust_remote_code,
             )
-            self._tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
-            added = self._tokenizer.affixes()[0] if rules.adds_special else []
+            self.tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
+            added = self.tokenizer.affixes()[0] if rules.adds_special else []
             self.windowing = Windowing.for_model(
                 self.bundle.manifest, rules, window, stride, start_token, added
             )
@@ -81,31 +87,21 @@ class Scorer:
                 self.load()
 
         self.device = first_working(device, self.precision, given, take)
-        manifest = self.bundle.manifest
-        if self.precision == "int8" and self.windowing.first_input != manifest.start_token:
-            option = "--start-token" if rules.start == "each" else f"--protocol {protocol}"
-            raise UsageError(
-                f"int8 is accurate only if each window begins with the model's own start token, "
-                f"{manifest.start_token}. Leave out {option}, or use --precision fp32."
-            )
-        self._encoder = Encoder(self._tokenizer, self.windowing, manifest.vocabulary)
+        if self.precision == "int8":
+            self.windowing.require_start(self.bundle.manifest.start_token)
+        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle.manifest.vocabulary)
         self._details = Details(Spelling(self.bundle.tokenizer) if per_token else None, signals)
         self.schema = pa.schema([*SCORES, *self._details.schema])
         self.options: dict[str, Any] = self.windowing.options | {"per_token": per_token, "signals": signals}
-        local = Path(model).is_dir()
-        self._rebuild = partial(
-            Scorer,
-            Path(model).resolve() if local else model,
-            revision=None if local else manifest.revision,
-            precision=self.precision,
-            device=str(self.device),
-            threads=threads,
-            trust_remote_code=trust_remote_code,
-            **self.options,
-        )
 
     def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
-        return self._rebuild, ()
+        revision = None if isinstance(self._model, Path) else self.bundle.manifest.revision
+        chosen: dict[str, Any] = {
+            "revision": revision,
+            "precision": self.precision,
+            "device": str(self.device),
+        }
+        return partial(Scorer, self._model, **chosen, **self._asked, **self.options), ()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -160,7 +156,7 @@ class Scorer:
     def drift(self, texts: Iterable[str | None]) -> Drift:
         """Scores about 2,000 tokens from across `texts` in fp32 and then at this precision."""
         found = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
-        chosen = sample(found, self._tokenizer.encode)
+        chosen = sample(found, self.tokenizer.encode)
         self.unload()
         # Each sampled text is a document, begun as this protocol begins its windows.
         options: dict[str, Any] = {"window": self.windowing.window, "start_token": self.windowing.first_input}

@@ -7,9 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import onnxruntime as ort
-import psutil
 
-from ..exporter import Bundle
+from ..exporter import Bundle, free_memory
 from .batches import Batch
 from .cards import IN_FLIGHT, Cards
 from .devices import Device
@@ -32,11 +31,11 @@ class Streams:
         self, bundle: Bundle, precision: str, device: Device, threads: int, window: int, signals: bool
     ) -> None:
         self._bundle, self._precision, self._device, self._threads = bundle, precision, device, threads
-        model, self._signals = bundle.manifest, signals
-        floats = max(window, device.batch_tokens(model)) * (
-            model.floats_per_token + window * model.floats_per_pair
-        )
-        self._most = psutil.virtual_memory().available // 2 // (4 * floats)
+        self._signals = signals
+        model = bundle.manifest
+        tokens = max(window, device.batch_tokens(model))
+        batch_bytes = 4 * tokens * (model.floats_per_token + window * model.floats_per_pair)
+        self._most = (free_memory() - model.files[f"{precision}.data"]) // 2 // batch_bytes
         self._session: Session | Cards | None = None
         self._count = 0
         self._lock = threading.Lock()

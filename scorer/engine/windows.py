@@ -70,6 +70,15 @@ class Windowing:
         """The token that every window begins with, if there is one."""
         return None if self.protocol.start == "once" else self.start_token
 
+    def require_start(self, token: int | None) -> None:
+        """For int8, whose graph has position 0 in fp32 for that token alone."""
+        if self.first_input != token:
+            option = "--start-token" if self.protocol.start == "each" else f"--protocol {self.protocol.name}"
+            raise UsageError(
+                f"int8 is accurate only if each window begins with the model's own start token, {token}. "
+                f"Leave out {option}, or use --precision fp32."
+            )
+
     def cut(self, lengths: Indices, contexts: Indices | None = None) -> Windows:
         """The windows of documents with these numbers of tokens, the first `contexts` of them unscored."""
         rules, size, lead = self.protocol, self.window, int(self.protocol.start == "once")

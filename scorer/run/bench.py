@@ -5,16 +5,14 @@ import pickle
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 from loky import ProcessPoolExecutor
 
 from ..corpus import Reading, Unreadable, check_inputs, find_inputs, survey
-from ..engine import Drift, Scorer, as_documents
+from ..engine import Drift, Scorer, as_documents, ceiling, possible_precisions
 from ..errors import DeviceError, InputError
-from ..exporter import PRECISIONS, Tokenizer, allowed_cpus, is_bundle, matmul_ceiling
 from ..store import is_run_folder
 from .job import Location
 from .progress import Meter, Progress
@@ -61,88 +59,87 @@ def bench(
     **scoring: Any,
 ) -> Bench:
     """`scoring` takes the keywords of `Scorer`. Without inputs, the text is Python's own documentation."""
-    if inputs:
-        files = find_inputs(inputs, format, is_run_folder)
-        checked = check_inputs(files, reading)
-        if all(isinstance(each, Unreadable) for each in checked):
-            raise InputError(f"{files[0].location} could not be read: {checked[0]}.")
-        found = survey(files, reading)
-        texts, input_bytes = found.texts, found.text_bytes
-    else:
+    texts, input_bytes = _texts(inputs, reading, format)
+    scorers = _scorers(model, precisions, threads, scoring)
+    first = scorers[0][0]
+    workload = Workload(texts, first.tokenizer.encode, first.windowing)
+    positions = _SECONDS * ceiling(first, "fp32", threads=1, seconds=0.2)
+    results = []
+    for same_precision in scorers:
+        widest, drift = max(same_precision, key=lambda each: each.threads), None
+        if widest.precision != "fp32":
+            log.info("Measuring the drift of %s.", widest.precision)
+            drift = _apart(Scorer.drift, widest, texts)
+        results += [_timing(each, workload, positions, input_bytes, drift) for each in same_precision]
+    shared = {key: value for key, value in first.settings.items() if key not in ("precision", "quantization")}
+    return Bench(shared, input_bytes, results)
+
+
+def _texts(
+    inputs: Sequence[Location], reading: Reading, format: str | None
+) -> tuple[Sequence[str], float | None]:
+    """A sample, and the bytes of text that it stands for."""
+    if not inputs:
         from pydoc_data.topics import topics
 
-        texts, input_bytes = list(topics.values()), None
-    threads = threads or [allowed_cpus()]
+        return list(topics.values()), None
+    files = find_inputs(inputs, format, is_run_folder)
+    checked = check_inputs(files, reading)
+    if all(isinstance(each, Unreadable) for each in checked):
+        raise InputError(f"{files[0].location} could not be read: {checked[0]}.")
+    found = survey(files, reading)
+    return found.texts, found.text_bytes
 
-    def unloaded(precision: str | None, threads: int) -> Scorer:
-        """Made here so that any export is over before the timing. The weights load in the child processes."""
+
+def _scorers(
+    model: Location, precisions: Sequence[str], threads: Sequence[int], scoring: dict[str, Any]
+) -> list[list[Scorer]]:
+    """By precision and threads, all on one device. So every export is over before the timing."""
+
+    def unloaded(precision: str | None, threads: int | None) -> Scorer:
         scorer = Scorer(model, precision=precision, threads=threads, **scoring)
         scorer.unload()
         return scorer
 
-    # One device for all the rows: the first that has a precision other than fp32 decides.
-    leading = unloaded(max(precisions, key="fp32".__ne__, default=None), threads[0])
-    scoring["device"] = str(leading.device)
+    leading = unloaded(max(precisions, key="fp32".__ne__, default=None), None)
+    scoring = scoring | {"device": str(leading.device)}
     scorers = []
-    for each in precisions or _possible(leading, model):
+    for each in precisions or possible_precisions(leading):
         try:
-            scorers.append([unloaded(each, n) for n in threads])
+            scorers.append([unloaded(each, count) for count in threads or [leading.threads]])
         except DeviceError as error:
             if precisions or not scorers:
                 raise
             log.warning("%s", error)
-    first = scorers[0][0]
-    workload = Workload(texts, Tokenizer(first.bundle.tokenizer).encode, first.windowing)
-    weights = first.bundle.manifest.matmul_weights
-    positions_per_thread = _SECONDS * matmul_ceiling("fp32", 1, 0.2) / weights
-
-    results = []
-    for same_precision in scorers:
-        drift = None
-        if same_precision[0].precision != "fp32":
-            log.info("Measuring the drift of %s.", same_precision[0].precision)
-            drift = _apart(Scorer.drift, max(same_precision, key=lambda each: each.threads), texts)
-        for scorer in same_precision:
-            log.info("Timing %s on %d thread(s).", scorer.precision, scorer.threads)
-            on_gpu = scorer.device.is_gpu
-            ceiling = None if on_gpu else matmul_ceiling(scorer.precision, scorer.threads) / weights
-            sample, correction = (
-                workload.sample(
-                    _GPU_BATCHES * len(scorer.device.cards), scorer.device.batch_tokens(first.bundle.manifest)
-                )
-                if on_gpu
-                else workload.sample(scorer.threads, positions_per_thread)
-            )
-            load, warm_up, run, peak = _apart(_time, pickle.dumps(scorer), sample)
-            rate, byte_rate = (correction * each / run.seconds for each in (run.tokens, run.bytes_scored))
-            hours = None if input_bytes is None else input_bytes / byte_rate / 3600
-            timing = (
-                run.tokens,
-                rate,
-                byte_rate,
-                peak,
-                load,
-                warm_up,
-                ceiling and rate / ceiling,
-                hours,
-                drift,
-            )
-            results.append(Timing(scorer.precision, scorer.threads, *timing))
-    settings = {
-        key: value for key, value in first.settings.items() if key not in ("precision", "quantization")
-    }
-    return Bench(settings, input_bytes, results)
+    return scorers
 
 
-def _possible(scorer: Scorer, model: Location) -> list[str]:
-    """The precisions that this model and start token allow."""
-    manifest = scorer.bundle.manifest
-    if manifest.route != "native" or (is_bundle(Path(model)) and scorer.precision == "fp32"):
-        return ["fp32"]
-    own_start = (
-        scorer.windowing.start_token is not None and scorer.windowing.start_token == manifest.start_token
+def _timing(
+    scorer: Scorer, workload: Workload, positions: float, input_bytes: float | None, drift: Drift | None
+) -> Timing:
+    """`positions` is what each of a CPU's threads is to score."""
+    log.info("Timing %s on %d thread(s).", scorer.precision, scorer.threads)
+    if (device := scorer.device).is_gpu:
+        batch, most = device.batch_tokens(scorer.bundle.manifest), None
+        sample, correction = workload.sample(_GPU_BATCHES * len(device.cards), batch)
+    else:
+        most = ceiling(scorer, scorer.precision, scorer.threads)
+        sample, correction = workload.sample(scorer.threads, positions)
+    load, warm_up, run, peak = _apart(_time, pickle.dumps(scorer), sample)
+    rate, byte_rate = (correction * each / run.seconds for each in (run.tokens, run.bytes_scored))
+    return Timing(
+        precision=scorer.precision,
+        threads=scorer.threads,
+        tokens=run.tokens,
+        tokens_per_second=rate,
+        bytes_per_second=byte_rate,
+        peak_memory_bytes=peak,
+        load_seconds=load,
+        warm_up_seconds=warm_up,
+        ceiling_share=most and rate / most,
+        hours=None if input_bytes is None else input_bytes / byte_rate / 3600,
+        drift=drift,
     )
-    return list(PRECISIONS[scorer.device.kind]) if own_start or scorer.device.is_gpu else ["fp32"]
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -70,7 +70,7 @@ def join(job: Job, folder: RunFolder) -> tuple[Job, Manifest]:
 
 
 def settle(job: Job, new: Sequence[Input], before: Manifest | None = None) -> Manifest:
-    """Checks the `new` inputs, and a reduced precision if that has not been done."""
+    """Checks the `new` inputs, and a reduced precision on what it has not been checked on."""
     checked = check_inputs(new, job.reading)
     headers = [each for each in checked if not isinstance(each, Unreadable)]
     if not headers and not before:
@@ -84,7 +84,7 @@ def settle(job: Job, new: Sequence[Input], before: Manifest | None = None) -> Ma
         )
         for each, sample in zip(new, each_input(Input.sample, new), strict=True)
     }
-    drift = _drift(job, before)
+    drift = _drift(job, new, before)
     inputs = {each.name: replace(known[each.name], location=each.location) for each in job.inputs}
     return Manifest(job.settings, inputs, kept, asdict(drift) if drift else None)
 
@@ -100,13 +100,15 @@ def score_schema(manifest: Manifest, scorer: Scorer) -> pa.Schema:
     )
 
 
-def _drift(job: Job, before: Manifest | None) -> Drift | None:
+def _drift(job: Job, new: Sequence[Input], before: Manifest | None) -> Drift | None:
     if job.scorer.precision == "fp32":
         return None
     drift = Drift(**before.drift) if before and before.drift else None
-    # A higher limit takes in text that could not be sampled before.
-    if not (before and drift and drift.tokens and before.settings["limit"] == job.limit):
+    # A higher limit, like a new file, takes in text that could not be sampled before.
+    stands = before and drift and drift.tokens and before.settings["limit"] == job.limit
+    if unchecked := new if stands else job.inputs:
         log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
-        drift = job.scorer.drift(survey(job.inputs, job.reading, job.limit).texts)
+        found = job.scorer.drift(survey(unchecked, job.reading, job.limit).texts)
+        drift = max(drift or found, found, key=lambda each: (each.failed, each.mean_absolute or -1))
     enforce(drift, job.scorer.precision, job.max_drift)
     return drift

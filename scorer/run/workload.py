@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..engine import Windowing
+from ..engine import Ids, Windowing
 from ..errors import InputError
-from ..exporter import Ids
 
 _WINDOWS_PER_THREAD = 4  # At the least.
 _MAX_PIECES_PER_THREAD = 2000

@@ -1,7 +1,5 @@
-"""Threads follow what the process may use, not what the host has."""
+"""Threads and streams follow what the process may use, not what the host has."""
 
-import builtins
-import io
 import os
 import subprocess
 import sys
@@ -9,6 +7,7 @@ import sys
 import pytest
 
 from fastppl import Scorer
+from helpers import written
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs affinity and cgroups")
 
@@ -19,15 +18,41 @@ def test_threads_follow_the_affinity(model):
     assert subprocess.check_output(["taskset", "-c", one, sys.executable, "-c", code]) == b"1\n"
 
 
-def test_threads_follow_a_containers_quota_on_a_large_host(model, monkeypatch):
-    quota, real_open, exists = "/sys/fs/cgroup/cpu.max", open, os.path.exists
-    monkeypatch.setattr(os, "cpu_count", lambda: 128)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(128)))
-    monkeypatch.setattr(os.path, "exists", lambda path: path == quota or exists(path))
-    for content, threads in (("max 100000", 128), ("150000 100000", 2)):
+@pytest.fixture
+def large_host(tmp_path, monkeypatch):
+    """Sets the process's cgroups and their files."""
+    monkeypatch.setattr("loky.cpu_count", lambda: 128)
+    monkeypatch.setattr("fastppl.exporter.allowance._CGROUPS", tmp_path)
 
-        def opened(path, *others, content=content, **options):
-            return io.StringIO(content) if path == quota else real_open(path, *others, **options)
+    def confine(membership, files):
+        monkeypatch.setattr("fastppl.exporter.allowance._MEMBERSHIP", written(tmp_path / "own", membership))
+        for name, content in files.items():
+            written(tmp_path / name, f"{content}\n")
 
-        monkeypatch.setattr(builtins, "open", opened)
-        assert Scorer(model).threads == threads
+    return confine
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "threads"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 128),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/job/step", {"job/cpu.max": "400000 100000", "job/step/cpu.max": "max 100000"}, 4),
+        ("0::/job", {"other/cpu.max": "400000 100000"}, 128),
+        ("2:cpu,cpuacct:/job", {"cpu/job/cpu.cfs_quota_us": 3000, "cpu/job/cpu.cfs_period_us": 1000}, 3),
+        ("2:cpu,cpuacct:/job", {"cpu/job/cpu.cfs_quota_us": -1, "cpu/job/cpu.cfs_period_us": 1000}, 128),
+    ],
+)
+def test_threads_follow_the_quota_of_any_enclosing_cgroup(membership, files, threads, model, large_host):
+    large_host(membership, files)
+    assert Scorer(model).threads == threads
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/job", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_memory_limit_leaves_fewer_streams(membership, file, model, large_host):
+    for limit, streams in (1 << 60, 4), (1 << 20, 1):
+        large_host(membership, {file: limit})
+        assert Scorer(model, threads=4)._streams.open(4)[1] == streams

@@ -124,6 +124,8 @@ def test_auto_takes_the_best_device_that_works_and_says_so(rig, model, scorer, c
 def test_a_bundle_for_another_device_says_how_to_export(rig, model, tmp_path):
     with pytest.raises(ModelError, match="--device cuda"):
         Scorer(export(model, tmp_path).folder, device="cuda")
+    with pytest.raises(ModelError, match="The bundle has no fp16"):
+        Scorer(tmp_path, precision="fp16")
 
 
 @pytest.mark.parametrize("fp32_fits", [True, False])

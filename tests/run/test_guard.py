@@ -58,3 +58,16 @@ def test_the_check_is_made_once_a_run_and_its_limit_holds_at_each_resume(model, 
     assert score_corpus(*job, precision="int8").drift == first.drift
     with pytest.raises(DriftError):
         score_corpus(*job, precision="int8", max_drift=0)
+
+
+def test_files_that_join_a_run_are_checked_too(model, tmp_path, monkeypatch):
+    job = model, write_jsonl(tmp_path / "in/a.jsonl", random_texts(20, 100)).parent, tmp_path / "run"
+    first = score_corpus(*job, precision="int8")
+    added = write_jsonl(tmp_path / "in/b.jsonl", ["another script"])
+    monkeypatch.setattr(
+        Scorer, "drift", lambda _, texts: Drift(0.5, 0.5 * (texts == ["another script"]), 1, 9)
+    )
+    with pytest.raises(DriftError, match=r"50\.00%"):
+        score_corpus(*job, precision="int8")
+    added.unlink()
+    assert score_corpus(*job, precision="int8").drift == first.drift

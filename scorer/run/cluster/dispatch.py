@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from ...engine import Scorer, regroup
+from ...engine import ModelError, Scorer, regroup
 from ...errors import ClusterError
-from ...exporter import ModelError
 from .fleet import Actor, Fleet
 
 MAX_ATTEMPTS = 4

@@ -10,9 +10,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...engine import Scorer
+from ...engine import Scorer, Shipment
 from ...errors import ClusterError, UsageError
-from ...exporter import bundle_key
 from .worker import Worker
 
 _CHUNK_BYTES = 64 << 20
@@ -33,7 +32,7 @@ class Fleet:
     def __init__(self, scorer: Scorer, threads: int | None) -> None:
         self.actors: list[Actor] = []
         self._scorer, self._threads = scorer, threads
-        self._key = bundle_key(scorer.bundle)
+        self._shipment = Shipment.of(scorer)
         self._losses: Counter[str] = Counter()
         self._last_cause = ""
 
@@ -81,12 +80,7 @@ class Fleet:
         self.actors.append(actor)
 
     def _load(self, actor: Actor, chunks: list[tuple[str, Any]] | None) -> Any:
-        options = {
-            "precision": self._scorer.precision,
-            "threads": actor.threads,
-            **self._scorer.options,
-        }
-        return actor.handle.load.remote(version("fastppl"), self._key, chunks, options)
+        return actor.handle.load.remote(version("fastppl"), self._shipment, chunks, actor.threads)
 
     @cached_property
     def _chunks(self) -> list[tuple[str, Any]]:

@@ -6,9 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...engine import Scorer
+from ...engine import Scorer, Shipment
 from ...errors import ClusterError
-from ...exporter import allowed_cpus, received_bundle
 
 
 class Worker:
@@ -16,7 +15,7 @@ class Worker:
         self._scorer: Scorer
 
     def load(
-        self, driver: str, key: str, chunks: list[tuple[str, Any]] | None, options: dict[str, Any]
+        self, driver: str, shipment: Shipment, chunks: list[tuple[str, Any]] | None, threads: int
     ) -> bool:
         """False if the bundle is not in this node's cache, and no references to its `chunks` were given."""
         import ray
@@ -28,10 +27,9 @@ class Worker:
 
         if (own := version("fastppl")) != driver:
             raise ClusterError(f"A Ray node has fastppl {own}, and the driver {driver}. Install the same.")
-        if (bundle := received_bundle(key, fill if chunks else None)) is None:
+        if (scorer := shipment.unpack(fill if chunks else None, threads)) is None:
             return False
-        options["threads"] = min(options["threads"], allowed_cpus())
-        self._scorer = Scorer(bundle.folder, device="cpu", **options)
+        self._scorer = scorer
         self._scorer.load()
         return True
 

@@ -1,0 +1,37 @@
+"""What this process may use, which under a scheduler or in a container is less than the host has."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from math import ceil
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def allowed_cpus() -> int:
+    from loky import cpu_count  # It knows the affinity, and of quotas only the outermost.
+
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([int(cpu_count()), *(ceil(quota / period) for quota, period in quotas)])
+
+
+def free_memory() -> int:
+    """In bytes."""
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    used = psutil.Process().memory_info().rss
+    return max(min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)]), 0)
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files`, of our cgroup and of each above it. Version 2 names no controller."""
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controllers, own in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            group = PurePosixPath(own.lstrip("/"))
+            for folder in (_CGROUPS / controller / each for each in (group, *group.parents)):
+                with suppress(OSError, ValueError):  # "max", as -1, stands for no limit.
+                    numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
+                    if numbers and numbers[0] > 0:
+                        yield numbers
