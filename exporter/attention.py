@@ -56,10 +56,8 @@ class Attention:
         """Each operand, and the result, is [tokens, its heads * head size]. `tap` sees key and value."""
         g, shape, band = self._g, self._shape, self._bands(layer.window)
         query, key, value = (g.op("Reshape", each, self._unflattened) for each in (query, key, value))
-        query, key = (
-            self._turned(layer.rotary, query, shape.heads),
-            self._turned(layer.rotary, key, shape.kv_heads),
-        )
+        query = self._turned(layer.rotary, query, shape.heads)
+        key = self._turned(layer.rotary, key, shape.kv_heads)
         tap([key, value])
         if past:
             key, value = self._after(past.key, key), self._after(past.value, value)

@@ -132,11 +132,8 @@ class FileBuilder(Builder):
         for place, value, shape in (path, log_probs, []), (path.with_suffix(SIGNALS), signals, [3]):
             model = ir.from_proto(whole)
             (output,) = model.graph.node(value.name or "").outputs
-            output.name, output.dtype, output.shape = (
-                "log_probs",
-                ir.DataType.FLOAT,
-                ir.Shape(["scored", *shape]),
-            )
+            output.name, output.dtype = "log_probs", ir.DataType.FLOAT
+            output.shape = ir.Shape(["scored", *shape])
             model.graph.outputs.append(output)
             ir.save(RemoveUnusedNodesPass()(model).model, place)
 

@@ -28,10 +28,8 @@ class GpuAttention:
         """Each operand, and the result, is [tokens, its heads * head size]."""
         g, shape = self._g, self._shape
         query, key, value = (g.op("Reshape", each, self._unflattened) for each in (query, key, value))
-        query, key = (
-            self._turned(layer.rotary, query, shape.heads),
-            self._turned(layer.rotary, key, shape.kv_heads),
-        )
+        query = self._turned(layer.rotary, query, shape.heads)
+        key = self._turned(layer.rotary, key, shape.kv_heads)
         attend = self._spelled_out if g.device == "webgpu" else self._fused
         return g.op("Reshape", attend(layer.window, query, key, value), [-1, shape.heads * shape.head_size])
 

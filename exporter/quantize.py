@@ -38,11 +38,9 @@ def quantize_layer(shape: Architecture, layer: Layer, past: Past, inputs: LayerI
     down, inner = layer.down, inputs.down
     if gate:  # Only a gated MLP is linear in `up`.
         divisors = _smoothing(inner.power, _column_power(down))
-        up, down, inner = (
-            _outputs_changed(up, lambda y: y / divisors),
-            _absorbed(down, None, divisors),
-            inner.over(divisors),
-        )
+        up = _outputs_changed(up, lambda y: y / divisors)
+        down = _absorbed(down, None, divisors)
+        inner = inner.over(divisors)
     up, *gate = _rounded([up, *gate], fed)
     (down,) = _rounded([down], inner, down_mix)
     layer = replace(
@@ -121,10 +119,8 @@ def _through_attention(
 def _rounded(linears: Sequence[Linear], inputs: Statistics, mix: Array | None = None) -> list[Linear]:
     """The linears in int8, for an input that has gone through `mix`."""
     if mix is not None:
-        linears, inputs = (
-            [replace(each, weight=mixed(each.weight, mix)) for each in linears],
-            inputs.mixed(mix),
-        )
+        linears = [replace(each, weight=mixed(each.weight, mix)) for each in linears]
+        inputs = inputs.mixed(mix)
     return list(map(Rounder(inputs), linears))
 
 

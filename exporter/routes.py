@@ -35,7 +35,7 @@ class Route:
         if self.need and not (find_spec("optimum") and find_spec("optimum.exporters") and find_spec("torch")):
             raise ModelError(
                 f"{self.checkpoint.name} {self.need}, so it needs the optimum extra. "
-                "In fastppl's folder, run: pip install '.[optimum]'"
+                "In this environment, run: pip install 'fastppl[optimum]'"
             )
 
 

@@ -95,11 +95,9 @@ CONFIGS = {
 
 
 def shapes(config):
-    kind, width, vocabulary = (
-        config["model_type"],
-        config.get("n_embd") or config["hidden_size"],
-        config["vocab_size"],
-    )
+    kind = config["model_type"]
+    width = config.get("n_embd") or config["hidden_size"]
+    vocabulary = config["vocab_size"]
     found = {}
 
     def add(name, *shape, bias=None):
@@ -119,10 +117,8 @@ def shapes(config):
             for name, size in (sizes | {"mlp.c_fc": (width, inner), "mlp.c_proj": (inner, width)}).items():
                 add(f"{at}.{name}", *size, bias=size[1])
     elif kind != "gpt_neox":
-        inner, size = (
-            config["intermediate_size"],
-            config.get("head_dim", width // config["num_attention_heads"]),
-        )
+        inner = config["intermediate_size"]
+        size = config.get("head_dim", width // config["num_attention_heads"])
         q, kv = size * config["num_attention_heads"], size * config["num_key_value_heads"]
         norms = {"input_layernorm": width, "post_attention_layernorm": width}
         attention = {"q": (q, width), "k": (kv, width), "v": (kv, width), "o": (width, q)}

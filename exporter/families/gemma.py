@@ -32,10 +32,8 @@ def plan(config: Config) -> Plan:
     if config.choice("hidden_activation", config.get("hidden_act", "gelu"), activations) != shape.activation:
         raise config.refusal("hidden_activation", "hidden_act names another")
     shape = replace(shape, embedding_gain=shape.width**0.5)
-    rotary, bias = (
-        read_rotary(config, shape, config.get("rope_theta", 1e4)),
-        config.get("attention_bias", False),
-    )
+    rotary = read_rotary(config, shape, config.get("rope_theta", 1e4))
+    bias = config.get("attention_bias", False)
     config.require("use_bidirectional_attention", False)
 
     def layer(tensors: Tensors, index: int) -> Layer:

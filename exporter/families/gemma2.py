@@ -16,10 +16,8 @@ def plan(config: Config) -> Plan:
         score_cap=config.unless_null("attn_logit_softcapping", 50.0),
         logit_cap=config.unless_null("final_logit_softcapping", 30.0),
     )
-    rotary, bias = (
-        read_rotary(config, shape, config.get("rope_theta", 1e4)),
-        config.get("attention_bias", False),
-    )
+    rotary = read_rotary(config, shape, config.get("rope_theta", 1e4))
+    bias = config.get("attention_bias", False)
     window = config.unless_null("sliding_window", 4096)
     config.require("sliding_window_size", window)
     reach = windows(config, window, (index % 2 == 0 for index in range(shape.depth)))

@@ -11,10 +11,8 @@ from .rotary import read_rotary
 
 def plan(config: Config) -> Plan:
     width, heads = config.size("hidden_size", 6144), config.size("num_attention_heads", 64)
-    size, inner = (
-        head_size(config, width, heads, "num_attention_heads"),
-        config.size("intermediate_size", 24576),
-    )
+    size = head_size(config, width, heads, "num_attention_heads")
+    inner = config.size("intermediate_size", 24576)
     base, share = config.get("rotary_emb_base", 10000.0), config.get("rotary_pct", 0.25)
     # transformers 4 writes both settings under a second name too.
     config.require("rope_theta", base)

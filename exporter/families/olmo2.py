@@ -11,10 +11,8 @@ from .rotary import read_rotary
 
 def plan(config: Config) -> Plan:
     shape = architecture(config, vocabulary=50304, context=2048, epsilon=1e-5)
-    rotary, bias = (
-        read_rotary(config, shape, config.get("rope_theta", 1e4)),
-        config.get("attention_bias", False),
-    )
+    rotary = read_rotary(config, shape, config.get("rope_theta", 1e4))
+    bias = config.get("attention_bias", False)
 
     def layer(tensors: Tensors, index: int) -> Layer:
         return replace(

@@ -82,7 +82,9 @@ def _cuda(options: ort.SessionOptions, card: int) -> list[tuple[str, dict[str, A
 
 def _add_webgpu(options: ort.SessionOptions) -> None:
     if not find_spec("onnxruntime_ep_webgpu"):
-        raise DeviceError("webgpu needs the webgpu extra. In fastppl's folder, run: pip install '.[webgpu]'")
+        raise DeviceError(
+            "webgpu needs the webgpu extra. In this environment, run: pip install 'fastppl[webgpu]'"
+        )
     if not (adapters := _adapters()):
         raise DeviceError(
             "webgpu cannot start: it finds no GPU. On Linux it needs libvulkan and a Vulkan driver."

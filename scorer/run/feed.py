@@ -66,10 +66,8 @@ class Feed:
 
     def _documents(self, source: Input) -> Iterator[pa.RecordBatch]:
         portion, saved = self._portions[source.name], self._saved(source.name)
-        sampled, whole = (
-            partial(self._job.sample.among, source.name),
-            self._earlier.whole(source.name, source.size),
-        )
+        sampled = partial(self._job.sample.among, source.name)
+        whole = self._earlier.whole(source.name, source.size)
         known_rows = 8 * len(saved) if source.pipe or not whole else whole.rows
         first = _first(lambda rows: _wanted(portion, saved, sampled(rows)), known_rows)
         if source.pipe:

@@ -7,7 +7,17 @@ import pytest
 
 from fastppl import Scorer, score_corpus
 from fastppl.errors import InputError, UsageError
-from helpers import ADDS_BOS, BOS, END, make_checkpoint, rows, token_log_probs, write_jsonl, written
+from helpers import (
+    ADDS_BOS,
+    BOS,
+    END,
+    REFERENCE_TEXT,
+    make_checkpoint,
+    rows,
+    token_log_probs,
+    write_jsonl,
+    written,
+)
 
 W = 8
 TEXT = " The </s> quick brown fox, 速い. "
@@ -105,10 +115,20 @@ def test_llama_cpp_takes_one_file_less_its_last_line_feed(model, tmp_path):
         {"protocol": "gptq", "context": "a"},
         {"protocol": "gptq", "stride": 4},
         {"protocol": "hf", "start_token": 5},
-        {"protocol": "lm-eval", "precision": "int8"},
+        *({"protocol": each, "precision": "int8"} for each in ("lm-eval", "hf", "gptq", "llama.cpp")),
         {"protocol": "other"},
     ],
 )
 def test_what_a_protocol_cannot_take_is_wrong_usage(options, model, tmp_path):
     with pytest.raises(UsageError, match="--protocol"):
         score_corpus(model, write_jsonl(tmp_path / "in.jsonl", ["text"]), **options)
+
+
+def test_llama_cpp_runs_in_int8_where_the_tokenizer_begins_each_window(tmp_path):
+    model = make_checkpoint(tmp_path / "model", "llama", tokenizer=ADDS_BOS)
+    job = model, written(tmp_path / "in.txt", REFERENCE_TEXT)
+    exact, reduced = (
+        score_corpus(*job, protocol="llama.cpp", window=64, precision=each) for each in ("fp32", "int8")
+    )
+    assert reduced.tokens == exact.tokens > 0
+    assert 0 < abs(reduced.nll / exact.nll - 1) < 0.005

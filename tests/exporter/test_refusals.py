@@ -17,7 +17,7 @@ def without_optimum(monkeypatch):
     [
         ("gpt2", {"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "BertForMaskedLM.*masked"),
         ("gpt2", {"model_type": "t5", "is_encoder_decoder": True}, "t5.*encoder-decoder"),
-        ("gpt2", {"model_type": "mamba"}, r"'mamba'.*pip install '.\[optimum\]'"),
+        ("gpt2", {"model_type": "mamba"}, r"'mamba'.*pip install 'fastppl\[optimum\]'"),
         (
             "gpt2",
             {"architectures": ["GPT2ForSequenceClassification"]},
@@ -78,7 +78,7 @@ def test_a_missing_or_cut_file_is_named(file, cut, tmp_path):
 )
 def test_older_files_give_the_install_line(old, new, tmp_path):
     (make_checkpoint(tmp_path) / old).rename(tmp_path / new)
-    with pytest.raises(ModelError, match=r"pip install '.\[optimum\]'"):
+    with pytest.raises(ModelError, match=r"pip install 'fastppl\[optimum\]'"):
         export(tmp_path, tmp_path / "bundle")
 
 

@@ -64,15 +64,25 @@ def assert_as_pytorch(scorer, model):
     np.testing.assert_allclose(scorer.score(TEXTS)["nll"], expected, rtol=1e-5)
 
 
+def assert_details_as_pytorch(scorer, model):
+    import torch
+
+    row = scorer.score([REFERENCE_TEXT[:100], "a"]).to_pylist()[0]
+    ids = [END, *REFERENCE_TEXT[:100].encode()]
+    log_p = model(torch.tensor([ids[:-1]])).logits[0].log_softmax(-1).detach()
+    assert (row["token_ids"], "".join(row["token_strings"])) == (ids[1:], REFERENCE_TEXT[:100])
+    np.testing.assert_allclose(row["token_logprobs"], log_p[range(len(log_p)), ids[1:]], atol=1e-4)
+    assert row["entropy"] == pytest.approx(-(log_p.exp() * log_p).sum(-1).mean().item(), rel=1e-4)
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_another_architecture_is_scored_with_our_head_or_by_its_own_logits(kind, tmp_path):
     model = saved(tmp_path, kind, safe_serialization=kind != "opt")
     scorer = Scorer(tmp_path)
     assert_as_pytorch(scorer, model)
-    assert (scorer.bundle.manifest.route, scorer.bundle.manifest.whole_logits) == (
-        "optimum",
-        kind == "granite",
-    )
+    assert_details_as_pytorch(Scorer(tmp_path, per_token=True, signals=True), model)
+    assert scorer.bundle.manifest.route == "optimum"
+    assert scorer.bundle.manifest.whole_logits == (kind == "granite")
 
 
 @pytest.mark.parametrize(

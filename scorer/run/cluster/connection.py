@@ -27,7 +27,9 @@ class Cluster:
         if address in ("", "local"):  # Ray would start a cluster, which contacts outside addresses.
             raise UsageError("--ray takes the address of a running cluster, such as HOST:6379 or auto.")
         if find_spec("ray") is None:
-            raise ClusterError("--ray needs the ray extra. In fastppl's folder, run: pip install '.[ray]'")
+            raise ClusterError(
+                "--ray needs the ray extra. In this environment, run: pip install 'fastppl[ray]'"
+            )
         self._address, self._threads = address, threads
         self._scorer: Scorer
 
