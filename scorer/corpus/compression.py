@@ -4,9 +4,11 @@ import bz2
 import gzip
 import lzma
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -15,11 +17,21 @@ from xopen import xopen
 from .decoding import File, as_file, chunks_of
 from .records import Garbled
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _MAGIC = re.compile(
     rb"(?P<gz>\x1f\x8b)|(?P<xz>\xfd7zXZ\0)|(?P<bz2>BZh[1-9](1AY&SY|\x17rE8P\x90))"
     rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
 )
 _STEP = 1 << 16
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "bz2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+    "zst": partial(zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 31}),
+}
 
 
 def compression_of(file: File) -> str | None:
@@ -34,7 +46,9 @@ def compression_of(file: File) -> str | None:
 
 def decompressed(file: File) -> File:
     """`file` itself, unless it is compressed."""
-    return as_file(_chunks(file, kind)) if (kind := compression_of(file)) else file
+    if (kind := compression_of(file)) is None:
+        return file
+    return as_file(_members(file) if kind == "gz" else _streams(file, kind))
 
 
 @contextmanager
@@ -49,33 +63,27 @@ def compressing(out: File, kind: str | None, by_record: bool) -> Iterator[File]:
         yield out
 
 
-def _chunks(file: File, kind: str) -> Iterator[bytes]:
+def _members(file: File) -> Iterator[bytes]:
+    """The faster gzip libraries drop what they have decoded when they meet a cut."""
     try:
-        if kind == "gz":  # The faster libraries drop what they have decoded when they meet a cut.
-            yield from chunks_of(gzip.GzipFile(fileobj=file))
-        elif kind == "zst":  # With threads, xopen hands over to a subprocess, and a cut ends in silence.
-            yield from chunks_of(xopen(file, "rb", threads=0, format="zst"))  # type: ignore[call-overload]
-        else:
-            yield from _streams(file, bz2.BZ2Decompressor if kind == "bz2" else lzma.LZMADecompressor)
-    except Exception as error:
-        if isinstance(error, gzip.BadGzipFile | zlib.error) or type(error).__name__ == "ZstdError":
-            raise Garbled(str(error)) from None
-        raise
+        yield from chunks_of(gzip.GzipFile(fileobj=file))
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise Garbled(str(error)) from None
 
 
-def _streams(file: File, new: Callable[[], Any]) -> Iterator[bytes]:
-    """The standard readers take a damaged later stream for padding, and end there without a word."""
+def _streams(file: File, kind: str) -> Iterator[bytes]:
+    """The standard readers take a damaged later stream for padding, or drop what they have decoded."""
     source, held = chunks_of(file), b""
     while held or (held := next(source, b"")):
-        if not (held := held.lstrip(b"\0") if new is lzma.LZMADecompressor else held):  # xz allows padding.
+        if kind == "xz" and not (held := held.lstrip(b"\0")):  # It allows padding.
             continue
-        stream = new()
+        stream = _DECOMPRESSORS[kind]()
         while not stream.eof:
             if stream.needs_input and not held and not (held := next(source, b"")):
                 raise EOFError("it is cut short")
             try:
                 chunk, held = stream.decompress(held, _STEP), b""
-            except (OSError, lzma.LZMAError) as error:
+            except (OSError, lzma.LZMAError, zstd.ZstdError) as error:
                 raise Garbled(str(error)) from None
             yield chunk
         held = stream.unused_data
