@@ -93,6 +93,11 @@ def escaped(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def printable(text: str) -> str:
+    """For a message, which a file's control characters must not break."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def lines(file: File, limit: int) -> Iterator[bytes | None]:
     """Each line with its ending, or None for one over the limit, which is never held whole."""
 

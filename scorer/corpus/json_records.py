@@ -52,7 +52,7 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
         if cause:
             raise Unreadable(
                 f"it does not hold JSON objects: {cause}. "
-                "For an array pass --format json, and for another kind of file its --format"
+                "For an array or indented objects pass --format json, and for other files their --format"
             )
     return Header(list(names), kept)
 

@@ -17,7 +17,7 @@ from .formats import FORMATS
 from .inputs import Input, each_input
 from .pipes import PipeChanged
 from .reading import Reading
-from .records import Garbled, Header, Indices, Keep, Lot, Unreadable
+from .records import Garbled, Header, Indices, Keep, Lot, Unreadable, cause_of
 
 
 class Piece(NamedTuple):
@@ -35,7 +35,7 @@ def check_inputs(inputs: Sequence[Input], reading: Reading) -> list[Header | Unr
         except WrongColumn as error:
             raise InputError(f"{source.location} {error}") from None
         except Exception as error:
-            return Unreadable(_cause(error))
+            return Unreadable(cause_of(error))
 
     return each_input(check, inputs)
 
@@ -100,7 +100,7 @@ def copy_records(source: Input, reading: Reading, keep: Keep, out: File) -> None
         except (OSError, InputError):
             raise
         except Exception as error:
-            raise InputError(f"{source.location} could not be copied: {_cause(error)}.") from None
+            raise InputError(f"{source.location} could not be copied: {cause_of(error)}.") from None
 
 
 def _same_size(source: Input) -> None:
@@ -126,10 +126,6 @@ def _as_unreadable() -> Iterator[None]:
     except (PipeChanged, Garbled):
         raise
     except WrongColumn as error:
-        raise Unreadable(f"it {_cause(error)}") from None
+        raise Unreadable(f"it {cause_of(error)}") from None
     except Exception as error:  # Each decompressor and file system has error classes of its own.
-        raise Unreadable(_cause(error)) from None
-
-
-def _cause(error: Exception) -> str:
-    return str(error).strip().rstrip(".")[:500] or type(error).__name__
+        raise Unreadable(cause_of(error)) from None

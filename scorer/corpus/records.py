@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from .decoding import printable
+
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]
 Keep = Callable[[int], NDArray[np.bool_]]  # Which of so many next records to copy.
@@ -26,6 +28,11 @@ class Unreadable(Exception):
 
 class Garbled(Unreadable):
     """Compressed data is wrong. That shows late, so the records before it may be wrong too."""
+
+
+def cause_of(error: Exception) -> str:
+    """In one line, to go into a sentence."""
+    return printable(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
 
 
 class Header(NamedTuple):
