@@ -46,10 +46,9 @@ def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:
     if reading.split == "file":
         yield _joined(chunks, reading.max_bytes)
         return
+    limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT
     # Files joined by cat keep their BOMs.
-    found = (
-        line and line.removeprefix(codecs.BOM_UTF8) for line in lines(as_file(chunks), records.MAX_DOCUMENT)
-    )
+    found = (line and line.removeprefix(codecs.BOM_UTF8) for line in lines(as_file(chunks), limit))
     for blank, run in groupby(found, key=lambda line: line is not None and (not line or line.isspace())):
         if blank:
             continue

@@ -34,6 +34,9 @@ WRITERS = {
 
 
 def save(folder, suffix, texts):
+    if suffix == "wet":
+        page = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
+        return written(folder / "x.wet", "".join(page.format(len(each.encode()), each) for each in texts))
     if suffix != "parquet":
         return written(folder / f"x.{suffix}", WRITERS[suffix](texts))
     pq.write_table(pa.table({"text": texts}), folder / "x.parquet")
@@ -85,15 +88,16 @@ def test_a_document_of_20_mb_needs_no_tuning(suffix, tmp_path):
     assert read(save(tmp_path, suffix, texts), split="line") == texts
 
 
-@pytest.mark.parametrize("suffix", [*WRITERS, "parquet"])
+@pytest.mark.parametrize("suffix", [*WRITERS, "parquet", "wet"])
 def test_a_document_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
     monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT", 30)
     path = save(tmp_path, suffix, ["a" * 30, "x" * 31, "b"])
     assert read(path, split="line") == ["a" * 30, None, "b"]
     assert "limit of 256 MiB" in read(path, split="line", column="error")[1]
+    assert read(path, split="line", max_bytes=2) == ["aa", "xx", "b"]
 
 
-@pytest.mark.parametrize("suffix", ["jsonl", "json"])
+@pytest.mark.parametrize("suffix", ["jsonl", "json", "wet"])
 def test_a_record_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
     monkeypatch.setattr("fastppl.corpus.records.MAX_RECORD", 90)
     path = save(tmp_path, suffix, ["a", "x" * 200_000, "b"])

@@ -47,3 +47,12 @@ def test_a_file_from_common_crawl():
     (page,) = documents(path, keep_columns="url,language").to_pylist()
     assert (page["input.url"], page["input.language"]) == ("https://an.wikipedia.org/wiki/Escopete", "spa")
     assert page["text"].encode() == gzip.decompress(path.read_bytes())[-4460:-4]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [(b"conversion", b"conversio", "WARC-Type"), (b"h: 3", b"h: 2", "Content-Length")],
+)
+def test_a_wrong_type_or_length_is_damage(old, new, words, tmp_path):
+    with pytest.raises(Unreadable, match=words):
+        read(written(tmp_path / "x.wet", RECORDS[1] + RECORDS[2].replace(old, new) + RECORDS[1]))
