@@ -97,7 +97,7 @@ class _Lines:
             line = self._again.popleft()
         else:
             line = next(self._lines)
-            line = line if self.taken else line.removeprefix("\ufeff")  # Files joined by cat keep their BOMs.
+            line = line if self.taken else self._dialect.without_bom(line)
             self._credit += 8 * len(line)
         self._size = len(line) + (self._size if self.taken else 0)
         self.taken.append(line)
@@ -124,9 +124,8 @@ class _Lines:
 def _rows(source: _Lines, dialect: Dialect) -> Iterator[list[str] | Record]:
     """With each row, `source.taken` has its lines."""
     names = list(dialect.names)
-    least = max(at for at, name in enumerate(names, 1) if name.strip())
-    quoting = csv.QUOTE_NONE if dialect.quoted is False else csv.QUOTE_MINIMAL
-    reader = csv.reader(source, delimiter=dialect.delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    least = max(at for at, name in enumerate(names, 1) if name)
+    reader = dialect.reader(source)
     while True:
         source.taken.clear()
         try:
@@ -148,9 +147,11 @@ def _rows(source: _Lines, dialect: Dialect) -> Iterator[list[str] | Record]:
         if len(names) == 1:
             if source.taken[0].isspace():
                 continue
-        elif not any(map(str.strip, cells)) or cells == names:
-            continue  # An empty row, or the header of a file joined on by cat.
-        elif cells[0] in names and sorted(cells) == sorted(names):
+        elif not any(map(str.strip, cells)):
+            continue
+        elif dialect.has_names(cells):
+            if list(map(str.strip, cells)) == names:
+                continue  # The header of a file joined on by cat.
             raise Unreadable("a second header has the columns in another order")
         if len(cells) >= least and not any(cells[len(names) :]):
             yield cells

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,7 +10,7 @@ from .columns import find_column, missing_column
 from .reading import Reading
 
 _DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\uffff"  # Not a character, so a file of one column keeps its commas.
+_NO_DELIMITER = "\udbff"  # No text holds it, so a file of one column keeps its commas.
 _SEARCHED_ROWS = 50
 _QUOTED = re.compile(r'(?<![^\t\r\n])"(?:[^"]++|"")*+"(?![^\t\r\n])')  # A whole cell of TSV.
 
@@ -22,6 +22,27 @@ class Dialect:
     header_lines: int  # with any title above the header
     # TSV is written both with CSV's quoting and with none. None where the first lines do not show which.
     quoted: bool | None = True
+    spaced: bool = False  # A space follows each delimiter, and is no part of the cell.
+
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Iterator[list[str]]:
+        return csv.reader(
+            lines,
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_NONE if self.quoted is False else csv.QUOTE_MINIMAL,
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
+
+    def has_names(self, cells: list[str]) -> bool:
+        """In any order."""
+        return cells[0].strip() in self.names and sorted(map(str.strip, cells)) == sorted(self.names)
+
+    def without_bom(self, line: str) -> str:
+        """Files joined by cat keep their BOMs. Where they have headers, any other BOM is text."""
+        if line[0] != "\ufeff":
+            return line
+        cells = next(self.reader([line[1:]], strict=False))
+        return line[1:] if not self.header_lines or not cells or self.has_names(cells) else line
 
     def plain_cells(self, line: str) -> list[str] | None:
         """The line as a whole row without quoting, where the file may be written so."""
@@ -40,16 +61,20 @@ def find_dialect(head: list[str], reading: Reading) -> Dialect:
         delimiter, names, header_lines = _find_header(tables, reading.text_column)
     if len(names) == 1 and not reading.delimiter:
         delimiter = _NO_DELIMITER
+    header = head[header_lines - 1] if header_lines else ""
     quoted: bool | None = reading.quoting != "none"
-    if delimiter == "\t" and reading.quoting == "auto":
+    if delimiter == "\t" and reading.quoting == "auto" and not _QUOTED.search(header):
         quoted = _is_quoted(head[header_lines:], len(names))
-    return Dialect(delimiter, names, header_lines, quoted)
+    spaced = not delimiter.isspace() and header.count(delimiter + " ") >= len(names) - 1 > 0
+    return Dialect(delimiter, [name.strip() for name in names], header_lines, quoted, spaced)
 
 
 def _rows(head: list[str], delimiter: str) -> list[tuple[list[str], int]]:
     """The first rows that are not empty, each with the number of its last line."""
-    reader = csv.reader(head, delimiter=delimiter)
-    return list(islice(((row, reader.line_num) for row in reader if _filled(row)), _SEARCHED_ROWS))
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=not delimiter.isspace())
+    return list(
+        islice(((row, reader.line_num) for row in reader if any(map(str.strip, row))), _SEARCHED_ROWS)
+    )
 
 
 def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) -> tuple[str, list[str], int]:
@@ -80,24 +105,20 @@ def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) ->
 
 
 def _is_quoted(body: list[str], width: int) -> bool | None:
-    """By which reading fewer lines are malformed."""
+    """By which reading has fewer faults. Doubled quotes in a quoted cell are one in a plain reading."""
 
     def faults(text: str, stray: str | None) -> int:
         lines = filter(str.strip, re.split(r"[\r\n]", text))
         return sum(line.count("\t") + 1 != width or bool(stray and stray in line) for line in lines)
 
     text = "".join(body)
-    plain, quoted = faults(text, None), faults(_QUOTED.sub("cell", text), '"')
-    if plain != quoted:
-        return quoted < plain
-    return any('""' in cell[1:-1] for cell in _QUOTED.findall(text)) or None
+    doubled = sum('""' in cell[1:-1] for cell in _QUOTED.findall(text))
+    plain = faults(text, None) + doubled
+    quoted = faults(_QUOTED.sub("cell", text), '"')
+    return quoted <= plain if plain != quoted or doubled else None
 
 
 def _reach(row: list[str]) -> int:
     """How far a row's content goes. A lone cell is a title wherever it stands."""
     filled = [at for at, cell in enumerate(row, 1) if cell.strip()]
     return filled[-1] if len(filled) > 1 else 1
-
-
-def _filled(row: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)

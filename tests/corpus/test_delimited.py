@@ -121,3 +121,14 @@ def test_a_joined_file_may_have_a_bom_but_not_another_order(tmp_path):
     assert read(written(tmp_path / "x.csv", one * 2)) == ["a", "a"]
     with pytest.raises(Unreadable, match="another order"):
         read(written(tmp_path / "x.csv", one + "text,id\nb,2\n"))
+
+
+def test_a_space_after_each_delimiter_of_the_header_is_layout(tmp_path):
+    for header in ("id, text", '"id", "text"'):
+        assert read(written(tmp_path / "x.csv", f'{header}\n1, a\n2, "b, c"\n' * 2)) == ["a", "b, c"] * 2
+    assert read(written(tmp_path / "x.csv", "id,text\n1, a\n")) == [" a"]
+
+
+def test_one_stray_quote_does_not_unquote_a_tsv(tmp_path):
+    assert read(written(tmp_path / "x.tsv", '"id"\t"text"\n1\t"a"\n2\t5" nail\n')) == ["a", '5" nail']
+    assert read(written(tmp_path / "x.tsv", 'id\ttext\n1\t"""a"""\n2\t5" nail\n')) == ['"a"', '5" nail']
