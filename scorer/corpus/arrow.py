@@ -46,7 +46,8 @@ def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             step = 64 * tables.lot_rows(len(batch), batch.nbytes)
             for start in range(0, len(batch), step):
-                writer.write_batch(tables.kept_rows(batch[start : start + step], keep))
+                part = batch[start : start + step]
+                writer.write_batch(tables.kept_rows(part, keep(len(part))))
 
 
 def _mapped(file: File) -> mmap.mmap | None:

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from .columns import first_step, missing_column, not_text
 from .reading import Reading
-from .records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, Keep, Lot
+from .records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, Lot
 
 _STRINGS = {pa.string(), pa.large_string(), pa.string_view()}
 _BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
@@ -56,11 +57,11 @@ def lots(batch: pa.RecordBatch, reading: Reading, before: float, after: float) -
         yield Lot(len(part), partial(_take, part, reading), share)
 
 
-def kept_rows(batch: pa.RecordBatch, keep: Keep) -> pa.RecordBatch:
+def kept_rows(batch: pa.RecordBatch, wanted: NDArray[np.bool_]) -> pa.RecordBatch:
     plain = pa.schema(
         [each.with_type(_without_views(each.type)) for each in batch.schema], batch.schema.metadata
     )
-    return batch.cast(plain).filter(keep(len(batch))).cast(batch.schema)
+    return batch.cast(plain).filter(wanted).cast(batch.schema)
 
 
 def lot_rows(rows: int, size: int) -> int:

@@ -1,13 +1,16 @@
 import datetime
 import gzip
+import io
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl.corpus import Unreadable
+from fastppl import score_corpus
+from fastppl.corpus import Input, Reading, Unreadable, copy_records, document_schema, find_inputs, pieces
 from fastppl.errors import InputError
 from helpers import DATA, documents, read, write_jsonl, written
 
@@ -84,6 +87,45 @@ def test_a_cut_file_is_damage(save):
     path = save({"text": [str(each) * 50 for each in range(100)]})
     with pytest.raises(Unreadable):
         read(written(path, path.read_bytes()[:-30]))
+
+
+@pytest.fixture
+def damaged_group(tmp_path):
+    """Three groups of 3,000 rows, with zeros over the last page of the second."""
+    texts, path = [f"{row:05}" for row in range(9000)], tmp_path / "x.parquet"
+    layout = {"row_group_size": 3000, "data_page_size": 1, "use_dictionary": False}
+    pq.write_table(pa.table({"text": texts}), path, write_page_checksum=True, **layout)
+    data, end = path.read_bytes(), pq.read_metadata(path).row_group(2).column(0).data_page_offset
+    return written(path, data[: end - 100] + bytes(100) + data[end:]), texts
+
+
+def test_a_damaged_row_group_fails_its_remaining_rows_and_no_others(damaged_group, scorer):
+    path, texts = damaged_group
+    assert read(path) == [*texts[:5048], *[None] * 952, *texts[6000:]]
+    summary = score_corpus(scorer, path, max_bytes=1)
+    assert (summary.documents, summary.failed, summary.complete) == (9000, 952, True)
+    assert "row group 1 is damaged" in read(path, column="error")[5999]
+
+
+def test_the_rows_around_a_damaged_group_can_be_copied(damaged_group):
+    path, texts = damaged_group
+    (source,) = find_inputs([path], None, lambda _: False)
+    wanted = iter([text is not None for text in read(path)])
+    copy_records(source, Reading(), lambda count: np.fromiter(wanted, bool, count), out := io.BytesIO())
+    assert pq.read_table(out)["text"].to_pylist() == [*texts[:5048], *texts[6000:]]
+
+
+def test_a_read_that_fails_is_not_taken_for_a_damaged_group(damaged_group):
+    class Dropped(io.BytesIO):
+        def read(self, size):
+            if self.tell() == 4:  # The first page.
+                raise OSError("the connection dropped")
+            return super().read(size)
+
+    data = damaged_group[0].read_bytes()
+    source = Input("x", "x", "parquet", len(data), lambda _: Dropped(data))
+    with pytest.raises(Unreadable, match=r"^the connection dropped"):
+        next(pieces(source, Reading(), document_schema({})))
 
 
 def test_a_compressed_arrow_stream_is_read(tmp_path):
