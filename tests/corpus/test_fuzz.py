@@ -1,0 +1,194 @@
+"""Seeded round trips of awkward texts, and seeded damage. FUZZ_ROUNDS=5000 makes a wide run."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import os
+import random
+import sys
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastppl.corpus import Garbled, Input, Reading, Unreadable, copy_records, document_schema, pieces
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
+AWKWARD = [*"ab \t\n\r,;|\"'\\{}[]:é東😀\0\f\x1c\x85\u2028\ufeff\uffff", "\r\n", "text", "id", "WARC/1.0\r\n"]
+INSERTED = [b'"', b"\n", b"\r", b"\0", b"\xef\xbb\xbf", b"\xff\xfe", b"\\", b",", b"\t", b"]", b"{"]
+# A reader's own slip would be wrapped like damage, with words that tell the user nothing.
+SLIPS = (AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, csv.Error)
+
+
+def awkward_texts(choice):
+    return ["".join(choice.choices(AWKWARD, k=choice.randrange(7))) for _ in range(choice.randrange(1, 9))]
+
+
+def as_jsonl(texts, choice):
+    ending, escapes = choice.choice(["\n", "\r\n"]), choice.random() < 0.5
+    return ["", *(json.dumps({"text": each}, ensure_ascii=escapes) + ending for each in texts)]
+
+
+def as_array(texts, choice):
+    indent = choice.choice([None, 1])
+    elements = [json.dumps({"text": each}, ensure_ascii=False, indent=indent) for each in texts]
+    return ["[", *(each + "," for each in elements[:-1]), elements[-1] + "]"]
+
+
+def as_objects(texts, _):
+    return ["", *(json.dumps({"text": each}, indent=2) + "\n" for each in texts)]
+
+
+def as_table(texts, choice, delimiters=",;|"):
+    names = choice.choice([["text"], ["id", "text"], ["text", "id"], ["n", "text", "id"]])
+    delimiter, quoting = choice.choice(delimiters), choice.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    rows = [[text if name == "text" else at for name in names] for at, text in enumerate(texts)]
+    parts = []
+    for row in [names, *rows]:
+        csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerow(row)
+        parts.append(out.getvalue())
+    return parts
+
+
+def as_wet(texts, _):
+    head = "WARC/1.0\r\nWARC-Type: {}\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
+    pages = [head.format("conversion", len(each.encode()), each) for each in texts]
+    return [head.format("warcinfo", 2, "hi"), *pages]
+
+
+def as_lines(texts, choice):
+    ending = choice.choice(["\n", "\r\n", "\r"])
+    return ["", *(each + ending for each in texts)]
+
+
+# Each gives what comes before the records, and then each record.
+WRITERS = {
+    "jsonl": ("jsonl", as_jsonl),
+    "json-lines": ("json", as_jsonl),
+    "json-array": ("json", as_array),
+    "json-objects": ("json", as_objects),
+    "csv": ("csv", as_table),
+    "tsv": ("tsv", lambda texts, choice: as_table(texts, choice, "\t")),
+    "wet": ("wet", as_wet),
+    "text": ("text", as_lines),
+}
+
+
+PACKERS = {
+    "gz": lambda data: gzip.compress(data, mtime=0),
+    "bz2": lambda data: bz2.compress(data, 1),
+    "xz": lambda data: lzma.compress(data, preset=0),
+    "zst": lambda data: zstd.compress(data, options={zstd.CompressionParameter.checksum_flag: 1}),
+}
+
+
+def source(format, data):
+    return Input("x", "x", format, len(data), lambda _: io.BytesIO(data))
+
+
+def outcome(format, data, **options):
+    """The texts, with None for a failed row, and what ended the file early."""
+    texts = []
+    try:
+        for piece in pieces(source(format, data), Reading(split="line", **options), document_schema({})):
+            if piece.rows:
+                texts += piece.documents(np.array(piece.rows))["text"].to_pylist()
+    except Unreadable as damage:
+        assert not isinstance(damage.__context__, SLIPS), data
+        assert str(damage).isprintable(), data
+        return texts, damage
+    return texts, None
+
+
+def damaged(data, choice):
+    """The data with one fault, and where that is."""
+    at = choice.randrange(len(data))
+    flipped = bytes([data[at] ^ 1 << choice.randrange(8)])
+    ends = [b"", flipped + data[at + 1 :], data[at + 1 :], choice.choice(INSERTED) + data[at:]]
+    return data[:at] + choice.choice(ends), at
+
+
+def rounds():
+    return map(random.Random, range(ROUNDS))
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_awkward_texts_are_read_back_and_copied_exactly(kind):
+    format, write = WRITERS[kind]
+    for choice in rounds():
+        texts, encoding = awkward_texts(choice), choice.choice(["utf-8", "utf-8-sig", "utf-16"])
+        if format == "text":
+            texts = ["x" + each.translate(dict.fromkeys(b"\0\r\n")) for each in texts]
+        if format in ("csv", "tsv"):  # Alone in its row, white space is a blank line.
+            texts = [each + "x" * (each.isspace() or each == "\ufeff") for each in texts]
+        data = "".join(write(texts, choice)).encode("utf-8" if format == "wet" else encoding)
+        options = {}
+        if "--quoting" in str(outcome(format, data)[1]):
+            options = {"quoting": "csv"}
+        assert outcome(format, data, **options) == (texts, None), data
+        wanted = [choice.random() < 0.7 for _ in texts]
+        keep, out = iter(wanted), io.BytesIO()
+        reading = Reading(split="line", **options)
+        copy_records(source(format, data), reading, lambda _, keep=keep: [next(keep)], out)
+        kept = [text for text, is_kept in zip(texts, wanted, strict=True) if is_kept]
+        assert outcome(format, out.getvalue(), quoting="csv") == (kept, None), data
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_damage_spares_the_records_before_it_and_hides_no_other(kind, capfd):
+    format, write = WRITERS[kind]
+    for choice in rounds():
+        fillers = ["", " é", ', "so"', "\n]"][: 3 if format == "text" else 4]
+        texts = [f"record {at}{choice.choice(fillers)}" for at in range(8)]
+        parts = [each.encode() for each in write(texts, choice)]
+        data, at = damaged(whole := b"".join(parts), choice)
+        found, damage = outcome(format, data)
+        if format == "text" and b"\0" in data:
+            assert "NUL" in str(damage), data
+            continue
+        before = max(sum(end <= at for end in accumulate(map(len, parts))) - 1, 0)
+        assert found[:before] == texts[:before], data
+        if damage is None and None not in found and not whole.startswith(data):
+            # A fault may change its record or join it to the next, and leave a valid file.
+            joined = format in ("csv", "tsv", "text")
+            assert len(found) >= len(texts) - joined, data
+            assert len(set(texts) - set(found)) <= 1 + joined or at < len(parts[0]), data
+            assert format != "wet" or sum(map(len, found)) >= sum(map(len, texts)) - 1, data
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+def test_damaged_compression_never_passes_in_silence(kind):
+    texts = [f"record {at}" for at in range(20)]
+    lines = [each.encode() for each in as_jsonl(texts, random.Random(0))]
+    first, second = PACKERS[kind](b"".join(lines[:11])), PACKERS[kind](b"".join(lines[11:]))
+    for choice in rounds():
+        data, at = damaged(first + second, choice)
+        found, damage = outcome("jsonl", data)
+        if data != first and data:
+            assert damage or found == texts, data
+        if at >= len(first):
+            assert found[:10] == texts[:10], data
+        if not isinstance(damage, Garbled):
+            assert found == texts[: len(found)], data
+
+
+def test_damaged_parquet_keeps_each_row_in_its_place():
+    texts = [f"record {at}" for at in range(30)]
+    table = pa.table({"text": texts})
+    pq.write_table(table, out := io.BytesIO(), row_group_size=10, write_page_checksum=True)
+    for choice in rounds():
+        data, _ = damaged(out.getvalue(), choice)
+        found, damage = outcome("parquet", data)
+        assert damage or len(found) == len(texts), data
+        assert all(each in (text, None) for each, text in zip(found, texts, strict=False)), data
