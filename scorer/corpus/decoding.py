@@ -98,15 +98,16 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def lines(file: File, limit: int) -> Iterator[bytes | None]:
+def lines(chunks: Iterable[bytes], limit: int) -> Iterator[bytes | None]:
     """Each line with its ending, or None for one over the limit, which is never held whole."""
+    readline = as_file(chunks).readline
 
     def line() -> bytes | None:
-        found = file.readline(limit + 1)
+        found = readline(limit + 1)
         if len(found) <= limit or found.endswith(b"\n"):
             return found
         while found and not found.endswith(b"\n"):
-            found = file.readline(_CHUNK)
+            found = readline(_CHUNK)
         return None
 
     return iter(line, b"")

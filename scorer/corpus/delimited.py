@@ -37,7 +37,8 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         found = [None if at is None or at >= len(cells) else escaped(cells[at]) for at in labels]
         return Record(encoded(cells[text or 0]), None, found)
 
-    return in_lots(_rows(_Lines(lines, dialect), dialect), record, lambda cells: sum(map(len, cells)))
+    rows = _rows(_Lines(lines, dialect), dialect)
+    return in_lots(rows, record, lambda cells: sum(map(len, cells)), len(labels))
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:

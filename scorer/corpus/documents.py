@@ -85,13 +85,11 @@ def _fault(start: bytes) -> str:
 
 def marks(documents: pa.RecordBatch) -> NDArray[np.uint64]:
     """A checksum of each row's number and text. Their sum tells whether two files hold the same texts."""
-    (_, offsets, data), count = (texts := documents["text"].fill_null("")).buffers(), len(documents)
-    ends, content = (
-        np.frombuffer(offsets, np.int64)[texts.offset :][: count + 1].tolist(),
-        memoryview(data or b""),
-    )
-    sums = np.fromiter((zlib.crc32(content[a:b]) for a, b in pairwise(ends)), np.uint64, count)
-    x = (sums << np.uint64(32) | np.uint64(1)) * (
-        documents["row"].to_numpy().astype(np.uint64) * np.uint64(2) + np.uint64(1)
-    )
-    return np.asarray((x ^ x >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9))
+    texts = documents["text"].fill_null("")
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1].tolist()
+    content = memoryview(data or b"")
+    sums = np.array([zlib.crc32(content[start:end]) for start, end in pairwise(ends)], np.uint64)
+    rows = documents["row"].to_numpy().astype(np.uint64)
+    mixed = (sums << 32 | 1) * (2 * rows + 1)
+    return np.asarray((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9)

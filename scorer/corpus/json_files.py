@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 
 from . import json_records, records
-from .decoding import File, as_file, like, lines, utf8
+from .decoding import File, like, lines, utf8
 from .reading import Reading
 from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
 
@@ -30,7 +30,7 @@ class Json:
 
     def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         parse = partial(json_records.record, reading.text_column, reading.labels)
-        return in_lots(self._raws(file, reading), parse, len)
+        return in_lots(self._raws(file, reading), parse, len, len(reading.labels))
 
     def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
         file, write = like(file, reading.encoding, out)
@@ -56,7 +56,7 @@ class Json:
         if b"\0" in head[:2] and b"\0" in head[2:4]:
             raise Unreadable("it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le")
         if self.only_lines or holds_lines(head):
-            return head, filter(None, map(_line, lines(as_file(chain([head], chunks)), records.MAX_RECORD)))
+            return head, filter(None, map(_line, lines(chain([head], chunks), records.MAX_RECORD)))
         return head, _values(chain([head], chunks))
 
 

@@ -60,7 +60,10 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
 def record(text_column: str, labels: list[str], raw: bytes) -> Record:
     if isinstance(row := _object(raw), str):
         return Record(None, row)
-    found = [_label(_at(row, path)) for path in labels]
+    found = []
+    for path in labels:
+        value = _at(row, path)
+        found.append(None if value is None or value is _MISSING else _label(value))
     if type(text := _at(row, text_column)) is str:
         return Record(encoded(text), None, found)
     if text is _MISSING:
@@ -72,12 +75,21 @@ def record(text_column: str, labels: list[str], raw: bytes) -> Record:
 def _object(raw: bytes) -> dict[str, Any] | str:
     """The record's object, or why it has none."""
     try:
-        row = _DECODER.decode(decoded(raw))
+        row = _parsed(decoded(raw))
     except RecursionError:
         return "the record is nested too deeply"
     except json.JSONDecodeError as error:
         return f"the record is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
     return row if isinstance(row, dict) else "the record is not a JSON object"
+
+
+def _parsed(text: str) -> Any:
+    """`decode` spends as long on the white space around a short record as on the record."""
+    if text[0] == "{":
+        value, end = _DECODER.raw_decode(text)
+        if text[end:] in ("\n", "\r\n", ""):
+            return value
+    return _DECODER.decode(text)
 
 
 def _at(value: Any, path: str) -> Any:
@@ -95,10 +107,8 @@ def _at(value: Any, path: str) -> Any:
     return _at(value, rest) if rest else value
 
 
-def _label(value: Any) -> str | None:
-    if type(value) is str and value.isascii():
-        return value
-    return None if value is None or value is _MISSING else escaped(_spelled(value))
+def _label(value: Any) -> str:
+    return value if type(value) is str and value.isascii() else escaped(_spelled(value))
 
 
 def _spelled(value: Any, depth: int = 0) -> str:

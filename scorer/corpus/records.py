@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -66,9 +66,10 @@ class Lot(NamedTuple):
 
 
 def in_lots(
-    raws: Iterable[Raw | Record], parse: Callable[[Raw], Record], size: Callable[[Raw], int]
+    raws: Iterable[Raw | Record], parse: Callable[[Raw], Record], size: Callable[[Raw], int], labels: int
 ) -> Iterator[Lot]:
-    """A Record among `raws` is one that has already failed."""
+    """A Record among `raws` is one that has already failed. `parse` gives so many labels, or none."""
+    take = partial(_take, parse, labels)
     held: list[Raw | Record] = []
     room = LOT_BYTES
     try:
@@ -77,31 +78,34 @@ def in_lots(
             room -= 0 if isinstance(raw, Record) else size(raw)
             del raw  # It may be huge, and is not needed once it is taken.
             if room <= 0 or len(held) >= LOT_ROWS:
-                yield Lot(len(held), partial(_take, held, parse))
+                yield Lot(len(held), partial(take, held))
                 held, room = [], LOT_BYTES
     except Exception:
-        yield Lot(len(held), partial(_take, held, parse))
+        yield Lot(len(held), partial(take, held))
         raise
-    yield Lot(len(held), partial(_take, held, parse))
+    yield Lot(len(held), partial(take, held))
 
 
-def _take(raws: list[Raw | Record], parse: Callable[[Raw], Record], chosen: Indices) -> Columns:
-    found = [raw if isinstance(raw := raws[at], Record) else parse(raw) for at in chosen.tolist()]
+def _take(parse: Callable[[Raw], Record], width: int, raws: list[Raw | Record], chosen: Indices) -> Columns:
+    # Flat lists, since a container held for each record would keep the garbage collector busy.
+    texts, errors = [], []
+    labels: list[str | None] = []
+    blank = [None] * width
+    for at in chosen.tolist():
+        text, error, found = raw if isinstance(raw := raws[at], Record) else parse(raw)
+        texts.append(text)
+        errors.append(error)
+        labels += found or blank
     raws.clear()
     del raw
-    texts, errors, labels = zip(*found, strict=True)
-    blank = (None,) * max(map(len, labels))
-    return Columns(
-        _binary(texts),
-        pa.array(errors, pa.string()),
-        [pa.array(column, pa.string()) for column in zip(*(each or blank for each in labels), strict=True)],
-    )
+    columns = [pa.array(labels[at::width], pa.string()) for at in range(width)]
+    return Columns(_binary(texts), pa.array(errors, pa.string()), columns)
 
 
-def _binary(texts: Sequence[bytes | None]) -> pa.Array:
+def _binary(texts: list[Any]) -> pa.Array:
     if None in texts:
         return pa.array(texts, pa.large_binary())
     # Joining does not copy a lone text, which a huge one mostly is.
-    offsets = np.cumsum([0, *(len(text or b"") for text in texts)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(filter(None, texts)))]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
     return pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)

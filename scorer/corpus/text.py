@@ -26,7 +26,7 @@ def check(file: File, reading: Reading) -> Header:
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    return in_lots(_documents(file, reading), Record, len)
+    return in_lots(_documents(file, reading), Record, len, 0)
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
@@ -48,7 +48,7 @@ def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:
         return
     limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT
     # Files joined by cat keep their BOMs.
-    found = (line and line.removeprefix(codecs.BOM_UTF8) for line in lines(as_file(chunks), limit))
+    found = (line and line.removeprefix(codecs.BOM_UTF8) for line in lines(chunks, limit))
     for blank, run in groupby(found, key=lambda line: line is not None and (not line or line.isspace())):
         if blank:
             continue

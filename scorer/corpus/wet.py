@@ -37,7 +37,8 @@ def check(file: File, reading: Reading) -> Header:
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    return in_lots(_pages(file), partial(_record, reading.labels), lambda page: len(page[1] or b""))
+    parse = partial(_record, reading.labels)
+    return in_lots(_pages(file), parse, lambda page: len(page[1] or b""), len(reading.labels))
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
