@@ -1,16 +1,17 @@
 """Files to Arrow batches of documents."""
 
+from .checksums import marks
 from .columns import find_column, listed
 from .discovery import find_inputs
-from .documents import KEPT, document_schema, marks
+from .documents import KEPT, document_schema
 from .inputs import Input, each_input
+from .labels import as_strings, kept_types
 from .listing import is_url
 from .names import is_compressed
-from .reader import check_inputs, copy_records, kept_types, pieces
+from .reader import check_inputs, copy_records, pieces
 from .reading import Reading
 from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
 from .survey import survey
-from .tables import as_strings
 
 __all__ = [
     "KEPT",

@@ -4,35 +4,42 @@ import io
 import mmap
 from collections.abc import Iterator
 from itertools import chain
+from typing import TypeAlias
 
 import pyarrow as pa
 
 from . import tables
-from .decoding import File, as_file, chunks_of
 from .reading import Reading
 from .records import Header, Keep, Lot, Unreadable
+from .streams import File, as_file, chunks_of
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
 
 
+_Reader: TypeAlias = pa.RecordBatchFileReader | pa.RecordBatchStreamReader
+
+
 def check(file: File, reading: Reading) -> Header:
-    return tables.header(_open(file, _mapped(file))[0].schema, reading)
+    reader, _ = _open(file, _mapped(file))
+    return tables.header(reader.schema, reading)
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     mapped = _mapped(file)
     reader, source = _open(file, mapped)
     is_file = isinstance(reader, pa.RecordBatchFileReader)
-    batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-    columns, before = tables.needed(reader.schema, reading), 0.0
-    for number, batch in enumerate(batches, 1):
-        batch.validate()
-        after = number / reader.num_record_batches if is_file else mapped and source.tell() / len(mapped)
-        for lot in tables.lots(batch.select(columns), reading, before, after or 0.0):
+    columns = tables.needed(reader.schema, reading)
+    before = after = 0.0
+    for number, batch in enumerate(_batches(reader), 1):
+        if is_file:
+            after = number / reader.num_record_batches
+        elif mapped:
+            after = source.tell() / len(mapped)
+        for lot in tables.lots(batch.select(columns), reading, before, after):
             yield lot if after else lot._replace(share=None)
             if mapped and hasattr(mapped, "madvise"):
                 mapped.madvise(mmap.MADV_DONTNEED)  # Or the pages read would count as our memory.
-        before = after or 0.0
+        before = after
     if not is_file and source.read(4) == _STREAM_MAGIC:
         raise Unreadable("a second Arrow stream follows the first. Keep each in a file of its own")
 
@@ -41,13 +48,20 @@ def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
     mapped = _mapped(file)
     head = file.read(len(_FILE_MAGIC))
     reader, _ = _open(as_file(chain([head], chunks_of(file))), mapped)
-    is_file = isinstance(reader, pa.RecordBatchFileReader)
-    with (pa.ipc.new_file if head == _FILE_MAGIC else pa.ipc.new_stream)(out, reader.schema) as writer:
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+    new_writer = pa.ipc.new_file if head == _FILE_MAGIC else pa.ipc.new_stream
+    with new_writer(out, reader.schema) as writer:
+        for batch in _batches(reader):
             step = 64 * tables.lot_rows(len(batch), batch.nbytes)
             for start in range(0, len(batch), step):
                 part = batch[start : start + step]
                 writer.write_batch(tables.kept_rows(part, keep(len(part))))
+
+
+def _batches(reader: _Reader) -> Iterator[pa.RecordBatch]:
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        batch.validate()
+        yield batch
 
 
 def _mapped(file: File) -> mmap.mmap | None:
@@ -57,9 +71,7 @@ def _mapped(file: File) -> mmap.mmap | None:
     return None
 
 
-def _open(
-    file: File, mapped: mmap.mmap | None
-) -> tuple[pa.RecordBatchFileReader | pa.RecordBatchStreamReader, pa.NativeFile | File]:
+def _open(file: File, mapped: mmap.mmap | None) -> tuple[_Reader, pa.NativeFile | File]:
     head = file.read(len(_FILE_MAGIC))
     source = pa.BufferReader(pa.py_buffer(mapped)) if mapped else file
     if head == _FILE_MAGIC and (mapped or file.seekable()):

@@ -14,8 +14,8 @@ from typing import Any, cast
 
 from xopen import xopen
 
-from .decoding import File, as_file, chunks_of
 from .records import Garbled
+from .streams import File, as_file, chunks_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from . import records
 from .columns import find_column
-from .decoding import File, as_file, encoded, escaped, like, utf8
+from .decoding import encoded, escaped, like, utf8
 from .dialect import Dialect, find_dialect
 from .reading import Reading
 from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
+from .streams import File, as_file
 
 _HEAD_LINES, _HEAD_CHARS = 1000, 1 << 18
 _LONGEST_DOUBT = 20  # So many lines that each have a row's tabs are rows, and not one cell.

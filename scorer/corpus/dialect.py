@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from .columns import find_column, missing_column
+from .decoding import NO_BOM
 from .reading import Reading
 
 _DELIMITERS = ",;\t|"
@@ -86,8 +87,8 @@ def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) ->
             below = rows[at + 1 :]
             agrees = 2 * sum(len(each) == len(row) for each, _ in below) > len(below)
             ranked = (agrees, len(row), -line), delimiter, row, line
-            is_title = widest_above < _reach(row) or (widest_above == 1 < len(row))
-            if is_title and find_column(wanted, row) is not None:
+            below_titles = widest_above < _reach(row) or (widest_above == 1 < len(row))
+            if below_titles and find_column(wanted, row) is not None:
                 headers.append(ranked)
             others.append(ranked)
             widest_above = max(widest_above, _reach(row))
@@ -98,7 +99,7 @@ def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) ->
             "the header, remove it. See also --delimiter."
         )
         if "\0" in "".join(row):
-            hint = " It looks like UTF-16 without a BOM; pass --encoding utf-16-le."
+            hint = f" It holds NUL bytes, so {NO_BOM}."
         raise missing_column(wanted, row, hint)
     _, delimiter, row, line = max(headers, key=lambda each: each[0])
     return delimiter, row, line

@@ -11,12 +11,13 @@ from pathlib import Path, PurePosixPath
 from typing import cast
 
 from ..errors import InputError, UsageError
-from .decoding import File, escaped
+from .decoding import escaped
 from .formats import FORMATS
 from .inputs import Input
 from .listing import Entry, Listing, is_url, local, remote
 from .names import format_of, is_code
 from .pipes import Pipe
+from .streams import File
 
 _DATASETS_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 
@@ -60,9 +61,8 @@ def _pipe(pattern: str, format: str | None) -> Input:
         pipe, location = Pipe(lambda: cast(File, sys.stdin.buffer)), "stdin"
     else:
         pipe, location = Pipe(lambda: Path(pattern).open("rb")), pattern  # noqa: SIM115
-    return Input(
-        escaped(Path(pattern).name), location, format or format_of(pattern) or "json", 0, pipe.open, pipe
-    )
+    format = format or format_of(pattern) or "json"
+    return Input(escaped(Path(pattern).name), location, format, 0, pipe.open, pipe)
 
 
 def _input(entry: Entry, root: str, format: str | None) -> Input:

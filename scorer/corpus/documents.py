@@ -1,21 +1,17 @@
 """Records as the engine takes them: valid text within the limits, and labels of the run's types."""
 
 import codecs
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from . import records
 from .contexts import filled
+from .labels import as_strings
 from .reading import Reading
 from .records import TOO_LONG, Columns, Indices
-from .tables import as_strings
 
 KEPT = "input."  # Begins the name of each kept column, so that none clashes with ours.
 
@@ -37,15 +33,13 @@ def documents(
         as_strings(column) if kind == pa.string() else column.cast(kind)
         for column, kind in zip(found.labels or [pa.nulls(len(rows))] * len(types), types, strict=True)
     ]
-    kept, values = labels[: len(labels) - len(fields)], labels[len(labels) - len(fields) :]
-    batch = pa.record_batch(
-        [pa.repeat(name, len(rows)), rows, *kept, *texts(found, reading.max_bytes)], schema=schema
-    )
+    kept = len(labels) - len(fields)
+    columns = [pa.repeat(name, len(rows)), rows, *labels[:kept], *texts(found, reading.max_bytes)]
+    batch = pa.record_batch(columns, schema=schema)
     if reading.context is None:
         return batch
-    return batch.append_column(
-        "context", filled(reading.context, dict(zip(fields, values, strict=True)), len(rows))
-    )
+    values = dict(zip(fields, labels[kept:], strict=True))
+    return batch.append_column("context", filled(reading.context, values, len(rows)))
 
 
 def texts(found: Columns, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:
@@ -81,15 +75,3 @@ def _fault(start: bytes) -> str:
     if 0xDC80 <= code <= 0xDCFF:  # As decoding.utf8 marks a bad byte.
         return f"the byte 0x{code - 0xDC00:02X}, which is invalid in its encoding; see --encoding"
     return f"the lone surrogate U+{code:04X}, which is not valid Unicode"
-
-
-def marks(documents: pa.RecordBatch) -> NDArray[np.uint64]:
-    """A checksum of each row's number and text. Their sum tells whether two files hold the same texts."""
-    texts = documents["text"].fill_null("")
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1].tolist()
-    content = memoryview(data or b"")
-    sums = np.array([zlib.crc32(content[start:end]) for start, end in pairwise(ends)], np.uint64)
-    rows = documents["row"].to_numpy().astype(np.uint64)
-    mixed = (sums << 32 | 1) * (2 * rows + 1)
-    return np.asarray((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from . import arrow, delimited, parquet, text, wet
-from .decoding import File
-from .json_files import Json
+from .json_files import JSON, JSONL
 from .reading import Reading
 from .records import Header, Keep, Lot
+from .streams import File
 
 
 class Format(Protocol):
@@ -22,8 +22,8 @@ class Format(Protocol):
 
 
 FORMATS: dict[str, Format] = {
-    "jsonl": Json(only_lines=True),
-    "json": Json(only_lines=False),
+    "jsonl": JSONL,
+    "json": JSON,
     "parquet": parquet,
     "arrow": arrow,
     "csv": delimited,

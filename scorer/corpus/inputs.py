@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from ..errors import InputError
 from .compression import decompressed
-from .decoding import File
 from .names import is_compressed
 from .pipes import Pipe
 from .records import Unreadable
+from .streams import File
 
 T = TypeVar("T")
 

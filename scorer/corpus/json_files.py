@@ -11,11 +11,11 @@ from functools import partial
 from itertools import chain
 
 from . import json_records, records
-from .decoding import File, like, lines, utf8
+from .decoding import NO_BOM, like, utf8
 from .reading import Reading
 from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
+from .streams import File, lines
 
-_NOT_LINES = re.compile(rb"\s*(\[|\{\s*\n)")
 # A string, which may be cut by the chunk's end, even inside an escape; or a mark of structure.
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)|[][{},]', re.DOTALL)
 _HEAD = 4096
@@ -23,30 +23,34 @@ _HEAD = 4096
 
 @dataclass(frozen=True)
 class Json:
-    only_lines: bool
+    not_lines: re.Pattern[bytes]  # how a file begins whose records are not its lines
 
     def check(self, file: File, reading: Reading) -> Header:
-        return json_records.header(self._raws(file, reading), reading)
+        _, raws = self._open(file, reading)
+        return json_records.header(raws, reading)
 
     def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+        _, raws = self._open(file, reading)
         parse = partial(json_records.record, reading.text_column, reading.labels)
-        return in_lots(self._raws(file, reading), parse, len, len(reading.labels))
+        return in_lots(raws, parse, len, len(reading.labels))
 
     def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
         file, write = like(file, reading.encoding, out)
         head, raws = self._open(file, reading)
         kept = (raw for raw in raws if keep(1)[0] and isinstance(raw, bytes))
-        in_lines, in_array = self.only_lines or holds_lines(head), head.lstrip().startswith(b"[")
-        opening, between, closing = (
-            (b"", b"", b"") if in_lines else (b"[\n", b",\n", b"\n]\n") if in_array else (b"", b"\n", b"\n")
-        )
+        if self.holds_lines(head):
+            opening = between = closing = b""
+        elif head.lstrip().startswith(b"["):
+            opening, between, closing = b"[\n", b",\n", b"\n]\n"
+        else:
+            opening, between, closing = b"", b"\n", b"\n"
         write(opening)
         for number, raw in enumerate(kept):
             write(between + raw if number else raw)
         write(closing)
 
-    def _raws(self, file: File, reading: Reading) -> Iterator[bytes | Record]:
-        return self._open(file, reading)[1]
+    def holds_lines(self, head: bytes) -> bool:
+        return not self.not_lines.match(head.removeprefix(codecs.BOM_UTF8))
 
     def _open(self, file: File, reading: Reading) -> tuple[bytes, Iterator[bytes | Record]]:
         """The file's start, and its records."""
@@ -54,14 +58,15 @@ class Json:
         while len(head) < _HEAD and len(head.lstrip()) < 8 and (chunk := next(chunks, None)) is not None:
             head += chunk
         if b"\0" in head[:2] and b"\0" in head[2:4]:
-            raise Unreadable("it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le")
-        if self.only_lines or holds_lines(head):
+            raise Unreadable(NO_BOM)
+        if self.holds_lines(head):
             return head, filter(None, map(_line, lines(chain([head], chunks), records.MAX_RECORD)))
         return head, _values(chain([head], chunks))
 
 
-def holds_lines(head: bytes) -> bool:
-    return not _NOT_LINES.match(head.removeprefix(codecs.BOM_UTF8))
+JSON = Json(re.compile(rb"\s*(\[|\{\s*\n)"))
+# Only by its indenting, since a first line may be damaged, or an array that is no record.
+JSONL = Json(re.compile(rb"\s*(\[\s*\n|\{\s*\n[ \t])"))
 
 
 def _line(line: bytes | None) -> bytes | Record:
@@ -79,13 +84,16 @@ def _values(chunks: Iterable[bytes]) -> Iterator[bytes | Record]:
 
     def finished(last: bytes) -> bytes | Record:
         nonlocal size
-        over, size = size + len(last) > records.MAX_RECORD, 0
+        over = size + len(last) > records.MAX_RECORD
         whole = Record(error=RECORD_TOO_LONG) if over else b"".join([*held, last]).strip()
         held.clear()
+        size = 0
         return whole
 
     for chunk in chunks:
-        chunk, start, carry = carry + chunk, len(carry), b""
+        start = len(carry)  # The carry reopens a string that the last chunk cut, and is held already.
+        chunk = carry + chunk
+        carry = b""
         for token in _TOKEN.finditer(chunk):
             mark, at = chunk[token.start()], token.start()
             if not depth:

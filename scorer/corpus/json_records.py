@@ -28,7 +28,8 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
     """Reads until every column has been seen, since a record need not have them all."""
     names: dict[str, None] = {}
     kept: dict[str, pa.DataType] = {}
-    cause, kind, has_text = None, None, False
+    cause = kind = None
+    has_text = False
     for raw in islice(raws, _CHECKED_RECORDS):
         if isinstance(raw, Record):
             continue
@@ -52,7 +53,7 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
         if cause:
             raise Unreadable(
                 f"it does not hold JSON objects: {cause}. "
-                "For an array or indented objects pass --format json, and for other files their --format"
+                "For an array pass --format json, and for other files their --format"
             )
     return Header(list(names), kept)
 

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from . import tables
-from .decoding import File
 from .reading import Reading
 from .records import LOT_ROWS, Columns, Header, Indices, Keep, Lot, Unreadable, cause_of
+from .streams import File
 
 _GROUP_BYTES = 32 << 20  # Of a copy.
 

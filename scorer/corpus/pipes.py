@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 
 from ..errors import InputError
-from .decoding import File, as_file
+from .streams import File, as_file
 
 _BLOCK = 1 << 18
 

@@ -1,7 +1,7 @@
 """Checks inputs, and reads one as batches of documents."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -11,13 +11,13 @@ import pyarrow as pa
 from ..errors import InputError
 from .columns import WrongColumn, listed
 from .compression import compressing, compression_of
-from .decoding import File
 from .documents import documents
 from .formats import FORMATS
 from .inputs import Input, each_input
 from .pipes import PipeChanged
 from .reading import Reading
 from .records import Garbled, Header, Indices, Keep, Lot, Unreadable, cause_of
+from .streams import File
 
 
 class Piece(NamedTuple):
@@ -38,37 +38,6 @@ def check_inputs(inputs: Sequence[Input], reading: Reading) -> list[Header | Unr
             return Unreadable(cause_of(error))
 
     return each_input(check, inputs)
-
-
-def kept_types(
-    headers: Sequence[Header], reading: Reading, settled: Mapping[str, pa.DataType] | None
-) -> dict[str, pa.DataType]:
-    """One type for each kept column, a string where the files disagree. `settled` ones cannot change."""
-    types = {}
-    for name in reading.keep_columns:
-        found = [header.kept[name] for header in headers if name in header.kept]
-        if settled is None and not found:
-            names = listed(each for header in headers for each in header.names)
-            raise InputError(f"--keep-columns names {name!r}, but the inputs' first records have {names}.")
-        untyped = [] if all(header.typed for header in headers) else [pa.string()]
-        common = _common([*found, *untyped, *([settled[name]] if settled else [])])
-        types[name] = settled[name] if settled else pa.string() if common == pa.null() else common
-        if types[name] not in (common, pa.string()):
-            raise InputError(
-                f"The run keeps {name!r} as {types[name]}, and a new input needs {common}. Name a new folder."
-            )
-    return types
-
-
-def _common(kinds: Sequence[pa.DataType]) -> pa.DataType:
-    """A type that holds every value of each exactly."""
-    known = [each for each in kinds if each != pa.null()]
-    widens = any(all(map(alike, known)) for alike in (pa.types.is_signed_integer, pa.types.is_floating))
-    try:
-        schemas = [pa.schema({"column": each}) for each in kinds]
-        return pa.unify_schemas(schemas, promote_options="permissive" if widens else "default").types[0]
-    except pa.ArrowException:
-        return pa.string()
 
 
 def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -> Iterator[Piece]:

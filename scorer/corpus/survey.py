@@ -11,13 +11,14 @@ from itertools import chain, islice
 import numpy as np
 
 from . import parquet
-from .decoding import File, as_file, utf8
+from .decoding import utf8
 from .documents import texts as checked_texts
 from .formats import FORMATS
 from .inputs import Input
-from .json_files import holds_lines
+from .json_files import Json
 from .reading import Reading
 from .records import MAX_DOCUMENT, Lot
+from .streams import File, as_file
 
 PLACES, PLACE_BYTES = 32, 1 << 20
 
@@ -86,12 +87,14 @@ def _is_plain_lines(file: File, source: Input, reading: Reading) -> bool:
         return False
     if source.format == "text":
         return not (reading.split == "file" and reading.max_bytes)
-    return source.format == "jsonl" or (source.format == "json" and holds_lines(head.getvalue()))
+    reader = FORMATS[source.format]
+    return isinstance(reader, Json) and reader.holds_lines(head.getvalue())
 
 
 def _in_piece(piece: bytes, source: Input, reading: Reading, places: int) -> tuple[list[str], int, int, int]:
     """As `_thinned`, and then the bytes of the piece that were used."""
-    stream, most = io.BytesIO(piece), _MAX_EXPANSION * max(len(piece), PLACE_BYTES)
+    stream = io.BytesIO(piece)
+    most = _MAX_EXPANSION * max(len(piece), PLACE_BYTES)
     is_one = source.format == "text" and reading.split == "file"
     found = _stretches(source.content(stream), reading) if is_one else _texts(stream, source, reading)
     texts, count, size = _thinned(found, places, most)
@@ -109,7 +112,8 @@ def _lines_at(file: File, offset: int) -> bytes:
 
 def _stretches(content: File, reading: Reading) -> Iterator[str]:
     """A file that is a single document, in parts."""
-    text, left = as_file(utf8(content, reading.encoding, line_feeds=True)), reading.max_bytes or MAX_DOCUMENT
+    text = as_file(utf8(content, reading.encoding, line_feeds=True))
+    left = reading.max_bytes or MAX_DOCUMENT
     while part := text.read(min(_TEXT_CHARS, left)):
         left -= len(part)
         yield part.decode(errors="ignore")
@@ -124,7 +128,9 @@ def _in_parquet(file: File, source: Input, reading: Reading, places: int) -> tup
         share = places // len(chosen)
         within = islice(_texts(file, source, reading, sum(groups[:group])), groups[group])
         texts, count, size = _thinned(within, share, 2 * share * PLACE_BYTES)
-        found, text_bytes, rows = found + texts, text_bytes + size, rows + count
+        found += texts
+        text_bytes += size
+        rows += count
     return found, text_bytes / max(rows, 1) * sum(groups) / source.size
 
 
@@ -134,7 +140,8 @@ def _in_arrow(file: File, source: Input, reading: Reading, places: int) -> tuple
     for lot in FORMATS["arrow"].read(source.content(file), reading):
         found += (texts := _taken(lot, reading))
         size += sum(len(text.encode()) for text in texts if text)
-        before, used = used, file.tell() if lot.share is None else lot.share * source.size
+        before = used
+        used = file.tell() if lot.share is None else lot.share * source.size
         if size >= places * PLACE_BYTES and (lot.share is not None or used > before):
             break
     return _thinned(found, places, size)[0], size / max(used, 1)
@@ -160,12 +167,14 @@ def _taken(lot: Lot, reading: Reading) -> list[str | None]:
 def _thinned(texts: Iterable[str | None], places: int, most_bytes: int) -> tuple[list[str], int, int]:
     """A uniform sample of the texts, with the number of records and the bytes of text that were seen."""
     kept: list[tuple[int, str]] = []
-    choice, seen, count, size = random.Random(0), 0, 0, 0
+    choice = random.Random(0)
+    seen = count = size = 0
     with suppress(Exception):  # A piece of a file often ends in an error.
         for text in texts:
             count += 1
             if text:
-                seen, size = seen + 1, size + len(text.encode())
+                seen += 1
+                size += len(text.encode())
                 if len(kept) < places * _TEXTS_PER_PLACE:
                     kept.append((count, text[:_TEXT_CHARS]))
                 elif (slot := choice.randrange(seen)) < len(kept):

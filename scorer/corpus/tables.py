@@ -1,10 +1,7 @@
 """The text and labels in Arrow record batches, which Parquet and Arrow files both give."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +10,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from .columns import first_step, missing_column, not_text
+from .labels import BINARIES, STRINGS
 from .reading import Reading
 from .records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, Lot
 
-_STRINGS = {pa.string(), pa.large_string(), pa.string_view()}
-_BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -26,7 +22,7 @@ def header(schema: pa.Schema, reading: Reading) -> Header:
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
     if (text := _column(empty, reading.text_column)) is None:
         raise missing_column(reading.text_column, names)
-    if text.type not in {pa.null(), pa.string(), pa.large_string(), *_BINARIES}:
+    if text.type not in {pa.null(), *STRINGS, *BINARIES}:
         raise not_text(reading.text_column, text.type)
     kept = {path: _column(empty, path) for path in reading.columns}
     types = {path: column.type for path, column in kept.items() if column is not None}
@@ -39,7 +35,7 @@ def _kept_as(kind: pa.DataType) -> pa.DataType:
         pq.write_table(pa.table({"column": pa.nulls(1, kind).take([0])}), pa.BufferOutputStream())
     except pa.ArrowException:
         return pa.string()
-    return pa.string() if kind in _STRINGS else kind
+    return pa.string() if kind in STRINGS else kind
 
 
 def needed(schema: pa.Schema, reading: Reading) -> list[str]:
@@ -68,24 +64,6 @@ def lot_rows(rows: int, size: int) -> int:
     return min(max(LOT_BYTES * rows // max(size, 1), 1), LOT_ROWS)
 
 
-def as_strings(column: pa.Array) -> pa.Array:
-    """Valid strings from values of any type, with nested ones as JSON."""
-    if column.type in _STRINGS | _BINARIES:
-        column = column.cast(pa.large_binary())  # The file does not promise that its strings are UTF-8.
-    if not isinstance(column.type, pa.BaseExtensionType) and not pa.types.is_nested(column.type):
-        with suppress(pa.ArrowException):
-            return column.cast(pa.string())
-    return pa.array(map(_spelled, column.to_pylist()), pa.string())
-
-
-def _spelled(value: Any) -> str | None:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=_spelled)
-    return None if value is None else str(value)
-
-
 def _take(batch: pa.RecordBatch, reading: Reading, chosen: Indices) -> Columns:
     nulls = pa.nulls(len(batch))
     text, *labels = (
@@ -107,7 +85,7 @@ def _column(batch: pa.RecordBatch, path: str) -> pa.Array | None:
         key, _, rest = path.partition(".")
         if pa.types.is_struct(column.type) and (step := first_step(path, tuple(column.type.names))):
             column, rest = pc.struct_field(column, column.type.names.index(step[0])), step[1]
-        elif pa.types.is_map(column.type) and column.type.key_type in _STRINGS:
+        elif pa.types.is_map(column.type) and column.type.key_type in STRINGS:
             column = pc.map_lookup(column, pa.scalar(key, column.type.key_type), "first")
         elif isinstance(column.type, _LISTS) and key.isdecimal():
             short = pc.list_value_length(column).fill_null(0).to_numpy() <= int(key)

@@ -10,18 +10,17 @@ from dataclasses import replace
 from itertools import groupby
 
 from . import records
-from .decoding import File, as_file, chunks_of, like, lines, utf8
+from .decoding import NO_BOM, like, utf8
 from .reading import Reading
 from .records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
+from .streams import File, as_file, chunks_of, lines
 
 _LONGEST_CHARACTER = 4
 
 
 def check(file: File, reading: Reading) -> Header:
     if b"\0" in as_file(utf8(file, reading.encoding)).read1(4096):
-        raise Unreadable(
-            "it holds NUL bytes, so it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le"
-        )
+        raise Unreadable(f"it holds NUL bytes, so {NO_BOM}")
     return Header([], {})
 
 

@@ -10,9 +10,10 @@ from warcio.statusandheaders import StatusAndHeaders
 
 from . import records
 from .columns import find_column, missing_column
-from .decoding import File, escaped
+from .decoding import escaped
 from .reading import Reading
 from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
+from .streams import File
 
 _FIELDS = {
     "id": "WARC-Record-ID",

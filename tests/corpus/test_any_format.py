@@ -129,7 +129,7 @@ def test_plain_text_over_the_limit_is_refused_unless_max_bytes_cuts_it(split, tm
     ],
 )
 def test_plain_text_reads_the_same_with_any_line_ending(ending, split, texts, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.decoding._CHUNK", 1)
+    monkeypatch.setattr("fastppl.corpus.streams._CHUNK", 1)
     content = "\ufeffa\n b\u2028\x85\fb\n \n\nc\n".replace("\n", ending)
     assert read(written(tmp_path / "x.py", content), split=split) == texts
 

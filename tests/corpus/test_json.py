@@ -67,11 +67,20 @@ def test_a_json_file_may_hold_lines_an_array_or_indented_objects(tmp_path):
     assert read(written(tmp_path / "x.json", "[ ]")) == []
 
 
+def test_a_jsonl_file_may_be_indented_but_its_lines_are_not_taken_for_arrays(tmp_path):
+    records, path = [{"text": "a"}, {"text": "b"}], tmp_path / "x.jsonl"
+    assert read(written(path, json.dumps(records, indent=2))) == ["a", "b"]
+    assert read(written(path, "\n".join(json.dumps(each, indent=2) for each in records))) == ["a", "b"]
+    assert read(written(path, '{\n{"text": "b"}')) == [None, "b"]
+    with pytest.raises(Unreadable, match="--format json"):
+        read(written(path, json.dumps(records)))
+
+
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7, 1 << 16])
 def test_an_array_reads_as_the_standard_library_reads_it_wherever_its_chunks_end(
     chunk, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fastppl.corpus.decoding._CHUNK", chunk)
+    monkeypatch.setattr("fastppl.corpus.streams._CHUNK", chunk)
     choice = random.Random(chunk)
     texts = ["".join(choice.choices('"\\[]{},:\n é😀', k=choice.randrange(12))) for _ in range(200)]
     records = [{"meta": [{text: text}], "text": text} for text in texts]
