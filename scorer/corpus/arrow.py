@@ -6,14 +6,21 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from . import tables
+from .labels import BINARIES
 from .reading import Reading
 from .records import Header, Keep, Lot, Unreadable
 from .streams import File, as_file, chunks_of
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
+_AS_BYTES = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
+}
 
 
 _Reader: TypeAlias = pa.RecordBatchFileReader | pa.RecordBatchStreamReader
@@ -35,7 +42,7 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
             after = number / reader.num_record_batches
         elif mapped:
             after = source.tell() / len(mapped)
-        for lot in tables.lots(batch.select(columns), reading, before, after):
+        for lot in tables.lots(_checked(batch.select(columns)), reading, before, after):
             yield lot if after else lot._replace(share=None)
             if mapped and hasattr(mapped, "madvise"):
                 mapped.madvise(mmap.MADV_DONTNEED)  # Or the pages read would count as our memory.
@@ -50,7 +57,7 @@ def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
     reader, _ = _open(as_file(chain([head], chunks_of(file))), mapped)
     new_writer = pa.ipc.new_file if head == _FILE_MAGIC else pa.ipc.new_stream
     with new_writer(out, reader.schema) as writer:
-        for batch in _batches(reader):
+        for batch in map(_checked, _batches(reader)):
             step = 64 * tables.lot_rows(len(batch), batch.nbytes)
             for start in range(0, len(batch), step):
                 part = batch[start : start + step]
@@ -58,10 +65,29 @@ def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
 
 
 def _batches(reader: _Reader) -> Iterator[pa.RecordBatch]:
-    is_file = isinstance(reader, pa.RecordBatchFileReader)
-    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-        batch.validate()
-        yield batch
+    if isinstance(reader, pa.RecordBatchFileReader):
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        yield from reader
+
+
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow follows damaged offsets blindly. Its own full check would also refuse a row's invalid UTF-8."""
+    batch.validate()
+    arrays = batch.columns
+    while arrays:
+        array = arrays.pop()
+        if array.type in _AS_BYTES or array.type in BINARIES:
+            array.view(_AS_BYTES.get(array.type, array.type)).validate(full=True)
+        elif isinstance(array, pa.StructArray):
+            arrays += map(array.field, range(array.type.num_fields))
+        elif isinstance(array, pa.DictionaryArray):
+            arrays.append(array.dictionary)
+        elif isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+            if len(array) and hasattr(array, "offsets") and (np.diff(array.offsets) < 0).any():
+                raise Unreadable("the offsets of a list are damaged")
+            arrays.append(array.values)
+    return batch
 
 
 def _mapped(file: File) -> mmap.mmap | None:

@@ -71,7 +71,6 @@ def _take(batch: pa.RecordBatch, reading: Reading, chosen: Indices) -> Columns:
         for path in (reading.text_column, *reading.labels)
     )
     text = text.cast(pa.large_binary())
-    text.validate(full=True)  # Damaged offsets would be followed blindly.
     if len(chosen) < len(batch):
         text, *labels = (each.take(chosen) for each in (text, *labels))
     return Columns(text, pa.nulls(len(chosen), pa.string()), labels)

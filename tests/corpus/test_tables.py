@@ -128,6 +128,14 @@ def test_a_read_that_fails_is_not_taken_for_a_damaged_group(damaged_group):
         next(pieces(source, Reading(), document_schema({})))
 
 
+@pytest.mark.parametrize("column", [["abc", "de"], [[1, 1, 1], [1, 1]], [{"a": "abc"}, {"a": "de"}]], ids=str)
+def test_damaged_offsets_in_an_arrow_column_are_not_followed(column, tmp_path):
+    write_stream(pa.table({"text": ["a", "b"], "id": column}), str(path := tmp_path / "x.arrow"))
+    good, bad = (np.array([0, middle, 5], np.int32).tobytes() for middle in (3, 1 << 30))
+    with pytest.raises(Unreadable, match=r"(?i)offset"):
+        read(written(path, path.read_bytes().replace(good, bad)))
+
+
 def test_a_compressed_arrow_stream_is_read(tmp_path):
     write_stream(pa.table({"text": list("abc")}), str(plain := tmp_path / "x"))
     assert read(written(tmp_path / "x.arrow.gz", gzip.compress(plain.read_bytes()))) == list("abc")
