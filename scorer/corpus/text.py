@@ -10,23 +10,22 @@ from dataclasses import replace
 from itertools import groupby
 
 from . import records
-from .decoding import File, as_file, chunks_of, like, lines, utf8
+from .decoding import NO_BOM, like, utf8
 from .reading import Reading
 from .records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
+from .streams import File, as_file, chunks_of, lines
 
 _LONGEST_CHARACTER = 4
 
 
 def check(file: File, reading: Reading) -> Header:
     if b"\0" in as_file(utf8(file, reading.encoding)).read1(4096):
-        raise Unreadable(
-            "it holds NUL bytes, so it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le"
-        )
+        raise Unreadable(f"it holds NUL bytes, so {NO_BOM}")
     return Header([], {})
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    return in_lots(_documents(file, reading), Record, len)
+    return in_lots(_documents(file, reading), Record, len, 0)
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
@@ -46,10 +45,9 @@ def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:
     if reading.split == "file":
         yield _joined(chunks, reading.max_bytes)
         return
+    limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT
     # Files joined by cat keep their BOMs.
-    found = (
-        line and line.removeprefix(codecs.BOM_UTF8) for line in lines(as_file(chunks), records.MAX_DOCUMENT)
-    )
+    found = (line and line.removeprefix(codecs.BOM_UTF8) for line in lines(chunks, limit))
     for blank, run in groupby(found, key=lambda line: line is not None and (not line or line.isspace())):
         if blank:
             continue
