@@ -41,7 +41,7 @@ def main() -> None:
     try:
         fastppl(prog_name="fastppl")
     except _Stopped as stop:
-        log.warning("Interrupted.")
+        log.warning(" ".join(["Interrupted.", *getattr(stop, "__notes__", ())]))
         sys.exit(128 + stop.args[0])
     except Exception as error:
         from ..exporter import ModelError

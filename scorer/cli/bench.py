@@ -12,6 +12,8 @@ from .terminal import print_json, printable
 if TYPE_CHECKING:
     from ..run.bench import Bench
 
+_ADVICE = "Fastest within the drift guard's limit: --precision {0.precision} --threads {0.threads}"
+
 
 def _list_of(kind: click.ParamType[Any]) -> Callable[[click.Context, click.Parameter, str | None], list[Any]]:
     return lambda context, option, value: (
@@ -86,5 +88,6 @@ def _table(result: "Bench", unsized: str) -> str:
             "",
             "drift: the mean change in documents' cross-entropy against fp32. signed: the whole sample's.",
             "ceiling: the share reached of this machine's bare MatMul speed at that precision.",
+            *(["", _ADVICE.format(result.fastest)] if result.fastest and len(result.results) > 1 else []),
         ]
     )

@@ -33,22 +33,24 @@ class ProgressBar:
 
     def __init__(self) -> None:
         self._bar: tqdm[Any] | None = None
-        self._logged = 0.0
+        self._logged = self._share = 0.0
 
     def __call__(self, progress: "Progress") -> None:
         if self._bar is None:
             self._bar = tqdm(total=1, bar_format="{percentage:3.0f}% {bar} {desc}", leave=False, disable=None)
         if not progress.tokens:
             return
-        share, left = progress.share, progress.seconds_left
+        share = self._share = max(progress.share, self._share)  # The estimate of the whole may grow.
+        left = progress.seconds_left
         words = f"{progress.tokens:,} tokens, {progress.tokens_per_second:,.0f} tokens/s"
-        words += "" if left is None else f", {tqdm.format_interval(left)} left"
+        words += "" if left is None else f", about {tqdm.format_interval(left)} left"
         if not self._bar.disable:
             self._bar.set_description_str(words, refresh=False)
             self._bar.update(share - self._bar.n)
         elif progress.seconds - self._logged >= _LOG_SECONDS:
             self._logged = progress.seconds
-            click.echo(words if left is None else f"{share:.0%}: {words}", err=True)
+            done = "" if left is None else f"{share:.0%}: "
+            click.echo(f"[{tqdm.format_interval(progress.seconds)}] {done}{words}", err=True)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -14,6 +14,7 @@ from ..corpus import Reading, Unreadable, check_inputs, find_inputs, survey
 from ..engine import Drift, Scorer, as_documents, ceiling, possible_precisions
 from ..errors import DeviceError, InputError
 from ..store import is_run_folder
+from .guard import MAX_DRIFT, objection
 from .job import Location
 from .progress import Meter, Progress
 from .workload import Workload
@@ -44,6 +45,12 @@ class Bench:
     settings: dict[str, Any]
     input_bytes: float | None  # of text, estimated; None for a pipe or the built-in text
     results: list[Timing]
+
+    @property
+    def fastest(self) -> Timing | None:
+        """Of the settings that the drift guard would pass by default."""
+        passing = [each for each in self.results if objection(each.drift, each.precision, MAX_DRIFT) is None]
+        return max(passing, key=lambda each: each.tokens_per_second, default=None)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -126,7 +133,8 @@ def _timing(
         most = ceiling(scorer, scorer.precision, scorer.threads)
         sample, correction = workload.sample(scorer.threads, positions)
     load, warm_up, run, peak = _apart(_time, pickle.dumps(scorer), sample)
-    rate, byte_rate = (correction * each / run.seconds for each in (run.tokens, run.bytes_scored))
+    rate = correction * run.tokens / run.seconds
+    byte_rate = rate * workload.bytes_per_token  # The few timed texts would give that badly.
     return Timing(
         precision=scorer.precision,
         threads=scorer.threads,

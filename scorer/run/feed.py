@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..corpus import Garbled, Indices, Input, Unreadable, document_schema, marks, pieces
+from ..corpus import Garbled, Indices, Input, Unreadable, document_schema, is_compressed, marks, pieces
 from ..store import MARK, Ending, Ledger, Manifest
 from .plan import Job
 from .shards import Portion
@@ -17,6 +17,7 @@ from .shards import Portion
 Bits = NDArray[np.uint8]
 
 _SCAN_ROWS = 1 << 18
+_BYTES_PER_TOKEN, _EXPANSION = 4, 2.5  # Usual for text; only the progress shown depends on them.
 _ALL = Portion(0, 1, 0)
 
 log = logging.getLogger("fastppl")
@@ -51,6 +52,19 @@ class Feed:
             return None
         rows_to_come = self._rows_met * (1 / self._share_read - 1)
         return self._bytes_given * (1 + rows_to_come / self._rows_given)
+
+    def saved_bytes(self) -> float:
+        """Of the text that this shard has no more to score, roughly."""
+        rows, totals = 0.0, self._earlier.totals
+        for source in self._job.inputs:
+            portion = self._portions[source.name]
+            if portion.share in (0, 1) or self._is_finished(source):
+                rows += portion.share * self._earlier.rows[source.name]
+            elif len(bits := self._saved(source.name)):
+                some = np.random.default_rng(0).integers(0, 8 * len(bits), _SCAN_ROWS)
+                wanted = len(_wanted(portion, bits, np.sort(some)))
+                rows += (np.count_nonzero(portion.takes(some)) - wanted) * 8 * len(bits) / _SCAN_ROWS
+        return rows * (totals.bytes or _BYTES_PER_TOKEN * totals.tokens) / max(totals.documents, 1)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for source in self._job.inputs:
@@ -125,7 +139,8 @@ class Feed:
         return not source.pipe and self._earlier.is_finished(source.name, source.size)
 
     def _weight_of(self, source: Input) -> float:
-        return source.size * self._portions[source.name].share
+        packed = is_compressed(source.name) or source.format == "parquet"
+        return source.size * self._portions[source.name].share * (_EXPANSION if packed else 1)
 
 
 def _wanted(portion: Portion, saved: Bits, rows: Indices) -> Indices:

@@ -12,16 +12,22 @@ def check_limit(max_drift: float) -> None:
 
 
 def enforce(drift: Drift | None, precision: str, max_drift: float) -> None:
+    if words := objection(drift, precision, max_drift):
+        raise DriftError(words)
+
+
+def objection(drift: Drift | None, precision: str, max_drift: float) -> str | None:
     if drift is None:
-        return
+        return None
     if drift.failed:
-        raise DriftError(
+        return (
             f"{precision} gives no score for {drift.failed} sampled documents that fp32 scores. "
             "Use --precision fp32."
         )
     if drift.mean_absolute is not None and drift.mean_absolute > max_drift:
-        raise DriftError(
+        return (
             f"{precision} changes the cross-entropy of documents by {drift.mean_absolute:.2%} on average, "
             f"in {drift.tokens:,} tokens of this input. That is over --max-drift {max_drift:g} "
             f"({max_drift:.2%}). Use --precision fp32, or raise --max-drift if such an error is acceptable."
         )
+    return None

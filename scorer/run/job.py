@@ -92,10 +92,9 @@ def score_corpus(
         if sink.earlier.totals.documents:
             log.info("%s holds %s rows; going on with the rest.", path, f"{sink.earlier.totals.documents:,}")
         feed = Feed(sink.job, sink.manifest, sink.earlier, sink.saved, sink.tell)
-        meter = Meter(on_progress, lambda: feed.text_bytes)
-        for scores in stack.enter_context(
-            closing((cluster or scorer).stream(feed, meter.count, sink.ordered))
-        ):
+        meter = Meter(on_progress, lambda: feed.text_bytes, feed.saved_bytes() if on_progress else 0)
+        stream = (cluster or scorer).stream(feed, meter.count, sink.ordered)
+        for scores in stack.enter_context(closing(stream)):
             sink.add(scores)
         manifest, ledger = sink.finish()
     return Summary(

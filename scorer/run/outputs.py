@@ -40,7 +40,14 @@ class Resumable:
         parts = self._folder.parts()
         self.earlier, self.saved = parts.ledger, parts.saved
         self._schema = score_schema(self.manifest, job.scorer)
+        stack.push(self._note)
         self._writer = stack.enter_context(closing(self._folder.writer(self._schema, parts)))
+
+    def _note(self, kind: object, stop: BaseException | None, traceback: object) -> None:
+        if stop and not isinstance(stop, Exception):
+            stop.add_note(
+                f"The finished rows are in {self._folder.path}, and the same command goes on from them."
+            )
 
     def add(self, scores: pa.Table) -> None:
         self._writer.add(_renamed(scores, self._schema).append_column(MARK, scores[MARK]))

@@ -13,6 +13,7 @@ class Progress:
     tokens: int = 0
     bytes_scored: float = 0.0
     bytes_total: float | None = None  # an estimate until all is read; None while a pipe is open
+    bytes_before: float = 0.0  # of earlier sittings
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -20,11 +21,16 @@ class Progress:
 
     @property
     def share(self) -> float:
-        return min(self.bytes_scored / self.bytes_total, 1) if self.bytes_total else 0.0
+        """Of the whole run, or of this shard of it."""
+        if not self.bytes_total:
+            return 0.0
+        return min((self.bytes_before + self.bytes_scored) / (self.bytes_before + self.bytes_total), 1)
 
     @property
     def seconds_left(self) -> float | None:
-        return self.seconds * (1 / self.share - 1) if self.share else None
+        if not self.bytes_total or not self.bytes_scored:
+            return None
+        return self.seconds * max(self.bytes_total / self.bytes_scored - 1, 0)
 
 
 class Meter:
@@ -34,8 +40,9 @@ class Meter:
         self,
         listener: Callable[[Progress], None] | None = None,
         total: Callable[[], float | None] = lambda: None,
+        before: float = 0.0,
     ) -> None:
-        self.progress = Progress()
+        self.progress = Progress(bytes_before=before)
         self._listener, self._total = listener, total
         self._started = 0.0
 

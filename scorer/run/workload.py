@@ -21,6 +21,7 @@ class Workload:
         counted = [(tokens, text) for text in texts if (tokens := len(encode(text))) > 1]
         if not counted:
             raise InputError("The inputs hold no text to time.")
+        self.bytes_per_token = sum(len(text.encode()) for _, text in counted) / sum(n for n, _ in counted)
         self._cost = self._positions_per_token(counted)
         self._pieces: list[tuple[int, str]] = []
         for tokens, text in counted:

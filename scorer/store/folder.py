@@ -62,9 +62,9 @@ class RunFolder:
         for path in (*others, mine):
             if not self._acquire(lock := _lock(path), 0):
                 shard = path.stem.removeprefix("_").replace("-of-", "/").replace("-", " ")
+                role = "" if shard == "shard 0/1" else f", as {shard}"
                 raise OutputError(
-                    f"Another fastppl is writing to {self.path}, as {shard}. "
-                    "Wait for it, or name another folder."
+                    f"Another fastppl is writing to {self.path}{role}. Wait for it, or name another folder."
                 )
             path.with_suffix(".writing").unlink(missing_ok=True)
             if path != mine:
@@ -126,6 +126,8 @@ def _is_unused(folder: Path) -> bool:
 def read_run(path: Path) -> tuple[Manifest, Parts]:
     """Takes no lock and writes nothing, so the run may still be going."""
     if not is_run_folder(path):
+        if (path / _LOCK).exists() and _is_unused(path):
+            raise InputError(f"{path} holds no rows yet: its run is starting, or stopped before it scored.")
         raise InputError(f"{path} is not a run folder. `fastppl score ... -o FOLDER` makes one.")
     parts = Parts(path)  # First, so that the manifest knows every input that they hold.
     return Manifest.read(path / _MANIFEST), parts

@@ -65,10 +65,10 @@ def test_a_mistake_gets_a_message_and_its_status(model, arguments, status, words
 def test_progress_gives_the_rate_and_the_time_left(capsys):
     bar = ProgressBar()
     bar(Progress(seconds=60, tokens=90_000, bytes_scored=1, bytes_total=4))
-    assert capsys.readouterr().err == "25%: 90,000 tokens, 1,500 tokens/s, 03:00 left\n"
+    assert capsys.readouterr().err == "[01:00] 25%: 90,000 tokens, 1,500 tokens/s, about 03:00 left\n"
     bar(Progress(seconds=61, tokens=90_001, bytes_scored=1, bytes_total=4))
     bar(Progress(seconds=120, tokens=240_000, bytes_scored=2))
-    assert capsys.readouterr().err == "240,000 tokens, 2,000 tokens/s\n"
+    assert capsys.readouterr().err == "[02:00] 240,000 tokens, 2,000 tokens/s\n"
 
 
 def imported_by(code):

@@ -64,7 +64,8 @@ parts.PartWriter.add = add_and_stop
 """
     process = start(model, source, "-o", tmp_path / "run", setup=setup)
     finished, messages = process.communicate(timeout=60)
-    assert (process.returncode, messages.splitlines()[-1]) == (status, b"Interrupted.")
+    assert process.returncode == status
+    assert messages.splitlines()[-1].startswith(b"Interrupted. The finished rows are in")
     assert len(rows(tmp_path / "run")) == int(finished) > 0
 
 

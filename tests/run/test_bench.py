@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from fastppl.engine import Windowing
+from fastppl.cli.bench import _table
+from fastppl.engine import Drift, Windowing
+from fastppl.run.bench import Bench, Timing
 from fastppl.run.workload import Workload
 from helpers import fastppl, random_texts, write_jsonl
 
@@ -42,3 +44,16 @@ def test_the_corrected_sample_costs_as_much_per_token_as_the_input(stride):
     windowing, texts = Windowing(160, stride, 0), [*random_texts(30, 100), *random_texts(5, 9000)]
     sample, correction = Workload(texts, lambda text: np.zeros(len(text)), windowing).sample(2, 5000)
     assert positions_per_token(sample) / correction == pytest.approx(positions_per_token(texts))
+
+
+def test_the_advice_is_the_fastest_setting_that_the_guard_would_pass():
+    def advice(drift):
+        others = [0] * 6
+        rows = [("fp32", 1, 0, 5, *others, None), ("fp32", 2, 0, 9, *others, None)]
+        rows.append(("int8", 2, 0, 20, *others, Drift(drift, drift, 1, 1)))
+        return _table(
+            Bench(dict.fromkeys(("model", "window", "device"), 1), None, [Timing(*row) for row in rows]), ""
+        )
+
+    assert advice(0.005).endswith("--precision int8 --threads 2")
+    assert advice(0.02).endswith("--precision fp32 --threads 2")

@@ -233,3 +233,13 @@ def test_the_same_files_may_be_named_from_another_root(scorer, tmp_path):
         score_corpus(scorer, tmp_path / first, run := tmp_path / f"run{len(first)}")
         write_jsonl(tmp_path / "n" / "x.jsonl", ["another"])
         assert score_corpus(scorer, tmp_path / second, run).documents == 1 + (second == "n")
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "share"), [("0/2", None, 0.5), ("0/2", "1/2", 0), ("0/4", "0/2", 0.5)]
+)
+def test_progress_goes_on_from_the_share_that_is_saved(first, then, share, scorer, tmp_path):
+    job, seen = (scorer, write_jsonl(tmp_path / "in.jsonl", ["ten bytes."] * 1000), tmp_path / "run"), []
+    score_corpus(*job, shard=first)
+    score_corpus(*job, shard=then, on_progress=lambda progress: seen.append(progress.share))
+    assert (seen[0], seen[-1]) == (pytest.approx(share, abs=0.02), pytest.approx(1))
