@@ -1,8 +1,9 @@
 """Mergeable sums over scored text, and every figure that derives from them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,30 @@ METRICS = {
 }
 
 _MIN_EFFECTIVE_DOCUMENTS = 10
+
+
+class Wording(NamedTuple):
+    """How a metric is written for a person. `sign` is "+" for a difference."""
+
+    label: str
+    decimals: int
+    unit: str = ""
+
+    def number(self, value: float | None, sign: str = "") -> str:
+        if value is None:
+            return "n/a"
+        return f"{value:{sign}.3g}" if abs(value) >= 1e12 else f"{value:{sign},.{self.decimals}f}"
+
+    def span(self, interval: Sequence[float] | None, sign: str = "") -> str:
+        return " to ".join(self.number(end, sign) for end in interval) if interval else "n/a"
+
+
+# The metrics that each row holds, and that summaries, tables and pages show.
+HEADLINE = {
+    "cross_entropy": Wording("cross-entropy", 4, "nats per token"),
+    "perplexity": Wording("perplexity", 2),
+    "bits_per_byte": Wording("bits per byte", 4),
+}
 
 
 @dataclass(frozen=True)
@@ -186,15 +211,15 @@ class Totals:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        nll, squares = Sum(**state["nll_sum"]), Sum(**state["nll_squares"])
+        sums = Sum(**state["nll_sum"]), Sum(**state["nll_squares"])
         sizes = {
             unit: Moments(each["total"], Sum(**each["squares"]), Sum(**each["products"]))
             for unit, each in state["sizes"].items()
         }
-        return cls(state["documents"], state["empty"], state["failed"], nll, squares, sizes)
+        return cls(state["documents"], state["empty"], state["failed"], *sums, sizes)
 
     def __repr__(self) -> str:
-        shown = ("documents", "tokens", "cross_entropy", "perplexity", "bits_per_byte")
+        shown = ("documents", "tokens", *HEADLINE)
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 
     def _size(self, unit: str) -> int | None:
@@ -215,7 +240,8 @@ class Totals:
         )
         if (margin := sizes.margin(residuals / sizes.total**2)) is None:
             return None
-        low, high = _scaled(max(ratio - margin, 0), scale), _scaled(ratio + margin, scale)
+        low = _scaled(max(ratio - margin, 0), scale)
+        high = _scaled(ratio + margin, scale)
         return None if low is None or high is None else [low, high]
 
 

@@ -97,9 +97,8 @@ def test_the_interval_covers_95_percent_with_skewed_lengths():
     covered = []
     for _ in range(1500):
         tokens = np.ceil(random.lognormal(5.6, 1.0, 200)).astype(int)
-        low, high = totals_of(tokens * random.normal(3.3, 0.4, 200), tokens).interval["cross_entropy"] or (
-            0,
-            9,
-        )
-        covered.append(low < 3.3 < high)
+        interval = totals_of(tokens * random.normal(3.3, 0.4, 200), tokens).interval["cross_entropy"]
+        if interval:
+            covered.append(interval[0] < 3.3 < interval[1])
+    assert len(covered) > 1400
     assert 0.93 < np.mean(covered) < 0.97

@@ -8,43 +8,31 @@ if TYPE_CHECKING:
     from ..metrics import Totals
     from ..run import Summary
 
-_FIGURES = (
-    ("cross-entropy", "cross_entropy", ".4f", " nats per token"),
-    ("perplexity", "perplexity", ",.2f", ""),
-    ("bits per byte", "bits_per_byte", ".4f", ""),
-)
-_SIGNALS = "min_k", "min_k_pp", "entropy", "zlib_ratio"
+Rows = list[tuple[str, str]]  # labels and their words
 
 
-def overview(totals: "Totals", complete: bool, settings: dict[str, Any]) -> list[tuple[str, str]]:
-    """Labels and their words, for `aligned`."""
-    rows = []
-    for label, name, style, unit in _FIGURES:
-        value, interval = getattr(totals, name), totals.interval[name]
-        figure = "n/a" if value is None else f"{value:{style}}{unit}"
-        rows.append(
-            (
-                label,
-                f"{figure:<24}(95%: {interval[0]:{style}} to {interval[1]:{style}})" if interval else figure,
-            )
-        )
-    rows += [("", ""), ("scored", _amount(totals, complete, settings))]
-    rows.append(("model", "{model} in {precision} on {device}".format(**settings)))
-    return [*rows, ("windows", _windowing(settings))]
+def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals: Rows | None = None) -> Rows:
+    return [
+        *_figures(totals),
+        *(signals or []),
+        ("", ""),
+        ("scored", _amount(totals, complete, settings)),
+        ("model", "{model} in {precision} on {device}".format(**settings)),
+        ("windows", _windowing(settings)),
+    ]
 
 
-def aligned(rows: list[tuple[str, str]]) -> str:
+def aligned(rows: Rows) -> str:
     return "\n".join(printable(f"{label:<15}{words}".rstrip()) for label, words in rows)
 
 
 def describe(summary: "Summary", output: str | None, details: dict[str, Any]) -> str:
-    rows = overview(summary, summary.complete, summary.settings)
-    rows[3:3] = [(name, f"{details[name]:.4f}") for name in _SIGNALS if details.get(name) is not None]
+    signals = [(name, f"{value:.4f}") for name, value in details.items() if isinstance(value, float)]
+    rows = overview(summary, summary.complete, summary.settings, signals)
     if (drift := summary.drift) and drift.signed is not None:
         against = f"against fp32, on {_counted(drift.tokens, 'token')}"
-        rows.append(
-            ("drift", f"{drift.signed:+.2%} overall, {drift.mean_absolute:.2%} by document, {against}")
-        )
+        change = f"{drift.signed:+.2%} overall, {drift.mean_absolute:.2%} by document"
+        rows.append(("drift", f"{change}, {against}"))
     elif drift:
         rows.append(("drift", "unknown: the sample held no text"))
     if summary.tokens_per_second:
@@ -57,29 +45,39 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
     return aligned(rows)
 
 
+def _figures(totals: "Totals") -> Rows:
+    from ..metrics import HEADLINE
+
+    rows = []
+    for name, wording in HEADLINE.items():
+        words = wording.number(value := getattr(totals, name))
+        if value is not None:
+            words += f" {wording.unit}"
+        if interval := totals.interval[name]:
+            words = f"{words:<24}(95%: {wording.span(interval)})"
+        rows.append((wording.label, words))
+    return rows
+
+
 def _amount(totals: "Totals", complete: bool, settings: dict[str, Any]) -> str:
-    notes = [
-        f"{count:,} {label}" for label, count in (("empty", totals.empty), ("failed", totals.failed)) if count
-    ]
+    unscored = {"empty": totals.empty, "failed": totals.failed}
+    notes = [f"{count:,} {label}" for label, count in unscored.items() if count]
     if settings.get("sample"):
         notes.append(f"a sample of {100 * settings['sample']:g}%")
     if not complete:
-        notes.append(
-            "stopped at --limit" if totals.documents == settings.get("limit") else "the run is not complete"
-        )
+        at_limit = totals.documents == settings.get("limit")
+        notes.append("stopped at --limit" if at_limit else "the run is not complete")
     words = _counted(totals.documents, "document") + (f" ({', '.join(notes)})" if notes else "")
-    sizes = [
-        _counted(totals.tokens, "token"),
-        *([] if totals.bytes is None else [_counted(totals.bytes, "byte")]),
-    ]
-    return ", ".join([words, *sizes])
+    words += f", {_counted(totals.tokens, 'token')}"
+    return words if totals.bytes is None else f"{words}, {_counted(totals.bytes, 'byte')}"
 
 
 def _windowing(settings: dict[str, Any]) -> str:
-    window, stride, token = settings["window"], settings["stride"], settings["start_token"]
-    overlap = "no overlap" if stride == window else f"stride {stride:,}"
+    window, stride = settings["window"], settings["stride"]
     if settings["protocol"] != "document":
         return f"of {_counted(window, 'token')}, stride {stride:,}, by the protocol {settings['protocol']}"
+    overlap = "no overlap" if stride == window else f"stride {stride:,}"
+    token = settings["start_token"]
     start = "a document's first token unscored" if token is None else f"each begun by token {token}"
     context = ", after a context" if settings.get("context") else ""
     return f"up to {_counted(window, 'token')} of one document{context}, {overlap}, {start}"
