@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from ..metrics import LN2, METRICS, UNITS, Moments, Sum, Totals
 from .workspace import Workspace
 
 ALL = "''"
-BINS = 40
+EXTREMES = 10  # documents that are named
+
+_BINS = 40
 
 
 class Histogram(NamedTuple):
@@ -25,38 +25,29 @@ class Histogram(NamedTuple):
 def by_document(metric: str, suffix: str = "") -> str:
     """A document's cross_entropy or bits_per_byte in SQL, to the bit as its row has it."""
     unit, scale = METRICS[metric]
-    return f"(nll{suffix} / nullif({unit}{suffix}, 0){f' / {LN2!r}::double' if scale == 'bits' else ''})"
+    nats = f"nll{suffix} / nullif({unit}{suffix}, 0)"
+    return f"({nats} / {LN2!r}::double)" if scale == "bits" else f"({nats})"
 
 
-def totals(space: Workspace, table: str, grp: str, suffix: str = "") -> dict[str, Totals]:
-    """Rows that are not ok hold zeros."""
-    nll, status = f"nll{suffix}", "'ok'" if suffix else "status"
+def totals(space: Workspace, table: str, suffix: str = "", status: str = "status") -> dict[str, Totals]:
+    """By group. Rows that are not ok hold zeros."""
+    nll = f"nll{suffix}"
     moments = ", ".join(
-        f"count({d}), sum({d}), fsum({d}::double * {d}), fsum({d} * {nll})"
-        for d in (x + suffix for x in UNITS)
+        f"(count({size}), sum({size}), fsum({size}::double * {size}), fsum({size} * {nll}))"
+        for size in (unit + suffix for unit in UNITS)
     )
     found = {}
-    for group, rows, empty, failed, total, squares, *rest in space.ask(
-        f"""select {grp}, count(*), count_if({status} = 'empty'), count_if({status} = 'error'),
+    for group, rows, empty, failed, nll_sum, nll_squares, *by_unit in space.ask(
+        f"""select grp, count(*), count_if({status} = 'empty'), count_if({status} = 'error'),
         fsum({nll}), fsum({nll} * {nll}), {moments} from {table} group by 1 order by 1"""
     ):
         sizes = {
-            unit: Moments(rest[at + 1], Sum(rest[at + 2]), Sum(rest[at + 3]))
-            for unit, at in zip(UNITS, range(0, len(rest), 4), strict=True)
-            if rest[at] == rows
+            unit: Moments(total, Sum(squares), Sum(products))
+            for unit, (known, total, squares, products) in zip(UNITS, by_unit, strict=True)
+            if known == rows
         }
-        found[group] = Totals(rows, empty, failed, Sum(total), Sum(squares), sizes)
+        found[group] = Totals(rows, empty, failed, Sum(nll_sum), Sum(nll_squares), sizes)
     return found
-
-
-def macro_average(groups: Mapping[str, Totals]) -> dict[str, float | None]:
-    """The plain mean of the groups' figures, in which each group counts alike."""
-    scored = [each for each in groups.values() if each.tokens]
-    values = {name: [getattr(each, name) for each in scored] for name in METRICS}
-    return {
-        name: math.fsum(x / len(all) for x in all) if all and None not in all else None
-        for name, all in values.items()
-    }
 
 
 class Ranked:
@@ -74,7 +65,8 @@ class Ranked:
             from (select g, v, row_number() over (partition by g order by v) - 1 as place from known)
             join (select g, count(*) as n from known group by g) using (g) where {near}"""
         ):
-            self._counts[group], self._values[group][place] = count, found
+            self._counts[group] = count
+            self._values[group][place] = found
 
     def quantiles(self, group: str = "", scale: Callable[[float], float] = float) -> list[float | None]:
         """Interpolated as numpy does."""
@@ -84,7 +76,8 @@ class Ranked:
         for share in self._shares:
             place = round((self._counts[group] - 1) * share, 9)
             below, above = (scale(self._values[group][at]) for at in (math.floor(place), math.ceil(place)))
-            found.append(value if math.isfinite(value := below + (above - below) * (place % 1)) else None)
+            value = below + (above - below) * (place % 1)
+            found.append(value if math.isfinite(value) else None)
         return found
 
 
@@ -93,16 +86,17 @@ def exp(nats: float) -> float:
 
 
 def histogram(space: Workspace, table: str, value: str, low: float, high: float) -> Histogram:
-    low, high = (low, high) if high > low else (low - 0.5, low + 0.5)
-    counts = np.zeros(BINS, int)
+    if high <= low:
+        low, high = low - 0.5, low + 0.5
+    counts = [0] * _BINS
     for at, count in space.ask(
-        f"""select least(greatest(floor(({value} - $1) / $2), 0), {BINS - 1})::int, count(*)
+        f"""select least(greatest(floor(({value} - $1) / $2), 0), {_BINS - 1})::int, count(*)
         from {table} where {value} is not null group by 1""",
         low,
-        (high - low) / BINS,
+        (high - low) / _BINS,
     ):
         counts[at] = count
-    return Histogram(low, high, counts.tolist())
+    return Histogram(low, high, counts)
 
 
 def rank_correlation(space: Workspace, table: str, first: str, second: str) -> float | None:
@@ -111,8 +105,8 @@ def rank_correlation(space: Workspace, table: str, first: str, second: str) -> f
     def rank(column: str) -> str:
         return f"rank() over (order by {column}) + cume_dist() over (order by {column}) * $1"
 
-    count = space.ask(f"select count(*) from {table}")[0][0]
+    count = space.value(f"select count(*) from {table}")
     space.ask(f"create table ranks as select {rank(first)} as a, {second} as b from {table}", count)
-    ((found,),) = space.ask(f"select corr(a, b) from (select a, {rank('b')} as b from ranks)", count)
+    found = space.value(f"select corr(a, b) from (select a, {rank('b')} as b from ranks)", count)
     space.ask("drop table ranks")
     return None if found is None or math.isnan(found) else min(max(float(found), -1), 1)

@@ -1,6 +1,7 @@
 """Whether two runs are of the same text, and how else they differ."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Set
 from typing import Any
 
 from ..errors import InputError
@@ -8,36 +9,47 @@ from .runs import Run
 
 # These decide which text a record gives, and which records there are.
 _OF_THE_TEXT = "text_column", "encoding", "quoting", "column_names", "split", "max_bytes"
-_UNNAMED = "model_fingerprint", "tokenizer_fingerprint", "revision", "keep_columns", "per_token", "signals"
+# A difference in these changes no score, or shows in the model's name and the precision.
+_UNNAMED = (
+    "keep_columns",
+    "per_token",
+    "signals",
+    "model_fingerprint",
+    "tokenizer_fingerprint",
+    "revision",
+    "quantization",
+)
+
+Content = tuple[object, ...]  # what a file is recognized by
 
 
 def file_names(baseline: Run, other: Run) -> dict[str, str]:
     """The baseline's name for each file of the other that has the same texts. Refuses different text."""
-    by_content = defaultdict(list)
+    shared = other.manifest.inputs.keys() & baseline.manifest.inputs.keys()
+    paired = {name: name for name in shared if _are_alike(baseline, name, other, name)}
+    paired |= _renamed(baseline, other, set(paired))
+    if unlike := shared - paired.keys():
+        raise _unpaired(baseline, other, f"{min(unlike)} is not the same in both")
+    if other.parts.ledger.rows and paired.keys().isdisjoint(other.parts.ledger.rows):
+        raise _unpaired(baseline, other, "they have no input in common")
+    return paired
+
+
+def _renamed(baseline: Run, other: Run, settled: Set[str]) -> dict[str, str]:
+    """Pairs the files that were moved, renamed or converted, each at most once."""
+    by_content: defaultdict[Content, deque[str]] = defaultdict(deque)
     for name in baseline.manifest.inputs:
-        for content in (_texts(baseline, name), _stored(baseline, name)):
+        for content in _contents(baseline, name):
             by_content[content].append(name)
-    paired: dict[str, str] = {}
-    taken: set[str] = set()
-    # Files of one name are paired first, and then those that were moved, renamed or converted.
-    for name in other.manifest.inputs.keys() & baseline.manifest.inputs.keys():
-        if _are_alike(baseline, name, other, name):
-            paired[name] = name
-            taken.add(name)
-    for name in (each for each in other.manifest.inputs if each not in paired):
-        for content in (_texts(other, name), _stored(other, name)):
-            while name not in paired and content and by_content[content]:
-                if (match := by_content[content].pop(0)) not in taken and _are_alike(
-                    baseline, match, other, name
-                ):
+    paired = {}
+    taken = set(settled)
+    for name in (each for each in other.manifest.inputs if each not in settled):
+        for content in _contents(other, name):
+            while name not in paired and by_content[content]:
+                match = by_content[content].popleft()
+                if match not in taken and _are_alike(baseline, match, other, name):
                     paired[name] = match
                     taken.add(match)
-    if unlike := other.manifest.inputs.keys() & baseline.manifest.inputs.keys() - paired.keys():
-        raise different_text(
-            baseline, other, _option(baseline, other) or f"{min(unlike)} is not the same in both"
-        )
-    if not paired:
-        raise different_text(baseline, other, _option(baseline, other) or "they have no input in common")
     return paired
 
 
@@ -45,7 +57,8 @@ def _are_alike(first: Run, name: str, second: Run, other_name: str) -> bool:
     """By all their texts where both runs have those, and otherwise by the files and how they were read."""
     if (ours := _texts(first, name)) and (theirs := _texts(second, other_name)):
         return ours == theirs
-    blocks, others = first.parts.ledger.blocks[name], second.parts.ledger.blocks[other_name]
+    blocks = first.parts.ledger.blocks[name]
+    others = second.parts.ledger.blocks[other_name]
     return (
         _stored(first, name) == _stored(second, other_name)
         and all(blocks[at] == others[at] for at in blocks.keys() & others.keys())
@@ -53,13 +66,17 @@ def _are_alike(first: Run, name: str, second: Run, other_name: str) -> bool:
     )
 
 
-def _texts(run: Run, name: str) -> tuple[object, ...] | None:
+def _contents(run: Run, name: str) -> list[Content]:
+    return [each for each in (_texts(run, name), _stored(run, name)) if each]
+
+
+def _texts(run: Run, name: str) -> Content | None:
     ledger = run.parts.ledger
     is_whole = ledger.is_finished(name, run.manifest.inputs[name].size) and not run.settings["sample"]
     return ("texts", ledger.rows[name], ledger.marks[name]) if is_whole else None
 
 
-def _stored(run: Run, name: str) -> tuple[object, ...]:
+def _stored(run: Run, name: str) -> Content:
     return "file", run.manifest.inputs[name].size, run.manifest.inputs[name].sample
 
 
@@ -68,6 +85,16 @@ def _option(first: Run, second: Run) -> str | None:
         if first.settings[key] != second.settings[key]:
             return f"--{key.replace('_', '-')} is {first.settings[key]} and {second.settings[key]}"
     return None
+
+
+def _unpaired(baseline: Run, other: Run, sign: str) -> InputError:
+    option = _option(baseline, other)
+    if option or all(run.complete and not run.settings["sample"] for run in (baseline, other)):
+        return different_text(baseline, other, option or sign)
+    return InputError(
+        f"{baseline.path} and {other.path} may be runs of different text: {sign}. "
+        "A converted or compressed file is recognized only if both runs scored all of it."
+    )
 
 
 def different_text(baseline: Run, other: Run, sign: str) -> InputError:
@@ -81,8 +108,4 @@ def differing_settings(baseline: Run, other: Run) -> dict[str, list[Any]]:
             f"{name} ({mark[:8]})"
             for name, mark in zip(pairs["model"], pairs["model_fingerprint"], strict=True)
         ]
-    return {
-        key: both
-        for key, both in pairs.items()
-        if both[0] != both[1] and key not in (*_UNNAMED, "quantization")
-    }
+    return {key: both for key, both in pairs.items() if both[0] != both[1] and key not in _UNNAMED}

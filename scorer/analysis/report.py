@@ -1,17 +1,17 @@
 """Where a model fits: a run's pooled figures, their spread, its groups and its extremes."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..metrics import Totals
+from ..metrics import HEADLINE, METRICS, Totals
 from . import figures
-from .figures import ALL, Histogram, Ranked, by_document
-from .runs import Run
-from .workspace import workspace
+from .figures import ALL, EXTREMES, Histogram, Ranked, by_document
+from .loading import load
+from .runs import Place, Run
+from .workspace import Workspace, workspace
 
 QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
-EXTREMES = 10
-SHOWN = "id", "tokens", "bytes", "cross_entropy", "perplexity", "bits_per_byte"
 
 
 @dataclass(frozen=True)
@@ -28,53 +28,73 @@ class Report:
 
     @property
     def macro_average(self) -> dict[str, float | None]:
-        return figures.macro_average(self.groups)
+        """The plain mean of the groups' figures, in which each group counts alike."""
+        scored = [each for each in self.groups.values() if each.tokens]
+        return {name: _mean([getattr(each, name) for each in scored]) for name in METRICS}
 
     def to_dict(self) -> dict[str, Any]:
-        run, groups = self.run, {value: each.to_dict() for value, each in self.groups.items()}
-        return self.totals.to_dict() | {
-            "complete": run.complete,
-            "failed_files": [asdict(each) for each in run.manifest.failures(run.parts.ledger)],
+        found = self.totals.to_dict() | {
+            "complete": self.run.complete,
+            "failed_files": [asdict(each) for each in self.run.failures],
             "quantiles": {
                 name: dict(zip(map(str, QUANTILES), each, strict=True))
                 for name, each in self.quantiles.items()
             },
-            **{name: getattr(self, name) for name in ("ranked_by", "highest", "lowest")},
-            **({"by": self.by, "groups": groups, "macro_average": self.macro_average} if self.by else {}),
-            **({"drift": run.manifest.drift} if run.manifest.drift else {}),
-            "settings": run.settings,
+            "ranked_by": self.ranked_by,
+            "highest": self.highest,
+            "lowest": self.lowest,
         }
+        if self.by:
+            groups = {name: each.to_dict() for name, each in self.groups.items()}
+            found |= {"by": self.by, "groups": groups, "macro_average": self.macro_average}
+        if self.run.manifest.drift:
+            found["drift"] = self.run.manifest.drift
+        return found | {"settings": self.run.settings}
 
 
-def report(run: Run, by: str | None = None) -> Report:
+def report(run: Run, by: str | None = None, charts: bool = False) -> Report:
+    """`charts` adds the histogram, for a page."""
     with workspace(run.manifest.inputs) as space:
-        space.load("scores", run, by)
-        groups = figures.totals(space, "scores", "grp")
+        load(space, run, by)
+        groups = figures.totals(space, "scores")
         totals = sum(groups.values(), Totals())
-        entropy, bits = (
-            Ranked(space, "scores", by_document(name), ALL, QUANTILES)
-            for name in ("cross_entropy", "bits_per_byte")
-        )
-        quantiles = {
-            "cross_entropy": entropy.quantiles(),
-            "perplexity": entropy.quantiles(scale=figures.exp),
-            "bits_per_byte": bits.quantiles(),
-        }
+        quantiles = _quantiles(space)
         low, *_, high = quantiles["cross_entropy"]
         histogram = None
-        if low is not None and high is not None:
+        if charts and low is not None and high is not None:
             histogram = figures.histogram(space, "scores", by_document("cross_entropy"), low, high)
         ranked_by = "cross_entropy" if totals.bytes is None else "bits_per_byte"
-        highest, lowest = (
-            [
-                space.place(key)
-                for (key,) in space.ask(
-                    f"""select key from scores where tokens > 0
-                    order by {by_document(ranked_by)} {way}, key limit {EXTREMES}"""
-                )
-            ]
-            for way in ("desc", "asc")
-        )
-    rows = run.rows({*highest, *lowest}, SHOWN)
-    extremes = [rows[each] for each in highest], [rows[each] for each in lowest]
-    return Report(run, totals, quantiles, histogram, ranked_by, *extremes, by, groups if by else {})
+        highest = _first(space, f"{by_document(ranked_by)} desc")
+        lowest = _first(space, by_document(ranked_by))
+    rows = run.rows({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE])
+    return Report(
+        run=run,
+        totals=totals,
+        quantiles=quantiles,
+        histogram=histogram,
+        ranked_by=ranked_by,
+        highest=[rows[each] for each in highest],
+        lowest=[rows[each] for each in lowest],
+        by=by,
+        groups=groups if by else {},
+    )
+
+
+def _quantiles(space: Workspace) -> dict[str, list[float | None]]:
+    entropy = Ranked(space, "scores", by_document("cross_entropy"), ALL, QUANTILES)
+    bits = Ranked(space, "scores", by_document("bits_per_byte"), ALL, QUANTILES)
+    return {
+        "cross_entropy": entropy.quantiles(),
+        "perplexity": entropy.quantiles(scale=figures.exp),
+        "bits_per_byte": bits.quantiles(),
+    }
+
+
+def _first(space: Workspace, order: str) -> list[Place]:
+    found = space.ask(f"select key from scores where tokens > 0 order by {order}, key limit {EXTREMES}")
+    return [space.place(key) for (key,) in found]
+
+
+def _mean(values: list[Any]) -> float | None:
+    """Divides first, since a sum of word perplexities may overflow."""
+    return math.fsum(each / len(values) for each in values) if values and None not in values else None

@@ -1,7 +1,7 @@
 """A run folder, opened for reading."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..corpus import KEPT, find_column
-from ..errors import InputError
-from ..store import read_run
+from ..errors import InputError, UsageError
+from ..store import is_run_folder, read_run
 from .sources import Sources
 
 Place = tuple[str, int]  # file, row
@@ -25,44 +25,72 @@ class Run:
         self.manifest, self.parts = read_run(Path(path))
         if not self.parts.paths:
             raise InputError(f"{path} holds no scores yet.")
-        self.settings, self.complete = self.manifest.settings, self.manifest.is_complete(self.parts.ledger)
-        with self.parts.paths[0].open("rb") as file:
-            self.schema: pa.Schema = pq.read_schema(file)
+        self.settings = self.manifest.settings
+        self.complete = self.manifest.is_complete(self.parts.ledger)
+        self.failures = self.manifest.failures(self.parts.ledger)
+        with self.parts.paths[0].open("rb") as opened:
+            self.schema: pa.Schema = pq.read_schema(opened)
         self.sources = Sources(self.manifest, self.parts, inputs)
+        self._files_in: defaultdict[Path, list[str]] = defaultdict(list)
+        for file in self.parts.ledger.rows:
+            for part in self.parts.holding(file):
+                self._files_in[part].append(file)
 
     @property
     def why_incomplete(self) -> str | None:
         if self.complete:
             return None
-        if failures := self.manifest.failures(self.parts.ledger):
-            return f"{failures[0]}. Replace it with a whole copy, and score again"
+        if self.failures:
+            return f"{self.failures[0]}. Replace it with a whole copy, and score again"
         if self.parts.ledger.totals.documents == self.settings["limit"]:
             return "it stopped at --limit. Score again without that"
-        return "it is still going, or was stopped. The same score command finishes it"
+        return (
+            "it is still going, was stopped, or lacks a shard. The score command without --shard finishes it"
+        )
 
     def column(self, wanted: str) -> str | None:
-        """A kept column comes before one of ours of the same name."""
+        """A kept column comes before one of ours of the same name. `input.NAME` is never one of ours."""
         names = self.schema.names
-        return find_column(KEPT + wanted, names) or find_column(wanted, names)
+        bare = wanted.removeprefix(KEPT)
+        return (
+            find_column(KEPT + bare, names)
+            or find_column(wanted, names)
+            or find_column(bare, ["id", *self.manifest.kept])
+        )
 
-    def batches(
-        self, columns: Iterable[str], paths: Iterable[Path] | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        """Of the inputs that were known when the run was opened."""
-        columns, known = list(dict.fromkeys(["file", "row", *columns])), self.manifest.inputs
-        for path in self.parts.paths if paths is None else paths:
-            with path.open("rb") as file:
-                for batch in pq.ParquetFile(file).iter_batches(1 << 16, columns=columns, use_threads=False):
-                    names = [name for name in pc.unique(batch["file"]).to_pylist() if name in known]
-                    yield batch.filter(pc.is_in(batch["file"], pa.array(names, pa.string())))
+    def batches(self, columns: Iterable[str], file: str | None = None) -> Iterator[pa.RecordBatch]:
+        """With `file` and `row`. A part may grow: files that it took in since the opening are left out."""
+        columns = list(dict.fromkeys(["file", "row", *columns]))
+        for part in self.parts.paths if file is None else self.parts.holding(file):
+            files = pa.array(self._files_in[part] if file is None else [file], pa.string())
+            with part.open("rb") as opened:
+                for batch in pq.ParquetFile(opened).iter_batches(1 << 16, columns=columns, use_threads=False):
+                    yield batch.filter(pc.is_in(batch["file"], files))
 
-    def rows(self, places: Iterable[Place], columns: Iterable[str]) -> dict[Place, dict[str, Any]]:
-        by_file = defaultdict(list)
-        found: dict[Place, dict[str, Any]] = {}
-        for file, row in places:
-            by_file[file].append(row)
-        for file, rows in by_file.items():
-            for batch in self.batches(columns, self.parts.holding(file)):
-                chosen = pc.and_(pc.equal(batch["file"], file), pc.is_in(batch["row"], pa.array(rows)))
-                found |= {(file, each["row"]): each for each in batch.filter(chosen).to_pylist()}
-        return found
+    def rows(self, places: Iterable[Place], columns: Sequence[str]) -> dict[Place, dict[str, Any]]:
+        return {
+            (file, each["row"]): each
+            for file, rows in rows_by_file(places).items()
+            for batch in self.batches(columns, file)
+            for each in batch.filter(pc.is_in(batch["row"], pa.array(rows))).to_pylist()
+        }
+
+
+def rows_by_file(places: Iterable[Place]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for file, row in places:
+        found[file].append(row)
+    return found
+
+
+def refuse_inside_run(path: Path) -> None:
+    """A run folder opens as one table only while all else in it begins with "_" and is not Parquet."""
+    whole = path.resolve()
+    for each in (whole, *whole.parents):
+        if is_run_folder(each.parent) and (
+            not each.name.startswith("_") or each.suffix.lower() == ".parquet"
+        ):
+            raise UsageError(
+                f"{path} is inside a run folder, which would no longer open as one table. "
+                "Name a place outside it."
+            )

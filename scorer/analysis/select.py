@@ -1,23 +1,25 @@
 """Chooses the documents whose figure lies in a band."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ..corpus import KEPT
 from ..errors import InputError, UsageError
 from .figures import Ranked
+from .loading import load
 from .mirror import Mirror
-from .runs import Run
-from .workspace import ROW_BITS, Workspace, workspace
+from .runs import Run, refuse_inside_run
+from .workspace import Workspace, workspace
 
-_KEPT = "status = 'ok' and isfinite(value) and value between coalesce(low, value) and coalesce(high, value)"
+_IN_BAND = (
+    "status = 'ok' and isfinite(value) and value between coalesce(low, value) and coalesce(high, value)"
+)
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,14 @@ class Band:
     @classmethod
     def parse(cls, text: str, in_percentiles: bool) -> Self:
         least, most = (0, 100) if in_percentiles else (-math.inf, math.inf)
-        try:
-            low, high = (float(each) if each.strip() else None for each in text.split(":"))
-            ends = least if low is None else low, most if high is None else high
-            if least <= ends[0] <= ends[1] <= most and ends[0] < math.inf and ends[1] > -math.inf:
-                low, high = (None if each is None or math.isinf(each) else each for each in (low, high))
-                return cls(low, high, in_percentiles)
-        except ValueError:
-            pass
-        option, example = (
-            ("--percentiles", "10:90 or :30, from 0 to 100")
-            if in_percentiles
-            else ("--range", "0.8:1.2 or :50")
-        )
+        with suppress(ValueError):
+            first, second = text.split(":")
+            low = float(first.strip() or least)
+            high = float(second.strip() or most)
+            if least <= low <= high <= most and low < math.inf and high > -math.inf:
+                return cls(low if low > least else None, high if high < most else None, in_percentiles)
+        option = "--percentiles" if in_percentiles else "--range"
+        example = "10:90 or :30, from 0 to 100" if in_percentiles else "0.8:1.2 or :50"
         raise UsageError(f"{option} is {text!r}; give LO:HI with LO no higher than HI, such as {example}.")
 
 
@@ -74,13 +71,10 @@ class Selection:
     groups: dict[str, Count]
 
     def to_dict(self) -> dict[str, Any]:
-        groups = {"by": self.by, "groups": {name: asdict(each) for name, each in self.groups.items()}}
-        return {
-            "metric": self.metric,
-            "files": self.files,
-            **asdict(self.overall),
-            **(groups if self.by else {}),
-        }
+        found = {"metric": self.metric, "files": self.files, **asdict(self.overall)}
+        if self.by:
+            found |= {"by": self.by, "groups": {name: asdict(each) for name, each in self.groups.items()}}
+        return found
 
 
 def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = None) -> Selection:
@@ -89,49 +83,60 @@ def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = Non
         raise InputError(f"{run.path} is a sample, so most records have no score to be chosen by.")
     if not run.complete:
         raise InputError(f"{run.path} is not complete: {run.why_incomplete}.")
-    numeric = (pa.types.is_floating, pa.types.is_integer)
-    columns = [each.name for each in run.schema if any(test(each.type) for test in numeric)]
-    column = metric if metric in columns else run.column(metric)
-    # Kept from JSON or CSV, numbers are strings.
-    if column not in columns and not (column and column.removeprefix(KEPT) in run.manifest.kept):
-        raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(columns)}.")
+    refuse_inside_run(folder)
+    column = _column(run, metric)
     mirror = Mirror(run, folder, {"metric": column, "band": asdict(band), "by": by})
-
     with workspace(run.manifest.inputs) as space:
-        space.load("scores", run, by, {"value": str(column)})
-        space.ask(
-            "alter table scores alter value type double using try_cast(value::varchar as double)"
-            if column not in columns
-            else "alter table scores alter value type double"
-        )
-        if space.ask("select count(*) > 0 and count(value) = 0 from scores where status = 'ok'")[0][0]:
-            raise InputError(f"{run.path} has no numbers in {column}. Choose another --metric.")
-        names = [name for (name,) in space.ask("select distinct grp from scores order by 1")]
-        ends = [[band.low, band.high]] * len(names)
-        if band.in_percentiles:
-            shares = [(band.low or 0) / 100, (100 if band.high is None else band.high) / 100]
-            ranked = Ranked(space, "(from scores where status = 'ok')", "value", "grp", shares)
-            ends = [ranked.quantiles(name) for name in names]
-        lows, highs = (pa.array([each[at] for each in ends], pa.float64()) for at in (0, 1))
-        space.put("ends", [pa.table({"grp": pa.array(names, pa.string()), "low": lows, "high": highs})])
-        groups = {
-            name: Count(*counts)
-            for name, *counts in space.ask(
-                f"""select grp, count(*), count(*) filter (kept), count(*) filter (kept is not true),
-                count_if(status = 'empty'), count_if(status = 'error'),
-                coalesce(sum(tokens) filter (kept), 0), any_value(low), any_value(high)
-                from (select *, {_KEPT} as kept from scores join ends using (grp))
-                group by grp order by grp"""
-            )
-        }
-        files = mirror.write(_kept_rows(space))
+        _load_values(space, run, column, by)
+        _put_ends(space, band)
+        groups = _counts(space)
+        kept = space.stream(f"select key from scores join ends using (grp) where {_IN_BAND} order by key")
+        files = mirror.write(each for batch in kept for each in space.by_file(batch["key"].to_numpy()))
     overall = groups[""] if groups and not by else Count.pooled(groups.values())
-    return Selection(str(column), by, files, overall, groups if by else {})
+    return Selection(column, by, files, overall, groups if by else {})
 
 
-def _kept_rows(space: Workspace) -> Iterator[tuple[str, NDArray[np.int64]]]:
-    """Files with some of their rows, in order."""
-    for batch in space.stream(f"select key from scores join ends using (grp) where {_KEPT} order by key"):
-        keys = batch[0].to_numpy()
-        for some in np.split(keys, np.flatnonzero(np.diff(keys >> ROW_BITS)) + 1) if len(keys) else ():
-            yield space.files[some[0] >> ROW_BITS], some & (1 << ROW_BITS) - 1
+def _column(run: Run, metric: str) -> str:
+    """Any kept column will do, since numbers that are kept from JSON or CSV are strings."""
+    numbers = [each.name for each in run.schema if _is_number(each.type)]
+    column = metric if metric in numbers else run.column(metric)
+    if column is None or (column not in numbers and column.removeprefix(KEPT) not in run.manifest.kept):
+        raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(numbers)}.")
+    return column
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
+def _load_values(space: Workspace, run: Run, column: str, by: str | None) -> None:
+    """Makes the table `scores`, with the column as `value`."""
+    load(space, run, by, {"value": column})
+    number = "value" if _is_number(run.schema.field(column).type) else "try_cast(value::varchar as double)"
+    space.ask(f"alter table scores alter value type double using {number}")
+    if space.value("select count(*) > 0 and count(value) = 0 from scores where status = 'ok'"):
+        raise InputError(f"{run.path} has no numbers in {column}. Choose another --metric.")
+
+
+def _put_ends(space: Workspace, band: Band) -> None:
+    """Makes the table `ends`, of each group's cut-offs."""
+    names = [name for (name,) in space.ask("select distinct grp from scores")]
+    ends = [[band.low, band.high]] * len(names)
+    if band.in_percentiles:
+        shares = [(band.low or 0) / 100, (100 if band.high is None else band.high) / 100]
+        ranked = Ranked(space, "(from scores where status = 'ok')", "value", "grp", shares)
+        ends = [ranked.quantiles(name) for name in names]
+    columns = {"grp": names, "low": [low for low, _ in ends], "high": [high for _, high in ends]}
+    schema = pa.schema({"grp": pa.string(), "low": pa.float64(), "high": pa.float64()})
+    space.put("ends", [pa.table(columns, schema=schema)])
+
+
+def _counts(space: Workspace) -> dict[str, Count]:
+    found = space.ask(
+        f"""select grp, count(*), count(*) filter (kept), count(*) filter (kept is not true),
+        count_if(status = 'empty'), count_if(status = 'error'),
+        coalesce(sum(tokens) filter (kept), 0), any_value(low), any_value(high)
+        from (select *, {_IN_BAND} as kept from scores join ends using (grp))
+        group by grp order by grp"""
+    )
+    return {name: Count(*counts) for name, *counts in found}

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 import click
 
 from . import options
-from .tables import largest, number, span, table
+from .tables import DOCUMENTS, largest, number, place, table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
     from ..analysis import Comparison
-    from ..analysis.compare import Differences
+    from ..analysis.compare import Entry
+    from ..analysis.joined import Difference
+    from ..metrics import Wording
 
-_LABELS = {"cross_entropy": "cross-entropy", "bits_per_byte": "bits per byte"}
-_EXTREMES = 5
+_CHANGE = "difference", "95%, paired"
 
 
 @click.command()
@@ -48,9 +49,8 @@ def compare(
 
     if html:
         pages.check_target(html)
-    result = analysis.compare(
-        {label: analysis.Run(path, inputs) for label, path in _labelled(runs).items()}, by, output
-    )
+    opened = {label: analysis.Run(path, inputs) for label, path in _labelled(runs).items()}
+    result = analysis.compare(opened, by, output, charts=bool(html))
     if html:
         pages.comparison_page(result, html)
     if as_json:
@@ -59,13 +59,16 @@ def compare(
         click.echo("\n\n".join(_sections(result)))
 
 
-def _labelled(runs: tuple[str, ...]) -> dict[str, str]:
-    """A folder's own name may hold an equals sign, as step=100 does."""
-    found = {}
-    for each in runs:
-        label, _, path = each.partition("=") if "=" in each and not Path(each).is_dir() else ("", "", each)
-        label = label or Path(path).resolve().name
-        label = path if label in found and label == Path(path).resolve().name else label
+def _labelled(arguments: tuple[str, ...]) -> dict[str, str]:
+    """A run without a label goes by its folder's name, or by its path where that name is taken."""
+    found: dict[str, str] = {}
+    for argument in arguments:
+        label, path = "", argument
+        if "=" in argument and not Path(argument).is_dir():  # A folder may be named step=100.
+            label, path = argument.split("=", 1)
+        if not label:
+            name = Path(path).resolve().name
+            label = path if name in found else name
         if label in found:
             raise click.UsageError(f"Two runs have the label {printable(label)}. Name them as LABEL=RUN.")
         found[label] = path
@@ -73,60 +76,64 @@ def _labelled(runs: tuple[str, ...]) -> dict[str, str]:
 
 
 def _sections(result: "Comparison") -> list[str]:
-    (baseline, *others), metric, label = result.entries, result.metric, _LABELS[result.metric]
+    from ..metrics import HEADLINE
 
-    def change(differences: "Differences") -> tuple[str, str]:
-        found = differences.get(metric)
-        return (number(found.value, "+.4f"), span(found.interval, "+.4f")) if found else ("-", "-")
-
-    further = {} if result.note else {"perplexity": ",.2f", "bits_per_byte": ",.4f"}
-    rows = [
-        (
-            "run",
-            label,
-            "difference",
-            "95%, paired",
-            *(_LABELS.get(x, x) for x in further),
-            "rank corr.",
-            "left out",
-        )
-    ]
-    for each in result.entries:
-        figures = (number(getattr(each.totals, name), style) for name, style in further.items())
-        own = number(getattr(each.totals, metric))
-        rows.append(
-            (
-                each.label,
-                own,
-                *change(each.differences),
-                *figures,
-                number(each.rank_correlation),
-                f"{each.left_out:,}",
-            )
-        )
-    notes = [
-        f"Over the {baseline.totals.documents:,} documents that are ok in all runs. Lower is better.",
-        result.note,
-    ]
-    notes += [f"{each.label} is not complete." for each in result.entries if not each.run.complete]
+    baseline, *others = result.entries
+    wording = HEADLINE[result.metric]
+    further = {name: HEADLINE[name] for name in result.further_metrics}
+    sections = [_runs(result, wording, further), _notes(result)]
     for each in others:
-        differing = "; ".join(f"{key} {a} -> {b}" for key, (a, b) in each.settings.items())
-        notes.append(f"{each.label} differs in: {differing}".replace("\n", "\\n") if differing else None)
-    sections = [table(rows), printable("\n".join(filter(None, notes)))]
-    names, rest = largest({name: each.tokens for name, each in baseline.groups.items()})
-    for each in others:
-        if names:
-            rows = [(str(result.by), "documents", baseline.label, each.label, "difference", "95%, paired")]
-            for name in names:
-                both = (number(getattr(x.groups[name], metric)) for x in (baseline, each))
-                rows.append(
-                    (name, f"{each.groups[name].documents:,}", *both, *change(each.group_differences[name]))
-                )
-            sections.append(table(rows) + rest)
-        rows = [(f"most different in {label}", "id", "row", baseline.label, each.label)]
-        rows += [
-            (x["file"], x["id"] or "", str(x["row"]), number(x["baseline"]), number(x["value"]))
-            for x in each.most_different[:_EXTREMES]
-        ]
-        sections.append(table(rows, words=2))
+        if result.by:
+            sections.append(_groups(result, each, wording))
+        sections.append(_most_different(baseline, each, wording))
     return sections
+
+
+def _runs(result: "Comparison", wording: "Wording", further: dict[str, "Wording"]) -> str:
+    labels = [each.label for each in further.values()]
+    rows = [["run", wording.label, *_CHANGE, *labels, "rank corr.", "left out"]]
+    for entry in result.entries:
+        rows.append(
+            [
+                entry.label,
+                wording.number(getattr(entry.totals, result.metric)),
+                *_change(entry.differences.get(result.metric), wording),
+                *(each.number(getattr(entry.totals, name)) for name, each in further.items()),
+                number(entry.rank_correlation, ".4f"),
+                f"{entry.left_out:,}",
+            ]
+        )
+    return table(rows)
+
+
+def _notes(result: "Comparison") -> str:
+    documents = result.entries[0].totals.documents
+    notes = [f"Over the {documents:,} documents that are ok in all runs. Lower is better.", *result.notes]
+    for entry in result.entries:
+        if differing := [f"{key} {a} -> {b}" for key, (a, b) in entry.differing_settings.items()]:
+            notes.append(f"{entry.label} differs in: {'; '.join(differing)}")
+    return printable("\n".join(each.replace("\n", "\\n") for each in notes))
+
+
+def _groups(result: "Comparison", entry: "Entry", wording: "Wording") -> str:
+    baseline = result.entries[0]
+    names, rest = largest({name: each.tokens for name, each in baseline.groups.items()})
+    rows = [[str(result.by), "documents", baseline.label, entry.label, *_CHANGE]]
+    for name in names:
+        both = [wording.number(getattr(each.groups[name], result.metric)) for each in (baseline, entry)]
+        change = _change(entry.group_differences[name][result.metric], wording)
+        rows.append([name, f"{entry.groups[name].documents:,}", *both, *change])
+    return table(rows) + rest
+
+
+def _most_different(baseline: "Entry", entry: "Entry", wording: "Wording") -> str:
+    rows = [[f"most different in {wording.label}", "id", "row", baseline.label, entry.label]]
+    for each in entry.most_different[:DOCUMENTS]:
+        rows.append([*place(each), wording.number(each["baseline"]), wording.number(each["value"])])
+    return table(rows, words=2)
+
+
+def _change(difference: "Difference | None", wording: "Wording") -> list[str]:
+    if difference is None:
+        return ["-", "-"]
+    return [wording.number(difference.value, "+"), wording.span(difference.interval, "+")]

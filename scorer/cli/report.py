@@ -1,21 +1,18 @@
 """`fastppl report`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
 from .summary import aligned, overview
-from .tables import largest, number, span, table
+from .tables import DOCUMENTS, largest, place, table
 from .terminal import print_json
 
 if TYPE_CHECKING:
     from ..analysis import Report
-
-_STYLES = {"cross_entropy": ",.4f", "perplexity": ",.2f", "bits_per_byte": ",.4f"}
-_HEADS = "cross-entropy", "perplexity", "bits per byte"
-_EXTREMES = 5
 
 
 @click.command()
@@ -34,7 +31,7 @@ def report(run: str, by: str | None, html: Path | None, inputs: str | None, as_j
 
     if html:
         pages.check_target(html)
-    result = analysis.report(analysis.Run(run, inputs), by)
+    result = analysis.report(analysis.Run(run, inputs), by, charts=bool(html))
     if html:
         pages.report_page(result, html)
     if as_json:
@@ -44,51 +41,54 @@ def report(run: str, by: str | None, html: Path | None, inputs: str | None, as_j
 
 
 def _sections(result: "Report") -> list[str]:
-    from ..analysis.report import QUANTILES
-
-    run, rows = result.run, overview(result.totals, result.run.complete, result.run.settings)
-    rows += [("failed file", str(each)) for each in run.manifest.failures(run.parts.ledger)[1:]]
-    if not run.complete:
-        rows.append(("incomplete", f"These are the rows saved so far: {run.why_incomplete}."))
-    quantiles = [
-        (head, *(number(each, _STYLES[name]) for each in result.quantiles[name]))
-        for head, name in zip(_HEADS, _STYLES, strict=True)
-    ]
-    sections = [aligned(rows), table([("by document", *(f"{each:.0%}" for each in QUANTILES)), *quantiles])]
+    sections = [_overview(result), _quantiles(result)]
     if result.by:
         sections.append(_groups(result))
     for title, documents in ("highest", result.highest), ("lowest", result.lowest):
-        lines = [
-            (
-                each["file"],
-                each["id"] or "",
-                str(each["row"]),
-                f"{each['tokens']:,}",
-                *(number(each[x], y) for x, y in _STYLES.items()),
-            )
-            for each in documents[:_EXTREMES]
-        ]
-        heads = f"{title} {result.ranked_by}", "id", "row", "tokens", *_HEADS
-        sections += [table([heads, *lines], words=2)] if lines else []
+        if documents:
+            heads = [f"{title} {result.ranked_by}", "id", "row", "tokens", *_heads()]
+            rows = [[*place(each), f"{each['tokens']:,}", *_cells(each)] for each in documents[:DOCUMENTS]]
+            sections.append(table([heads, *rows], words=2))
     return sections
 
 
+def _overview(result: "Report") -> str:
+    run = result.run
+    rows = overview(result.totals, run.complete, run.settings)
+    rows += [("failed file", str(each)) for each in run.failures[1:]]  # why_incomplete names the first.
+    if not run.complete:
+        rows.append(("incomplete", f"These are the rows saved so far: {run.why_incomplete}."))
+    return aligned(rows)
+
+
+def _quantiles(result: "Report") -> str:
+    from ..analysis.report import QUANTILES
+    from ..metrics import HEADLINE
+
+    rows = [[each.label, *map(each.number, result.quantiles[name])] for name, each in HEADLINE.items()]
+    return table([["by document", *(f"{each:.0%}" for each in QUANTILES)], *rows])
+
+
 def _groups(result: "Report") -> str:
+    from ..metrics import HEADLINE
+
     names, rest = largest({name: each.tokens for name, each in result.groups.items()})
-    rows: list[tuple[str, ...]] = [
-        (str(result.by), "documents", "tokens", *_HEADS, f"95% of {result.ranked_by}")
-    ]
-    for name, group in ((name, result.groups[name]) for name in names):
-        figures = (number(getattr(group, x), style) for x, style in _STYLES.items())
-        rows.append(
-            (
-                name,
-                f"{group.documents:,}",
-                f"{group.tokens:,}",
-                *figures,
-                span(group.interval[result.ranked_by]),
-            )
-        )
-    macro = result.macro_average
-    rows.append(("macro average", "", "", *(number(macro[x], style) for x, style in _STYLES.items()), ""))
+    rows = [[str(result.by), "documents", "tokens", *_heads(), f"95% of {result.ranked_by}"]]
+    for name in names:
+        group = result.groups[name]
+        interval = HEADLINE[result.ranked_by].span(group.interval[result.ranked_by])
+        rows.append([name, f"{group.documents:,}", f"{group.tokens:,}", *_cells(group.to_dict()), interval])
+    rows.append(["macro average", "", "", *_cells(result.macro_average), ""])
     return table(rows) + rest
+
+
+def _heads() -> list[str]:
+    from ..metrics import HEADLINE
+
+    return [each.label for each in HEADLINE.values()]
+
+
+def _cells(figures: Mapping[str, Any]) -> list[str]:
+    from ..metrics import HEADLINE
+
+    return [each.number(figures[name]) for name, each in HEADLINE.items()]

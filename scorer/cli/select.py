@@ -1,12 +1,16 @@
 """`fastppl select`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from . import options
 from .tables import largest, number, table
 from .terminal import print_json, printable
+
+if TYPE_CHECKING:
+    from ..analysis.select import Count, Selection
 
 
 @click.command()
@@ -44,17 +48,18 @@ def select(
     result = analysis.select(analysis.Run(run, inputs), output, metric, band, by)
     if as_json:
         print_json(result.to_dict())
-        return
+    else:
+        held = f"{output} holds {result.overall.kept_tokens:,} tokens in {result.files:,} file(s)."
+        click.echo(f"{_counts(result)}\n\n{printable(held)}")
+
+
+def _counts(result: "Selection") -> str:
     names, rest = largest({name: each.documents for name, each in result.groups.items()})
-    rows: list[tuple[str, ...]] = [
-        (by or "", f"{result.metric} from", "to", "documents", "kept", "dropped", "(empty)", "(failed)")
-    ]
-    for name, each in (*((name, result.groups[name]) for name in names), ("all", result.overall)):
-        counts = each.documents, each.kept, each.dropped, each.empty, each.failed
-        rows.append(
-            (name, number(each.low, ".6g"), number(each.high, ".6g"), *(f"{count:,}" for count in counts))
-        )
-    click.echo(table(rows) + rest)
-    click.echo(
-        printable(f"\n{output} holds {result.overall.kept_tokens:,} tokens in {result.files:,} file(s).")
-    )
+    heads = f"{result.metric} from", "to", "documents", "kept", "dropped", "(empty)", "(failed)"
+    rows = [[name, *_cells(result.groups[name])] for name in names]
+    return table([[result.by or "", *heads], *rows, ["all", *_cells(result.overall)]]) + rest
+
+
+def _cells(count: "Count") -> list[str]:
+    amounts = count.documents, count.kept, count.dropped, count.empty, count.failed
+    return [number(count.low, ".6g"), number(count.high, ".6g"), *(f"{each:,}" for each in amounts)]

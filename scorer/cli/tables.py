@@ -1,41 +1,39 @@
 """Figures in columns, for a terminal."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .terminal import printable
 
-GROUPS = 40  # --json has them all.
+DOCUMENTS = 5  # shown of a list of them
+_GROUPS = 40
 
 
 def table(rows: Sequence[Sequence[str]], words: int = 1) -> str:
     """The first `words` columns are set to the left. Each cell stays on its line."""
     rows = [[_cell(each) for each in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            x.ljust(n) if at < words else x.rjust(n)
-            for at, (x, n) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
+    styles = [f"{'<' if at < words else '>'}{width}" for at, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, row, styles)).rstrip() for row in rows)
 
 
-def number(value: float | None, style: str = ",.4f") -> str:
-    return "-" if value is None else format(value, ".3g" if abs(value) >= 1e12 else style)
+def number(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)
 
 
-def span(interval: Sequence[float] | None, style: str = ",.4f") -> str:
-    return "-" if interval is None else " to ".join(number(each, style) for each in interval)
+def place(document: Mapping[str, Any]) -> list[str]:
+    """The cells for its file, id and row."""
+    return [document["file"], document["id"] or "", str(document["row"])]
 
 
-def largest(sizes: dict[str, int]) -> tuple[list[str], str]:
+def largest(sizes: Mapping[str, int]) -> tuple[list[str], str]:
     """The names to show, in order, and a line about any others."""
-    names = sorted(sorted(sizes, key=lambda name: -sizes[name])[:GROUPS])
-    return names, f"\nThese are the largest of {len(sizes):,} groups; --json has all." if len(
-        sizes
-    ) > GROUPS else ""
+    names = sorted(heapq.nlargest(_GROUPS, sizes, key=lambda name: sizes[name]))
+    rest = f"\nThese are the largest of {len(sizes):,} groups; --json has all."
+    return names, rest if len(sizes) > _GROUPS else ""
 
 
 def _cell(text: str) -> str:
-    text = printable(text[:200]).replace("\n", "\\n")
+    text = printable(text if len(text) <= 200 else text[:100] + text[-100:]).replace("\n", "\\n")
     return text if len(text) <= 48 else f"{text[:22]}...{text[-23:]}"

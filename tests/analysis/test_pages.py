@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 import pytest
 
 from fastppl import score_corpus
-from fastppl.analysis import Run, compare, report
+from fastppl.analysis import Band, Run, compare, report, select
 from fastppl.analysis.pages import check_target, comparison_page, report_page
-from fastppl.errors import OutputError
-from helpers import fastppl, random_texts, write_jsonl, written
+from fastppl.errors import OutputError, UsageError
+from helpers import fastppl, random_texts, rows, write_jsonl, written
 
 HOSTILE = (
     '"></div></svg><script>document.title="taken"</script><img src="http://127.0.0.1:9/x" onerror="alert(1)">'
@@ -29,7 +29,7 @@ def pages(model, tmp_path_factory):
         "report", folder / "shaded", "--by", "kind", "--html", folder / "report.html"
     ).returncode
     comparison_page(
-        compare({HOSTILE: Run(folder / "plain"), "<i>": Run(folder / "shaded")}, "kind"),
+        compare({HOSTILE: Run(folder / "plain"), "<i>": Run(folder / "shaded")}, "kind", charts=True),
         folder / "compare.html",
     )
     return folder / "report.html", folder / "compare.html"
@@ -48,14 +48,29 @@ def test_documents_stay_text(pages):
 @pytest.mark.parametrize("texts", [[], [""], ["one"]])
 def test_a_page_is_made_of_next_to_nothing_and_replaces_only_a_page(texts, scorer, tmp_path):
     score_corpus(scorer, source := write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run")
-    report_page(report(run := Run(tmp_path / "run"), "file"), tmp_path / "page.html")
+    report_page(report(run := Run(tmp_path / "run"), "file", charts=True), tmp_path / "page.html")
     check_target(tmp_path / "page.html")
     if any(texts):
         source.unlink()
-        comparison_page(compare({"a": run, "b": run}), tmp_path / "page.html")
+        comparison_page(compare({"a": run, "b": run}, charts=True), tmp_path / "page.html")
         assert "cannot be shown" in (tmp_path / "page.html").read_text()
     with pytest.raises(OutputError, match="not a page"):
         check_target(written(tmp_path / "mine.html", "<html>"))
+
+
+def test_nothing_is_written_that_keeps_a_run_folder_from_opening(runs, tmp_path):
+    run = Run(folder := shutil.copytree(runs["base"], tmp_path / "run"))
+    band = Band(20, 70, in_percentiles=True)
+    for write in (
+        lambda: check_target(folder / "report.html"),
+        lambda: select(run, folder / "kept", "tokens", band),
+        lambda: compare({"a": run, "b": run}, output=folder / "below" / "joined.csv"),
+        lambda: compare({"a": run, "b": run}, output=folder / "_joined.parquet"),
+    ):
+        with pytest.raises(UsageError, match="inside a run folder"):
+            write()
+    select(run, folder / "_kept", "tokens", band)
+    assert rows(folder) == rows(runs["base"])
 
 
 @pytest.mark.browser

@@ -1,9 +1,11 @@
 """From values to places in a chart."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
+
+from ..figures import exp
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,8 @@ class Axis:
     end: float
 
     @classmethod
-    def around(cls, values: Iterable[float], start: float, end: float) -> Self:
-        low, high = min(values := list(values) or [0]), max(values)
+    def around(cls, values: Collection[float], start: float, end: float) -> Self:
+        low, high = min(values), max(values)
         margin = (high - low) * 0.06 or abs(high) * 0.05 or 0.5
         return cls(low - margin, high + margin, start, end)
 
@@ -24,12 +26,8 @@ class Axis:
 
     def ticks(self) -> list[tuple[float, str]]:
         """Places and labels at round values."""
-        rough = (self.high - self.low) / 7
-        power = 10.0 ** math.floor(math.log10(rough))
-        step = next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
-        decimals = max(-math.floor(math.log10(step) + 1e-9), 0)
-        values = (at * step for at in range(math.ceil(self.low / step), math.floor(self.high / step) + 1))
-        return [(self(each), f"{each:,.{decimals}f}") for each in values]
+        decimals = max(-math.floor(math.log10(self._step()) + 1e-9), 0)
+        return [(self(each), f"{each:,.{decimals}f}") for each in self._round_values()]
 
     def perplexity_ticks(self) -> list[tuple[float, str]]:
         """For an axis of cross-entropy: round perplexities, or else those at its own ticks."""
@@ -37,6 +35,13 @@ class Axis:
             rounds = (lead * 10**power for power in range(9) for lead in leads)
             if 3 <= len(found := [each for each in rounds if self.low <= math.log(each) <= self.high]) <= 9:
                 return [(self(math.log(each)), f"{each:,}") for each in found]
-        return [
-            (at, f"{math.exp(min(float(label.replace(',', '')), 700)):.4g}") for at, label in self.ticks()
-        ]
+        return [(self(each), f"{exp(each):.4g}") for each in self._round_values()]
+
+    def _step(self) -> float:
+        rough = (self.high - self.low) / 7
+        power = 10.0 ** math.floor(math.log10(rough))
+        return next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
+
+    def _round_values(self) -> list[float]:
+        step = self._step()
+        return [at * step for at in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]

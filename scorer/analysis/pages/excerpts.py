@@ -1,43 +1,53 @@
 """The beginnings of documents: shaded tokens where the run kept them, or else text from its inputs."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import accumulate, takewhile
+from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...metrics import LN2
-from ..runs import Place, Run
+from ..runs import Place, Run, rows_by_file
 
-CHARACTERS = 600
+_CHARACTERS = 600
 
 Excerpt = list[tuple[str, float | None]]  # pieces of text, each with its bits if it is a token
 
 
-def excerpts(run: Run, places: Iterable[Place]) -> tuple[dict[Place, Excerpt], str | None]:
-    """Also why some are missing, if they are."""
-    found: dict[Place, Excerpt] = {}
+class Excerpts(NamedTuple):
+    texts: dict[Place, Excerpt]
+    shaded: bool
+    trouble: str | None  # why some are missing
+
+
+def excerpts(run: Run, documents: Iterable[dict[str, Any]]) -> Excerpts:
+    places = {(each["file"], each["row"]) for each in documents}
     if "token_strings" in run.schema.names:
-        for place, row in run.rows(places, ["token_strings", "token_logprobs"]).items():
-            count = sum(1 for _ in takewhile(CHARACTERS.__ge__, accumulate(map(len, row["token_strings"]))))
-            found[place], bits = [], 0.0
-            for text, log_prob in zip(
-                row["token_strings"][: count or 1], row["token_logprobs"], strict=False
-            ):
-                bits -= log_prob / LN2
-                if text:  # The tokens of one character are shown as one.
-                    found[place].append((_visible(text), bits))
-                    bits = 0.0
-        return found, None
-    by_file, trouble = defaultdict(list), None
-    for file, number in places:
-        by_file[file].append(number)
-    for file, numbers in by_file.items():
+        rows = run.rows(places, ["token_strings", "token_logprobs"])
+        return Excerpts({place: _shaded(row) for place, row in rows.items()}, shaded=True, trouble=None)
+    found: dict[Place, Excerpt] = {}
+    trouble = None
+    for file, numbers in rows_by_file(places).items():
         try:
-            texts = run.sources.texts(file, numbers, CHARACTERS)
-            found |= {(file, at): [(_visible(text), None)] for at, text in texts.items()}
+            texts = run.sources.texts(file, numbers, _CHARACTERS)
         except InputError as error:
             trouble = str(error)
-    return found, trouble
+        else:
+            found |= {(file, number): [(_visible(text), None)] for number, text in texts.items()}
+    return Excerpts(found, shaded=False, trouble=trouble)
+
+
+def _shaded(row: dict[str, Any]) -> Excerpt:
+    found: Excerpt = []
+    bits = 0.0
+    length = 0
+    for text, log_prob in zip(row["token_strings"], row["token_logprobs"], strict=False):
+        length += len(text)
+        if found and length > _CHARACTERS:
+            break
+        bits -= log_prob / LN2
+        if text:  # The tokens of one character are shown as one.
+            found.append((_visible(text), bits))
+            bits = 0.0
+    return found
 
 
 def _visible(text: str) -> str:
