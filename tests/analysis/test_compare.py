@@ -46,16 +46,10 @@ def test_a_difference_has_the_interval_that_a_paired_bootstrap_gives(runs):
 def test_across_tokenizers_only_bits_per_byte_are_compared_over_the_common_documents(runs, tmp_path):
     job = "compare", f"first={runs['base']}", runs["narrow"], runs["other"]
     found = json.loads(fastppl(*job, "--json", "-o", tmp_path / "joined.parquet").stdout)
-    assert (found["metric"], found["documents"], "tokenizers differ" in found["note"]) == (
-        "bits_per_byte",
-        300,
-        True,
-    )
-    assert [(each["label"], each["left_out"]) for each in found["runs"]] == [
-        ("first", 22),
-        ("narrow", 22),
-        ("other", 0),
-    ]
+    assert (found["metric"], found["documents"]) == ("bits_per_byte", 300)
+    assert "tokenizers differ" in found["note"]
+    left_out = [(each["label"], each["left_out"]) for each in found["runs"]]
+    assert left_out == [("first", 22), ("narrow", 22), ("other", 0)]
     assert list(found["runs"][2]["differences"]) == ["bits_per_byte"]
     joined, other = pq.read_table(tmp_path / "joined.parquet"), ok(runs["other"])
     assert "other.cross_entropy_difference" not in joined.column_names
@@ -76,10 +70,8 @@ def test_the_same_text_may_be_renamed_and_other_text_is_refused(scorer, corpus, 
     same = against(
         "renamed", written(tmp_path / "z.jsonl.gz", gzip.compress((corpus / "web" / "a.jsonl").read_bytes()))
     )
-    assert (same.totals.documents, same.differences["cross_entropy"].value) == (
-        200,
-        pytest.approx(0, abs=1e-6),
-    )
+    assert same.totals.documents == 200
+    assert same.differences["cross_entropy"].value == pytest.approx(0, abs=1e-6)
     with pytest.raises(InputError, match="different text: --max-bytes"):
         against("cut", corpus, max_bytes=5)
     with pytest.raises(InputError, match="no input in common"):

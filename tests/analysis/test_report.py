@@ -28,10 +28,8 @@ def test_the_figures_are_those_of_the_rows(runs):
             np.quantile(table[name].drop_null(), QUANTILES), rel=1e-12
         )
     ranked = table.filter(pc.field("status") == "ok").sort_by("bits_per_byte")["id"].to_pylist()
-    assert [[each["id"] for each in found[end]] for end in ("lowest", "highest")] == [
-        ranked[:10],
-        ranked[:-11:-1],
-    ]
+    assert [each["id"] for each in found["lowest"]] == ranked[:10]
+    assert [each["id"] for each in found["highest"]] == ranked[:-11:-1]
     assert found["complete"]
 
 
@@ -78,6 +76,14 @@ def test_a_run_that_is_still_going_is_reported_as_such(scorer, corpus, tmp_path)
     assert (seen[0].returncode, "still going" in seen[0].stdout) == (0, True)
 
 
+def test_a_part_that_takes_in_another_file_after_the_opening_changes_nothing(scorer, corpus, tmp_path):
+    score_corpus(scorer, corpus, tmp_path / "run", limit=100)
+    score_corpus(scorer, corpus, tmp_path / "later")
+    run = Run(tmp_path / "run")
+    shutil.copy(*Run(tmp_path / "later").parts.paths, *run.parts.paths)
+    assert report(run, "meta.lang").totals.documents == 120  # All of the first file.
+
+
 def test_a_users_text_cannot_steer_the_terminal(scorer, tmp_path):
     source = write_jsonl(tmp_path / "in.jsonl", [{"id": "\x1b[2J\nx", "text": "a", "it's": "\x1b]0;'"}])
     score_corpus(scorer, source, tmp_path / "run", keep_columns="it's")
@@ -90,3 +96,11 @@ def test_an_inputs_column_can_be_told_from_ours_of_the_same_name(scorer, tmp_pat
     source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a", "status": each} for each in (200, 404)])
     score_corpus(scorer, source, tmp_path / "run")
     assert list(report(Run(tmp_path / "run"), "input.status").groups) == ["200", "404"]
+
+
+def test_a_kept_column_needs_no_inputs_under_either_of_its_names(scorer, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a", "id": "7", "kind": "x"}])
+    score_corpus(scorer, source, tmp_path / "run", keep_columns="kind")
+    source.unlink()
+    found = [list(report(Run(tmp_path / "run"), by).groups) for by in ("kind", "input.kind", "input.id")]
+    assert found == [["x"], ["x"], ["7"]]

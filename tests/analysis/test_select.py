@@ -102,11 +102,8 @@ def test_a_table_keeps_all_its_columns_and_their_types(kind, scorer, tmp_path):
         with getattr(pa.ipc, f"new_{kind}")(source := tmp_path / "x.arrow", table.schema) as writer:
             writer.write_table(table)
         found = getattr(pa.ipc, f"open_{kind}")(selected(scorer, source)).read_all()
-    assert (found.to_pylist(), found.schema, found.schema.metadata) == (
-        table.to_pylist()[1::2],
-        table.schema,
-        {b"a": b"b"},
-    )
+    assert found.to_pylist() == table.to_pylist()[1::2]
+    assert (found.schema, found.schema.metadata) == (table.schema, {b"a": b"b"})
 
 
 @pytest.mark.parametrize("split", ["line", "paragraph"])
@@ -130,6 +127,13 @@ def test_a_dropped_file_is_absent_and_files_from_beside_the_root_stay_inside(sco
     assert select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG).files == 2
     for name in ("a/x.py", "b/x.py"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "in" / name).read_bytes()
+
+
+def test_a_folder_whose_name_ends_in_dots_keeps_its_place(scorer, tmp_path):
+    for name in ("etc../x.jsonl", "y.jsonl"):
+        write_jsonl(tmp_path / "in" / name, TEXTS)
+    selected(scorer, tmp_path / "in")
+    assert read(tmp_path / "out" / "etc.." / "x.jsonl") == TEXTS[1::2]
 
 
 def test_it_goes_on_after_a_kill_and_touches_nothing_else(runs, corpus, tmp_path):
@@ -170,6 +174,10 @@ def test_an_edit_that_keeps_a_large_files_size_is_found(scorer, tmp_path):
     Run(tmp_path / "run").sources.open("in.jsonl")  # Its sampled places are as they were.
     with pytest.raises(InputError, match="has changed"):
         select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG)
+    assert {each.name for each in (tmp_path / "out").iterdir()} <= {
+        ".fastppl-select.json",
+        ".fastppl-select.lock",
+    }
 
 
 def test_sparks_timestamps_survive_and_a_kept_number_can_be_the_metric(scorer, tmp_path):
