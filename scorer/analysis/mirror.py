@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
@@ -101,7 +102,7 @@ def _paths(inputs: Collection[Input], folder: Path) -> dict[str, Path]:
     root = _root(inputs)
     paths = {each.name: folder / posixpath.normpath(posixpath.join(root, each.name)) for each in inputs}
     for name, path in paths.items():
-        if not path.resolve().is_relative_to(folder.resolve()):
+        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
             raise OutputError(f"The copy of {name} would lie outside {folder}.")
     return paths
 

@@ -1,5 +1,6 @@
 """A run folder, opened for reading."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -85,7 +86,7 @@ def rows_by_file(places: Iterable[Place]) -> dict[str, list[int]]:
 
 def refuse_inside_run(path: Path) -> None:
     """A run folder opens as one table only while all else in it begins with "_" and is not Parquet."""
-    whole = path.resolve()
+    whole = Path(os.path.realpath(path))  # Path.resolve raises RuntimeError for a loop of links.
     for each in (whole, *whole.parents):
         if is_run_folder(each.parent) and (
             not each.name.startswith("_") or each.suffix.lower() == ".parquet"

@@ -55,7 +55,7 @@ class Sources:
         inputs = [self.open(name) for name in self._parts.ledger.rows]
         headers = [each for each in check_inputs(inputs, reading) if not isinstance(each, Unreadable)]
         if headers and not any(each.kept for each in headers):
-            names = listed(headers[0].names)
+            names = listed(name for each in headers for name in each.names)
             raise InputError(
                 f"Neither the run nor its inputs have a column {wanted!r}; the inputs have {names}."
             )

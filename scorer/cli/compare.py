@@ -1,5 +1,6 @@
 """`fastppl compare`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,7 +43,7 @@ def compare(
     """Compare runs of the same text. The first is the baseline."""
     if len(runs) < 2:
         raise click.UsageError("Name two runs or more.")
-    if html and output and html.resolve() == output.resolve():
+    if html and output and os.path.realpath(html) == os.path.realpath(output):
         raise click.UsageError("-o and --html name the same file.")
     from .. import analysis
     from ..analysis import pages
@@ -67,7 +68,7 @@ def _labelled(arguments: tuple[str, ...]) -> dict[str, str]:
         if "=" in argument and not Path(argument).is_dir():  # A folder may be named step=100.
             label, path = argument.split("=", 1)
         if not label:
-            name = Path(path).resolve().name
+            name = Path(os.path.realpath(path)).name
             label = path if name in found else name
         if label in found:
             raise click.UsageError(f"Two runs have the label {printable(label)}. Name them as LABEL=RUN.")
