@@ -19,6 +19,7 @@ from .runs import Place
 
 _ROW_BITS = 40
 _ROW_MASK = (1 << _ROW_BITS) - 1
+_INSERT_BYTES = 4 << 20
 
 _SETTINGS: dict[str, Any] = {
     "memory_limit": "900MB",
@@ -64,7 +65,7 @@ class Workspace:
 
     def put(self, table: str, batches: Iterable[pa.Table]) -> None:
         """There must be a batch, which may be empty."""
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(_gathered(batches)):
             self._connection.register("batch", batch)
             self.ask(f"insert into {table} from batch" if number else f"create table {table} as from batch")
         self._connection.unregister("batch")
@@ -89,3 +90,17 @@ class Workspace:
         numbers, starts = np.unique(keys >> _ROW_BITS, return_index=True)
         for number, rows in zip(numbers, np.split(keys & _ROW_MASK, starts)[1:], strict=True):
             yield self._files[int(number)].as_py(), rows
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """An insert takes some milliseconds however few its rows are."""
+    held: list[pa.Table] = []
+    size = 0
+    for table in tables:
+        held.append(table)
+        size += table.nbytes
+        if size >= _INSERT_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
