@@ -1,8 +1,10 @@
 """A run folder, opened for reading."""
 
+import copy
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import pyarrow.parquet as pq
 
 from ..corpus import KEPT, find_column
 from ..errors import InputError, UsageError
-from ..store import is_run_folder, read_run
+from ..store import REPAIR, is_run_folder, read_run
 from .sources import Sources
 
 Place = tuple[str, int]  # file, row
@@ -32,6 +34,7 @@ class Run:
         with self.parts.paths[0].open("rb") as opened:
             self.schema: pa.Schema = pq.read_schema(opened)
         self.sources = Sources(self.manifest, self.parts, inputs)
+        self._moved_to = inputs
         self._files_in: defaultdict[Path, list[str]] = defaultdict(list)
         for file in self.parts.ledger.rows:
             for part in self.parts.holding(file):
@@ -41,13 +44,33 @@ class Run:
     def why_incomplete(self) -> str | None:
         if self.complete:
             return None
-        if self.failures:
-            return f"{self.failures[0]}. Replace it with a whole copy, and score again"
+        if self.only_damaged:
+            count, first = len(self.failures), self.failures[0].file
+            return f"{count:,} input(s) could not be read, such as {first}. {REPAIR}"
         if self.parts.ledger.totals.documents == self.settings["limit"]:
             return "it stopped at --limit. Score again without that"
         return (
             "it is still going, was stopped, or lacks a shard. The score command without --shard finishes it"
         )
+
+    @property
+    def only_damaged(self) -> bool:
+        """Whether all that keeps the run from being complete is inputs that cannot be read."""
+        ledger = self.parts.ledger
+        return not self.complete and all(
+            ledger.is_finished(name, known.size) or ledger.failure(name, known.size)
+            for name, known in self.manifest.inputs.items()
+        )
+
+    def without(self, files: Collection[str]) -> "Run":
+        """As if the run had never had these inputs, but for the totals of its ledger."""
+        other = copy.copy(self)
+        inputs = {name: known for name, known in self.manifest.inputs.items() if name not in files}
+        if not inputs:
+            raise InputError(f"No input of {self.path} could be read to its end.")
+        other.manifest = replace(self.manifest, inputs=inputs)
+        other.sources = Sources(other.manifest, self.parts, self._moved_to)
+        return other
 
     def column(self, wanted: str) -> str | None:
         """A kept column comes before one of ours of the same name. `input.NAME` is never one of ours."""
@@ -63,7 +86,8 @@ class Run:
         """With `file` and `row`. A part may grow: files that it took in since the opening are left out."""
         columns = list(dict.fromkeys(["file", "row", *columns]))
         for part in self.parts.paths if file is None else self.parts.holding(file):
-            files = pa.array(self._files_in[part] if file is None else [file], pa.string())
+            names = self._files_in[part] if file is None else [file]
+            files = pa.array([name for name in names if name in self.manifest.inputs], pa.string())
             with part.open("rb") as opened:
                 for batch in pq.ParquetFile(opened).iter_batches(1 << 16, columns=columns, use_threads=False):
                     yield batch.filter(pc.is_in(batch["file"], files))

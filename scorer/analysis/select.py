@@ -69,20 +69,30 @@ class Selection:
     files: int
     overall: Count
     groups: dict[str, Count]
+    skipped_files: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"metric": self.metric, "files": self.files, **asdict(self.overall)}
+        found = {"metric": self.metric, "files": self.files, "skipped_files": self.skipped_files}
+        found |= asdict(self.overall)
         if self.by:
             found |= {"by": self.by, "groups": {name: asdict(each) for name, each in self.groups.items()}}
         return found
 
 
-def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = None) -> Selection:
-    """Copies the chosen records of the run's inputs into `folder`."""
+def select(
+    run: Run, folder: Path, metric: str, band: Band, by: str | None = None, skip_damaged: bool = False
+) -> Selection:
+    """Copies the chosen records of the run's inputs into `folder`.
+
+    With `skip_damaged`, the inputs that could not be read to their end are left out, with all their rows.
+    """
     if run.settings["sample"]:
         raise InputError(f"{run.path} is a sample, so most records have no score to be chosen by.")
-    if not run.complete:
-        raise InputError(f"{run.path} is not complete: {run.why_incomplete}.")
+    if not run.complete and not (skip_damaged and run.only_damaged):
+        way_out = " If there is none, --skip-damaged leaves such files out." * run.only_damaged
+        raise InputError(f"{run.path} is not complete: {run.why_incomplete}.{way_out}")
+    skipped = [each.file for each in run.failures]
+    run = run.without(skipped)
     refuse_inside_run(folder)
     column = _column(run, metric)
     mirror = Mirror(run, folder, {"metric": column, "band": asdict(band), "by": by})
@@ -93,7 +103,7 @@ def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = Non
         kept = space.stream(f"select key from scores join ends using (grp) where {_IN_BAND} order by key")
         files = mirror.write(each for batch in kept for each in space.by_file(batch["key"].to_numpy()))
     overall = groups[""] if groups and not by else Count.pooled(groups.values())
-    return Selection(column, by, files, overall, groups if by else {})
+    return Selection(column, by, files, overall, groups if by else {}, skipped)
 
 
 def _column(run: Run, metric: str) -> str:

@@ -111,7 +111,10 @@ def _notes(result: "Comparison") -> str:
     documents = result.entries[0].totals.documents
     notes = [f"Over the {documents:,} documents that are ok in all runs. Lower is better.", *result.notes]
     for entry in result.entries:
-        if differing := [f"{key} {a} -> {b}" for key, (a, b) in entry.differing_settings.items()]:
+        if differing := [
+            f"{key} {' -> '.join('unset' if each is None else str(each) for each in pair)}"
+            for key, pair in entry.differing_settings.items()
+        ]:
             notes.append(f"{entry.label} differs in: {'; '.join(differing)}")
     return printable("\n".join(each.replace("\n", "\\n") for each in notes))
 

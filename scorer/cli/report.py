@@ -55,7 +55,7 @@ def _sections(result: "Report") -> list[str]:
 def _overview(result: "Report") -> str:
     run = result.run
     rows = overview(result.totals, run.complete, run.settings)
-    rows += [("failed file", str(each)) for each in run.failures[1:]]  # why_incomplete names the first.
+    rows += [("failed file", str(each)) for each in run.failures]
     if not run.complete:
         rows.append(("incomplete", f"These are the rows saved so far: {run.why_incomplete}."))
     return aligned(rows)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 )
 @click.option("--range", "values", metavar="LO:HI", help="Keep these values. Either end may be left out.")
 @options.by
+@click.option("--skip-damaged", is_flag=True, help="Leave out the files that could not be read to their end.")
 @options.moved_inputs
 @options.as_json
 def select(
@@ -33,6 +34,7 @@ def select(
     percentiles: str | None,
     values: str | None,
     by: str | None,
+    skip_damaged: bool,
     inputs: str | None,
     as_json: bool,
 ) -> None:
@@ -45,11 +47,12 @@ def select(
     from .. import analysis
 
     band = analysis.Band.parse(percentiles or values or "", percentiles is not None)
-    result = analysis.select(analysis.Run(run, inputs), output, metric, band, by)
+    result = analysis.select(analysis.Run(run, inputs), output, metric, band, by, skip_damaged)
     if as_json:
         print_json(result.to_dict())
     else:
         held = f"{output} holds {result.overall.kept_tokens:,} tokens in {result.files:,} file(s)."
+        held += "".join(f"\nLeft out as damaged: {name}" for name in result.skipped_files)
         click.echo(f"{_counts(result)}\n\n{printable(held)}")
 
 

@@ -40,6 +40,10 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
     if summary.first_error:
         rows.append(("first error", summary.first_error))
     rows += [("failed file", str(each)) for each in summary.failed_files]
+    if summary.failed_files:
+        from ..store import REPAIR
+
+        rows.append(("", f"{REPAIR}."))
     if output:
         rows.append(("written to", output))
     return aligned(rows)
@@ -56,6 +60,8 @@ def _figures(totals: "Totals") -> Rows:
         if interval := totals.interval[name]:
             words = f"{words:<24}(95%: {wording.span(interval)})"
         rows.append((wording.label, words))
+    if totals.tokens and totals.documents > 1 and not any(totals.interval.values()):
+        rows.append(("95% interval", "none: the documents are too few, or a few hold most of the text"))
     return rows
 
 

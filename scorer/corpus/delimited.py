@@ -35,7 +35,7 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     )
 
     def record(cells: list[str]) -> Record:
-        found = [None if at is None or at >= len(cells) else escaped(cells[at]) for at in labels]
+        found = [None if at is None or at >= len(cells) else cells[at] for at in labels]
         return Record(encoded(cells[text or 0]), None, found)
 
     rows = _rows(_Lines(lines, dialect), dialect)

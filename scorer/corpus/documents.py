@@ -3,13 +3,14 @@
 import codecs
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import records
 from .contexts import filled
-from .labels import as_strings
+from .labels import BINARIES, STRINGS, as_strings
 from .reading import Reading
 from .records import TOO_LONG, Columns, Indices
 
@@ -34,12 +35,21 @@ def documents(
         for column, kind in zip(found.labels or [pa.nulls(len(rows))] * len(types), types, strict=True)
     ]
     kept = len(labels) - len(fields)
-    columns = [pa.repeat(name, len(rows)), rows, *labels[:kept], *texts(found, reading.max_bytes)]
-    batch = pa.record_batch(columns, schema=schema)
+    text, errors = texts(found, reading.max_bytes)
+    errors = reduce(pc.coalesce, map(_context_errors, found.labels[kept:]), errors)
+    batch = pa.record_batch([pa.repeat(name, len(rows)), rows, *labels[:kept], text, errors], schema=schema)
     if reading.context is None:
         return batch
     values = dict(zip(fields, labels[kept:], strict=True))
     return batch.append_column("context", filled(reading.context, values, len(rows)))
+
+
+def _context_errors(column: pa.Array) -> pa.Array:
+    none = pa.nulls(len(column), pa.string())
+    if column.type not in STRINGS | BINARIES:
+        return none
+    _, errors = texts(Columns(column.cast(pa.large_binary()), none, []), None)
+    return pc.replace_substring(errors, "the text", "the context", max_replacements=1)
 
 
 def texts(found: Columns, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:

@@ -64,7 +64,7 @@ def record(text_column: str, labels: list[str], raw: bytes) -> Record:
     found = []
     for path in labels:
         value = _at(row, path)
-        found.append(None if value is None or value is _MISSING else _label(value))
+        found.append(None if value is None or value is _MISSING else _spelled(value))
     if type(text := _at(row, text_column)) is str:
         return Record(encoded(text), None, found)
     if text is _MISSING:
@@ -106,10 +106,6 @@ def _at(value: Any, path: str) -> Any:
             return _MISSING
         value = value[int(index)]
     return _at(value, rest) if rest else value
-
-
-def _label(value: Any) -> str:
-    return value if type(value) is str and value.isascii() else escaped(_spelled(value))
 
 
 def _spelled(value: Any, depth: int = 0) -> str:

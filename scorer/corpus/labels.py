@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .columns import listed
+from .decoding import escaped
 from .reading import Reading
 from .records import Header
 
@@ -59,6 +60,8 @@ def as_strings(column: pa.Array) -> pa.Array:
 
 def _spelled(value: Any) -> str | None:
     if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return escaped(value.decode(errors="surrogatepass"))
         return value.decode(errors="backslashreplace")
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=_spelled)

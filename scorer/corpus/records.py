@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .decoding import printable
+from .decoding import encoded, printable
 
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]
@@ -98,8 +98,16 @@ def _take(parse: Callable[[Raw], Record], width: int, raws: list[Raw | Record], 
         labels += found or blank
     raws.clear()
     del raw
-    columns = [pa.array(labels[at::width], pa.string()) for at in range(width)]
+    columns = [_labels(labels[at::width]) for at in range(width)]
     return Columns(_binary(texts), pa.array(errors, pa.string()), columns)
+
+
+def _labels(values: list[str | None]) -> pa.Array:
+    """As bytes if one is not valid Unicode, which an id may get away with and a context may not."""
+    try:
+        return pa.array(values, pa.string())
+    except UnicodeEncodeError:
+        return pa.array([value and encoded(value) for value in values], pa.large_binary())
 
 
 def _binary(texts: list[Any]) -> pa.Array:

@@ -10,7 +10,6 @@ from warcio.statusandheaders import StatusAndHeaders
 
 from . import records
 from .columns import find_column, missing_column
-from .decoding import escaped
 from .reading import Reading
 from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
 from .streams import File
@@ -57,7 +56,7 @@ def _record(labels: list[str], page: _Warc) -> Record:
     if text is not None and "text" in labels:
         values["text"] = text.decode(errors="backslashreplace")
     found = [values.get(_FIELDS.get(name.casefold(), name).casefold()) for name in labels]
-    return Record(text, RECORD_TOO_LONG if text is None else None, [each and escaped(each) for each in found])
+    return Record(text, RECORD_TOO_LONG if text is None else None, found)
 
 
 def _pages(file: File) -> Iterator[_Warc]:

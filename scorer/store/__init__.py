@@ -1,7 +1,7 @@
 """Where scores are kept: a run folder, or one file."""
 
 from .folder import RunFolder, is_run_folder, read_run
-from .ledger import MARK, Ending, FileFailure, Ledger
+from .ledger import MARK, REPAIR, Ending, FileFailure, Ledger
 from .manifest import Known, Manifest
 from .parts import Parts
 from .publishing import publish
@@ -9,6 +9,7 @@ from .single_file import SUFFIXES, SingleFile
 
 __all__ = [
     "MARK",
+    "REPAIR",
     "SUFFIXES",
     "Ending",
     "FileFailure",

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..metrics import Totals
 
+REPAIR = "If a file was cut short, put a whole copy in its place and run the score command again"
 MARK = "text mark"  # A column of scores on their way here, which is summed and not stored.
 
 

@@ -13,7 +13,7 @@ from xopen import xopen
 from fastppl import score_corpus
 from fastppl.analysis import Band, Run, select
 from fastppl.errors import InputError, OutputError, UsageError
-from helpers import fastppl, read, rows, write_jsonl, written
+from helpers import fastppl, random_texts, read, rows, write_jsonl, written
 
 TEXTS = ["é", 'a "long" one,\nof two lines', "ab", "another long one"]
 LONG = Band(10, None, in_percentiles=False)
@@ -186,3 +186,23 @@ def test_sparks_timestamps_survive_and_a_kept_number_can_be_the_metric(scorer, t
     score_corpus(scorer, tmp_path / "x.parquet", tmp_path / "run", keep_columns="q")
     select(Run(tmp_path / "run"), tmp_path / "out", "q", LONG)
     assert pq.read_table(tmp_path / "out" / "x.parquet", coerce_int96_timestamp_unit="us") == table[1:]
+
+
+def test_a_damaged_file_with_no_whole_copy_can_be_left_out(scorer, tmp_path):
+    texts = ["x" * length for length in range(1, 21)]
+    for name in "ac":
+        write_jsonl(tmp_path / f"in/{name}.jsonl", [{"kind": "k", "text": each} for each in texts])
+    longer = write_jsonl(tmp_path / "whole.jsonl", ["y" * 30 + each for each in random_texts(90, 50)])
+    written(tmp_path / "in/b.jsonl.gz", gzip.compress(longer.read_bytes())[:-200])
+    job = tmp_path / "out", "bytes", Band(50, None, in_percentiles=True), "kind"
+
+    assert score_corpus(scorer, tmp_path / "in", tmp_path / "run", shard="0/2").documents
+    score_corpus(scorer, tmp_path / "in", tmp_path / "run", shard="3/4")
+    with pytest.raises(InputError, match="lacks a shard"):
+        select(Run(tmp_path / "run"), *job, skip_damaged=True)
+    assert score_corpus(scorer, tmp_path / "in", tmp_path / "run").documents > 40
+    with pytest.raises(InputError, match=r"such as b\.jsonl\.gz.*--skip-damaged"):
+        select(Run(tmp_path / "run"), *job)
+    result = select(Run(tmp_path / "run"), *job, skip_damaged=True)
+    assert (result.skipped_files, result.overall.documents, result.files) == (["b.jsonl.gz"], 40, 2)
+    assert read(tmp_path / "out") == 2 * texts[10:]

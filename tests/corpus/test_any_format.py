@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 from xopen import xopen
 
+from fastppl import score_corpus
 from fastppl.corpus import Unreadable
 from fastppl.errors import InputError
-from helpers import read, written
+from helpers import read, rows, written
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -137,3 +138,20 @@ def test_plain_text_reads_the_same_with_any_line_ending(ending, split, texts, tm
 def test_a_bad_unit_of_utf_16_fails_its_record_alone(tmp_path):
     path = written(tmp_path / "x.txt", "\ufeffa\nb\ud800b\nc".encode("utf-16-le", "surrogatepass"))
     assert read(path, split="line") == ["a", None, "c"]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.parquet"])
+def test_an_invalid_byte_fails_a_context_and_not_an_id(name, scorer, tmp_path):
+    records = [(b"caf\xe9", b"plain"), (b"2", b"caf\xe9")]
+    if name.endswith("parquet"):
+        ids, questions = map(list, zip(*records, strict=True))
+        pq.write_table(pa.table({"id": ids, "q": questions, "text": ["a", "a"]}), tmp_path / name)
+    else:
+        head, line = (
+            (b"id,q,text\n", b"%s,%s,a\n") if "csv" in name else (b"", b'{"id":"%s","q":"%s","text":"a"}\n')
+        )
+        written(tmp_path / name, head + b"".join(line % each for each in records))
+    score_corpus(scorer, tmp_path / name, tmp_path / "run", context="{q} ")
+    good, bad = rows(tmp_path / "run").to_pylist()
+    assert (good["status"], good["id"][:4], bad["status"], bad["tokens"]) == ("ok", "caf\\", "error", 0)
+    assert bad["error"].startswith("the context holds the byte 0xE9")
