@@ -18,10 +18,11 @@ def allowed_cpus() -> int:
 
 
 def free_memory() -> int:
-    """In bytes."""
-    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    """In bytes. What other processes use of a cgroup's limit is not counted."""
+    files = ("", "memory.max"), ("", "memory.high"), ("memory", "memory.limit_in_bytes")
+    limits = [limit for each in files for (limit,) in _limits(*each)]
     used = psutil.Process().memory_info().rss
-    return max(min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)]), 0)
+    return max(min([psutil.virtual_memory().available, *(limit - used for limit in limits)]), 0)
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:

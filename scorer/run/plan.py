@@ -29,6 +29,8 @@ from .shards import EVERYWHERE, Portion, Shard, lay_out
 # Kept columns give way to these too, so that no option changes their names.
 _RESERVED = (*PER_TOKEN.names, *SIGNALS.names)
 
+_SAMPLE_CHARS = 8000  # New files with less text are too little to judge by, and are sampled with the rest.
+
 log = logging.getLogger("fastppl")
 
 
@@ -106,9 +108,12 @@ def _drift(job: Job, new: Sequence[Input], before: Manifest | None) -> Drift | N
     drift = Drift(**before.drift) if before and before.drift else None
     # A higher limit, like a new file, takes in text that could not be sampled before.
     stands = before and drift and drift.tokens and before.settings["limit"] == job.limit
-    if unchecked := new if stands else job.inputs:
+    if new or not stands:
         log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
-        found = job.scorer.drift(survey(unchecked, job.reading, job.limit).texts)
+        texts = survey(new, job.reading).texts if stands and job.limit is None else []
+        if sum(map(len, texts)) < _SAMPLE_CHARS:
+            texts = survey(job.inputs, job.reading, job.limit).texts
+        found = job.scorer.drift(texts)
         drift = max(drift or found, found, key=lambda each: (each.failed, each.mean_absolute or -1))
     enforce(drift, job.scorer.precision, job.max_drift)
     return drift

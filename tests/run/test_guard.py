@@ -60,14 +60,18 @@ def test_the_check_is_made_once_a_run_and_its_limit_holds_at_each_resume(model, 
         score_corpus(*job, precision="int8", max_drift=0)
 
 
-def test_files_that_join_a_run_are_checked_too(model, tmp_path, monkeypatch):
-    job = model, write_jsonl(tmp_path / "in/a.jsonl", random_texts(20, 100)).parent, tmp_path / "run"
-    first = score_corpus(*job, precision="int8")
-    added = write_jsonl(tmp_path / "in/b.jsonl", ["another script"])
+@pytest.mark.parametrize(("count", "limit", "stops"), [(900, None, True), (1, None, False), (900, 20, False)])
+def test_files_that_join_a_run_are_checked_if_enough_of_them_is_scored(
+    count, limit, stops, model, tmp_path, monkeypatch
+):
+    job = model, write_jsonl(tmp_path / "in/a.jsonl", random_texts(30, 100)).parent, tmp_path / "run"
+    first = score_corpus(*job, precision="int8", limit=limit)
+    added = write_jsonl(tmp_path / "in/b.jsonl", ["another script"] * count)
     monkeypatch.setattr(
-        Scorer, "drift", lambda _, texts: Drift(0.5, 0.5 * (texts == ["another script"]), 1, 9)
+        Scorer, "drift", lambda _, texts: Drift(0, 0.5 * (set(texts) == {"another script"}), 1, 9)
     )
-    with pytest.raises(DriftError, match=r"50\.00%"):
-        score_corpus(*job, precision="int8")
-    added.unlink()
-    assert score_corpus(*job, precision="int8").drift == first.drift
+    if stops:
+        with pytest.raises(DriftError, match=r"50\.00%"):
+            score_corpus(*job, precision="int8", limit=limit)
+        added.unlink()
+    assert score_corpus(*job, precision="int8", limit=limit).drift == first.drift
