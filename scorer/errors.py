@@ -38,3 +38,8 @@ def positive(option: str, value: object) -> int | None:
     if not isinstance(value, Integral) or int(value) < 1:
         raise UsageError(f"{option} is {value}; it must be a whole number, 1 or more.")
     return int(value)
+
+
+def one_line(text: str) -> str:
+    """Escapes control characters, so that a file's name or content cannot steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..errors import one_line
 from . import options
 from .tables import DOCUMENTS, largest, number, place, table
 from .terminal import print_json, printable
@@ -116,7 +117,7 @@ def _notes(result: "Comparison") -> str:
             for key, pair in entry.differing_settings.items()
         ]:
             notes.append(f"{entry.label} differs in: {'; '.join(differing)}")
-    return printable("\n".join(each.replace("\n", "\\n") for each in notes))
+    return "\n".join(map(one_line, notes))
 
 
 def _groups(result: "Comparison", entry: "Entry", wording: "Wording") -> str:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from tqdm import tqdm
 
+from ..errors import one_line
+
 if TYPE_CHECKING:
     from ..run import Progress
 
@@ -15,8 +17,7 @@ _LOG_SECONDS = 30
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, so that a file's name or content cannot steer the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return "\n".join(map(one_line, text.split("\n")))
 
 
 def print_json(content: dict[str, Any]) -> None:

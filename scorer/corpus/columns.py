@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from ..errors import InputError
-from .decoding import printable
+from ..errors import InputError, one_line
 
 
 class WrongColumn(InputError):
@@ -27,7 +26,7 @@ def first_step(path: str, names: tuple[str, ...]) -> tuple[str, str] | None:
 
 
 def listed(names: Iterable[str]) -> str:
-    return ", ".join(printable(name[:40]) for name in list(dict.fromkeys(names))[:40]) or "none"
+    return ", ".join(one_line(name[:40]) for name in list(dict.fromkeys(names))[:40]) or "none"
 
 
 def missing_column(wanted: str, names: Iterable[str], hint: str = "") -> WrongColumn:

@@ -60,8 +60,3 @@ def decoded(text: bytes) -> str:
 def escaped(text: str) -> str:
     """Valid Unicode for a label, with any lone surrogate written as an escape."""
     return text.encode(errors="backslashreplace").decode()
-
-
-def printable(text: str) -> str:
-    """For a message, which a file's control characters must not break."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .decoding import encoded, printable
+from ..errors import one_line
+from .decoding import encoded
 
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]
@@ -32,7 +33,7 @@ class Garbled(Unreadable):
 
 def cause_of(error: Exception) -> str:
     """In one line, to go into a sentence."""
-    return printable(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
+    return one_line(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
 
 
 class Header(NamedTuple):

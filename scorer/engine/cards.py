@@ -34,7 +34,7 @@ log = logging.getLogger("fastppl")
 
 def try_out(device: Device, precision: str) -> None:
     """Raises DeviceError before a model is exported for a GPU that cannot run it."""
-    for card in device.cards if device.is_gpu else ():
+    for card in device.cards:
         session = providers.start(device.kind, card, smallest_graph(half=precision == "fp16"))
         try:
             session.run(None, {"x": np.ones((1, 8), np.float32)})

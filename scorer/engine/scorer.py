@@ -66,7 +66,8 @@ class Scorer:
         self._asked: dict[str, Any] = {"threads": threads, "trust_remote_code": trust_remote_code}
 
         def take(device: Device) -> None:
-            try_out(device, self.precision)
+            if device.is_gpu:
+                try_out(device, self.precision)
             self.bundle = load_bundle(
                 model,
                 revision=revision,
