@@ -46,7 +46,7 @@ def documents(
 
 def _context_errors(column: pa.Array) -> pa.Array:
     none = pa.nulls(len(column), pa.string())
-    if column.type not in STRINGS | BINARIES:
+    if column.type not in STRINGS | BINARIES and not pa.types.is_fixed_size_binary(column.type):
         return none
     _, errors = texts(Columns(column.cast(pa.large_binary()), none, []), None)
     return pc.replace_substring(errors, "the text", "the context", max_replacements=1)

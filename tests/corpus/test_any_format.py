@@ -155,3 +155,10 @@ def test_an_invalid_byte_fails_a_context_and_not_an_id(name, scorer, tmp_path):
     good, bad = rows(tmp_path / "run").to_pylist()
     assert (good["status"], good["id"][:4], bad["status"], bad["tokens"]) == ("ok", "caf\\", "error", 0)
     assert bad["error"].startswith("the context holds the byte 0xE9")
+
+
+def test_an_invalid_byte_fails_a_context_of_fixed_size(scorer, tmp_path):
+    questions = pa.array([b"cat", b"ca\xe9"], pa.binary(3))
+    pq.write_table(pa.table({"q": questions, "text": ["a", "a"]}), tmp_path / "in.parquet")
+    score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "run", context="{q} ")
+    assert rows(tmp_path / "run")["status"].to_pylist() == ["ok", "error"]
