@@ -3,14 +3,13 @@
 import codecs
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import records
 from .contexts import filled
-from .labels import BINARIES, STRINGS, as_strings
+from .labels import as_bytes, as_kept
 from .reading import Reading
 from .records import TOO_LONG, Columns, Indices
 
@@ -28,28 +27,26 @@ def documents(
     name: str, rows: Indices, found: Columns, schema: pa.Schema, reading: Reading
 ) -> pa.RecordBatch:
     """With a column `context` after those of `schema`, if there is a template."""
-    fields = reading.context_columns
-    types = [*schema.types[2:-2], *[pa.string()] * len(fields)]
-    labels = [
-        as_strings(column) if kind == pa.string() else column.cast(kind)
-        for column, kind in zip(found.labels or [pa.nulls(len(rows))] * len(types), types, strict=True)
-    ]
-    kept = len(labels) - len(fields)
+    kinds, fields = schema.types[2:-2], reading.context_columns
+    labels = found.labels or [pa.nulls(len(rows))] * (len(kinds) + len(fields))
+    kept = map(as_kept, labels, kinds)
     text, errors = texts(found, reading.max_bytes)
-    errors = reduce(pc.coalesce, map(_context_errors, found.labels[kept:]), errors)
-    batch = pa.record_batch([pa.repeat(name, len(rows)), rows, *labels[:kept], text, errors], schema=schema)
+    values = {}
+    for field, column in zip(fields, labels[len(kinds) :], strict=True):
+        values[field], faults = _context_values(column)
+        errors = pc.coalesce(errors, faults)
+    batch = pa.record_batch([pa.repeat(name, len(rows)), rows, *kept, text, errors], schema=schema)
     if reading.context is None:
         return batch
-    values = dict(zip(fields, labels[kept:], strict=True))
     return batch.append_column("context", filled(reading.context, values, len(rows)))
 
 
-def _context_errors(column: pa.Array) -> pa.Array:
-    none = pa.nulls(len(column), pa.string())
-    if column.type not in STRINGS | BINARIES and not pa.types.is_fixed_size_binary(column.type):
-        return none
-    _, errors = texts(Columns(column.cast(pa.large_binary()), none, []), None)
-    return pc.replace_substring(errors, "the text", "the context", max_replacements=1)
+def _context_values(column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """A context changes the score, so an invalid byte fails the record as one in its text does."""
+    values, errors = texts(Columns(as_bytes(column), pa.nulls(len(column), pa.string()), []), None)
+    return values.cast(pa.string()), pc.replace_substring(
+        errors, "the text", "the context", max_replacements=1
+    )
 
 
 def texts(found: Columns, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:

@@ -1,7 +1,7 @@
 """The columns that travel with the text: the type of each, and its values as strings."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .columns import listed
-from .decoding import escaped
+from .decoding import decoded, escaped
 from .reading import Reading
 from .records import Header
+
+Decode = Callable[[bytes], str]
 
 STRINGS = {pa.string(), pa.large_string(), pa.string_view()}
 BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
@@ -48,21 +50,70 @@ def _common(kinds: Sequence[pa.DataType]) -> pa.DataType:
         return pa.string()
 
 
+def as_kept(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A file does not promise that its strings are UTF-8. Bytes that are not become escapes."""
+    if kind == pa.string():
+        return as_strings(column)
+    column = column.cast(kind)
+    try:
+        if not _is_flat(kind):
+            pa.concat_arrays([column]).validate(full=True)  # Of a slice, Arrow would check the whole array.
+    except pa.ArrowInvalid:
+        return pa.array([_value(each, _escaped) for each in column], kind)
+    return column
+
+
 def as_strings(column: pa.Array) -> pa.Array:
-    """Valid strings from values of any type, with nested ones as JSON."""
+    """Valid strings from values of any type, with nested ones as JSON and invalid bytes as escapes."""
+    return _at_once(column) or pa.array(_spelled(column, _escaped), pa.string())
+
+
+def as_bytes(column: pa.Array) -> pa.Array:
+    """Those of `as_strings`, but invalid bytes stay as they are."""
+    if strings := _at_once(column):
+        return strings.cast(pa.large_binary())
+    marked = _spelled(column, lambda raw: raw.decode(errors="surrogateescape"))
+    return pa.array([each and each.encode(errors="surrogateescape") for each in marked], pa.large_binary())
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    return not isinstance(kind, pa.BaseExtensionType) and not pa.types.is_nested(kind)
+
+
+def _at_once(column: pa.Array) -> pa.Array | None:
     if column.type in STRINGS | BINARIES:
-        column = column.cast(pa.large_binary())  # The file does not promise that its strings are UTF-8.
-    if not isinstance(column.type, pa.BaseExtensionType) and not pa.types.is_nested(column.type):
+        column = column.cast(pa.large_binary())  # So that the next cast checks them.
+    if _is_flat(column.type):
         with suppress(pa.ArrowException):
             return column.cast(pa.string())
-    return pa.array(map(_spelled, column.to_pylist()), pa.string())
+    return None
 
 
-def _spelled(value: Any) -> str | None:
-    if isinstance(value, bytes):
-        with suppress(UnicodeDecodeError):
-            return escaped(value.decode(errors="surrogatepass"))
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=_spelled)
-    return None if value is None else str(value)
+def _spelled(column: pa.Array, decode: Decode) -> list[str | None]:
+    def spell(value: Any) -> str | None:
+        if isinstance(value, list | dict):
+            return json.dumps(value, ensure_ascii=False, default=spell)
+        return decode(value) if isinstance(value, bytes) else None if value is None else str(value)
+
+    return [spell(_value(each, decode)) for each in column]
+
+
+def _value(scalar: pa.Scalar, decode: Decode) -> Any:
+    """In Python, with `decode` for each string in it that is not UTF-8."""
+    with suppress(UnicodeDecodeError):
+        return scalar.as_py()
+    if isinstance(scalar, pa.BinaryScalar):
+        return decode(scalar.as_buffer().to_pybytes())
+    if isinstance(scalar, pa.StructScalar):
+        return {name: _value(scalar[name], decode) for name in scalar}
+    if isinstance(scalar, pa.MapScalar):
+        return [tuple(_value(pair, decode).values()) for pair in scalar.values]
+    if isinstance(scalar, pa.ListScalar):
+        return [_value(each, decode) for each in scalar.values]
+    return _value(scalar.value, decode)
+
+
+def _escaped(raw: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        return escaped(decoded(raw))
+    return raw.decode(errors="backslashreplace")

@@ -157,8 +157,42 @@ def test_an_invalid_byte_fails_a_context_and_not_an_id(name, scorer, tmp_path):
     assert bad["error"].startswith("the context holds the byte 0xE9")
 
 
-def test_an_invalid_byte_fails_a_context_of_fixed_size(scorer, tmp_path):
-    questions = pa.array([b"cat", b"ca\xe9"], pa.binary(3))
-    pq.write_table(pa.table({"q": questions, "text": ["a", "a"]}), tmp_path / "in.parquet")
-    score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "run", context="{q} ")
-    assert rows(tmp_path / "run")["status"].to_pylist() == ["ok", "error"]
+def in_a(kind, values):
+    """A row for each of the values."""
+    offsets = range(len(values) + 1)
+    return {
+        "list": lambda: pa.ListArray.from_arrays(offsets, values),
+        "struct": lambda: pa.StructArray.from_arrays([pa.ListArray.from_arrays(offsets, values)], ["turns"]),
+        "map": lambda: pa.MapArray.from_arrays(offsets, ["key"] * len(values), values),
+        "fixed size": lambda: values.cast(pa.binary()).cast(pa.binary(4)),
+    }[kind]()
+
+
+ONE_INVALID = pa.array([b"cats", b"caf\xe9", "né!".encode()])
+
+
+@pytest.mark.parametrize("inner", [pa.binary(), pa.string()])
+@pytest.mark.parametrize(
+    ("kind", "spelled"),
+    [("list", '["%s"]'), ("struct", '{"turns": ["%s"]}'), ("map", '[["key", "%s"]]'), ("fixed size", "%s")],
+)
+def test_an_invalid_byte_fails_a_context_of_any_type_in_its_row_alone(kind, spelled, inner, scorer, tmp_path):
+    table = pa.table({"q": in_a(kind, ONE_INVALID.view(inner)), "text": ["a"] * 3})
+    pq.write_table(table, tmp_path / "in.parquet")
+    score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "run", context="{q}")
+    first, bad, last = rows(tmp_path / "run").to_pylist()
+    assert bad["error"].startswith("the context holds the byte 0xE9")
+    expected = scorer.score(["a", "a"], contexts=[spelled % "cats", spelled % "né!"])["nll"].to_pylist()
+    assert [first["nll"], last["nll"]] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("list", ["caf\\xe9"]), ("struct", {"turns": ["caf\\xe9"]}), ("map", [["key", "caf\\xe9"]])],
+)
+def test_an_invalid_byte_in_a_nested_label_is_kept_as_an_escape(kind, expected, scorer, tmp_path):
+    label = in_a(kind, ONE_INVALID.view(pa.string()))
+    pq.write_table(pa.table({"id": label, "tags": label, "text": ["a"] * 3}), tmp_path / "in.parquet")
+    score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "out.jsonl", keep_columns=["tags"])
+    _, row, _ = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert (row["status"], json.loads(row["id"]), row["tags"]) == ("ok", expected, expected)
