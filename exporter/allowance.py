@@ -14,19 +14,27 @@ def allowed_cpus() -> int:
     from loky import cpu_count  # It knows the affinity, and of quotas only the outermost.
 
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([int(cpu_count()), *(ceil(quota / period) for quota, period in quotas)])
+    return min([int(cpu_count()), *(ceil(quota / period) for _, (quota, period) in quotas)])
 
 
 def free_memory() -> int:
-    """In bytes. What other processes use of a cgroup's limit is not counted."""
+    """In bytes."""
     files = ("", "memory.max"), ("", "memory.high"), ("memory", "memory.limit_in_bytes")
-    limits = [limit for each in files for (limit,) in _limits(*each)]
-    used = psutil.Process().memory_info().rss
-    return max(min([psutil.virtual_memory().available, *(limit - used for limit in limits)]), 0)
+    left = [limit - _held(group) for each in files for group, (limit,) in _limits(*each)]
+    return max(min([psutil.virtual_memory().available, *left]), 0)
 
 
-def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in `files`, of our cgroup and of each above it. Version 2 names no controller."""
+def _held(group: Path) -> int:
+    """By all the processes in a cgroup. Its cache of files is left out, since that gives way."""
+    stats = {}
+    with suppress(OSError):
+        stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+    names = ("anon", "shmem") if "anon" in stats else ("total_rss", "total_shmem")
+    return max(sum(int(stats.get(name, 0)) for name in names), psutil.Process().memory_info().rss)
+
+
+def _limits(controller: str, *files: str) -> Iterator[tuple[Path, list[int]]]:
+    """Our cgroup and each above it, with the numbers in its `files`. Version 2 names no controller."""
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     for _, controllers, own in (line.split(":", 2) for line in lines):
         if controller in controllers.split(","):
@@ -35,4 +43,4 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
                 with suppress(OSError, ValueError):  # "max", as -1, stands for no limit.
                     numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
                     if numbers and numbers[0] > 0:
-                        yield numbers
+                        yield folder, numbers

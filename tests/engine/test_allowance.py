@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from fastppl import Scorer
+from fastppl.exporter import free_memory
 from helpers import written
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs affinity and cgroups")
@@ -56,3 +57,23 @@ def test_a_memory_limit_leaves_fewer_streams(membership, file, model, large_host
     for limit, streams in (1 << 60, 4), (1 << 20, 1):
         large_host(membership, {file: limit})
         assert Scorer(model, threads=4)._streams.open(4)[1] == streams
+
+
+@pytest.mark.parametrize(
+    ("membership", "file", "stats"),
+    [
+        ("0::/job/step", "job/memory.max", "anon {0}\nfile {1}\nshmem {0}"),
+        (
+            "4:memory:/job/step",
+            "memory/job/memory.limit_in_bytes",
+            "total_rss {0}\ntotal_cache {1}\ntotal_shmem {0}",
+        ),
+    ],
+)
+def test_other_processes_count_against_a_memory_limit_and_cached_files_do_not(
+    membership, file, stats, large_host
+):
+    limit, left = 1 << 40, 1 << 20
+    others = file.rpartition("/")[0] + "/memory.stat"
+    large_host(membership, {file: limit, others: stats.format((limit - left) // 2, limit)})
+    assert free_memory() == left
