@@ -18,6 +18,7 @@ from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_
 from .streams import File, as_file
 
 _HEAD_LINES, _HEAD_CHARS = 1000, 1 << 18
+_HEADER_AGAIN = "the row repeats the header. If it is a text, remove the header and pass --column-names"
 _LONGEST_DOUBT = 20  # So many lines that each have a row's tabs are rows, and not one cell.
 
 
@@ -148,6 +149,9 @@ def _rows(source: _Lines, dialect: Dialect) -> Iterator[list[str] | Record]:
             )
         if len(names) == 1:
             if source.taken[0].isspace():
+                continue
+            if dialect.header_lines and dialect.has_names(cells):
+                yield Record(error=_HEADER_AGAIN)
                 continue
         elif not any(map(str.strip, cells)):
             continue

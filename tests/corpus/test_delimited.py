@@ -90,6 +90,13 @@ def test_files_joined_by_cat_have_one_header(tmp_path):
     assert read(written(tmp_path / "x.csv", "\ufeffid,text\n1,a\n" * 2)) == ["a", "a"]
 
 
+def test_a_later_header_of_one_column_may_be_a_text_so_its_row_says_so(tmp_path):
+    path = written(tmp_path / "x.csv", "\ufefftext\na\n" * 2)
+    assert read(path) == ["a", None, "a"]
+    assert "repeats the header" in read(path, column="error")[1]
+    assert read(path, column_names=["text"]) == ["text", "a", "text", "a"]
+
+
 def test_a_file_without_a_header_names_the_option_and_loses_no_row(tmp_path):
     path = written(tmp_path / "x.csv", "1;first, of two\n2;text\n")
     with pytest.raises(InputError, match="--column-names"):
