@@ -1,10 +1,8 @@
 """A run folder, opened for reading."""
 
-import copy
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +19,29 @@ Place = tuple[str, int]  # file, row
 
 
 class Run:
-    """`inputs` is the folder or URL that the inputs have moved to, if they have."""
+    """`inputs` is the folder or URL that the inputs have moved to, if they have.
 
-    def __init__(self, path: str, inputs: str | None = None) -> None:
+    With `skip_damaged`, the inputs that could not be read to their end are left out, with all their rows.
+    """
+
+    def __init__(self, path: str, inputs: str | None = None, skip_damaged: bool = False) -> None:
         self.path = path
         self.manifest, self.parts = read_run(Path(path))
         if not self.parts.paths:
             raise InputError(f"{path} holds no scores yet.")
+        self.skipped = [each.file for each in self.manifest.failures(self.parts.ledger) if skip_damaged]
+        for file in self.skipped:
+            del self.manifest.inputs[file]
+        if not self.manifest.inputs:
+            raise InputError(f"No input of {path} could be read to its end.")
         self.settings = self.manifest.settings
         self.complete = self.manifest.is_complete(self.parts.ledger)
         self.failures = self.manifest.failures(self.parts.ledger)
         with self.parts.paths[0].open("rb") as opened:
             self.schema: pa.Schema = pq.read_schema(opened)
         self.sources = Sources(self.manifest, self.parts, inputs)
-        self._moved_to = inputs
         self._files_in: defaultdict[Path, list[str]] = defaultdict(list)
-        for file in self.parts.ledger.rows:
+        for file in self.manifest.inputs:
             for part in self.parts.holding(file):
                 self._files_in[part].append(file)
 
@@ -62,16 +67,6 @@ class Run:
             for name, known in self.manifest.inputs.items()
         )
 
-    def without(self, files: Collection[str]) -> "Run":
-        """As if the run had never had these inputs, but for the totals of its ledger."""
-        other = copy.copy(self)
-        inputs = {name: known for name, known in self.manifest.inputs.items() if name not in files}
-        if not inputs:
-            raise InputError(f"No input of {self.path} could be read to its end.")
-        other.manifest = replace(self.manifest, inputs=inputs)
-        other.sources = Sources(other.manifest, self.parts, self._moved_to)
-        return other
-
     def column(self, wanted: str) -> str | None:
         """A kept column comes before one of ours of the same name. `input.NAME` is never one of ours."""
         names = self.schema.names
@@ -86,8 +81,7 @@ class Run:
         """With `file` and `row`. A part may grow: files that it took in since the opening are left out."""
         columns = list(dict.fromkeys(["file", "row", *columns]))
         for part in self.parts.paths if file is None else self.parts.holding(file):
-            names = self._files_in[part] if file is None else [file]
-            files = pa.array([name for name in names if name in self.manifest.inputs], pa.string())
+            files = pa.array(self._files_in[part] if file is None else [file], pa.string())
             with part.open("rb") as opened:
                 for batch in pq.ParquetFile(opened).iter_batches(1 << 16, columns=columns, use_threads=False):
                     yield batch.filter(pc.is_in(batch["file"], files))

@@ -79,20 +79,13 @@ class Selection:
         return found
 
 
-def select(
-    run: Run, folder: Path, metric: str, band: Band, by: str | None = None, skip_damaged: bool = False
-) -> Selection:
-    """Copies the chosen records of the run's inputs into `folder`.
-
-    With `skip_damaged`, the inputs that could not be read to their end are left out, with all their rows.
-    """
+def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = None) -> Selection:
+    """Copies the chosen records of the run's inputs into `folder`."""
     if run.settings["sample"]:
         raise InputError(f"{run.path} is a sample, so most records have no score to be chosen by.")
-    if not run.complete and not (skip_damaged and run.only_damaged):
+    if not run.complete:
         way_out = " If there is none, --skip-damaged leaves such files out." * run.only_damaged
         raise InputError(f"{run.path} is not complete: {run.why_incomplete}.{way_out}")
-    skipped = [each.file for each in run.failures]
-    run = run.without(skipped)
     refuse_inside_run(folder)
     column = _column(run, metric)
     mirror = Mirror(run, folder, {"metric": column, "band": asdict(band), "by": by})
@@ -103,7 +96,7 @@ def select(
         kept = space.stream(f"select key from scores join ends using (grp) where {_IN_BAND} order by key")
         files = mirror.write(each for batch in kept for each in space.by_file(batch["key"].to_numpy()))
     overall = groups[""] if groups and not by else Count.pooled(groups.values())
-    return Selection(column, by, files, overall, groups if by else {}, skipped)
+    return Selection(column, by, files, overall, groups if by else {}, run.skipped)
 
 
 def _column(run: Run, metric: str) -> str:

@@ -52,7 +52,7 @@ class Sources:
         reading = replace(self.reading, keep_columns=[wanted])
         if not reading.keep_columns:
             raise UsageError("--by is empty; name a column, or file or folder.")
-        inputs = [self.open(name) for name in self._parts.ledger.rows if name in self._manifest.inputs]
+        inputs = [self.open(name) for name in self._manifest.inputs if self._parts.ledger.rows[name]]
         headers = [each for each in check_inputs(inputs, reading) if not isinstance(each, Unreadable)]
         if headers and not any(each.kept for each in headers):
             names = listed(name for each in headers for name in each.names)

@@ -47,7 +47,7 @@ def select(
     from .. import analysis
 
     band = analysis.Band.parse(percentiles or values or "", percentiles is not None)
-    result = analysis.select(analysis.Run(run, inputs), output, metric, band, by, skip_damaged)
+    result = analysis.select(analysis.Run(run, inputs, skip_damaged), output, metric, band, by)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -199,10 +199,10 @@ def test_a_damaged_file_with_no_whole_copy_can_be_left_out(scorer, tmp_path):
     assert score_corpus(scorer, tmp_path / "in", tmp_path / "run", shard="0/2").documents
     score_corpus(scorer, tmp_path / "in", tmp_path / "run", shard="3/4")
     with pytest.raises(InputError, match="lacks a shard"):
-        select(Run(tmp_path / "run"), *job, skip_damaged=True)
+        select(Run(tmp_path / "run", skip_damaged=True), *job)
     assert score_corpus(scorer, tmp_path / "in", tmp_path / "run").documents > 40
     with pytest.raises(InputError, match=r"such as b\.jsonl\.gz.*--skip-damaged"):
         select(Run(tmp_path / "run"), *job)
-    result = select(Run(tmp_path / "run"), *job, skip_damaged=True)
+    result = select(Run(tmp_path / "run", skip_damaged=True), *job)
     assert (result.skipped_files, result.overall.documents, result.files) == (["b.jsonl.gz"], 40, 2)
     assert read(tmp_path / "out") == 2 * texts[10:]
