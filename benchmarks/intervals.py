@@ -13,9 +13,8 @@ METRICS = "cross_entropy", "bits_per_byte"
 @click.argument("run")
 @click.option("--draws", default=4000, show_default=True)
 def main(run: str, draws: int) -> None:
-    table = pq.read_table(
-        run, columns=["status", "nll", "tokens", "bytes", "chars", "words"]
-    ).combine_chunks()
+    table = pq.read_table(run, columns=["file", "row", "status", "nll", "tokens", "bytes", "chars", "words"])
+    table = table.sort_by([("file", "ascending"), ("row", "ascending")])  # A run's own order varies.
     truth, random = Totals.from_table(table), np.random.default_rng(0)
     for count in (100, 300, 1000, 3000):
         samples = [
