@@ -11,9 +11,10 @@ MAY_IMPORT = {
     "exporter": set(),
     "errors": set(),
     "metrics": set(),
-    "corpus": {"errors"},
+    "nested": set(),
+    "corpus": {"errors", "nested"},
     "engine": {"errors", "exporter", "metrics"},
-    "store": {"errors", "metrics"},
+    "store": {"errors", "metrics", "nested"},
     "run": {"errors", "metrics", "corpus", "engine", "store"},
     "analysis": {"errors", "metrics", "corpus", "store"},
 }

@@ -8,12 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InputError
+from ..nested import times_as_strings, with_leaves
 from .columns import listed
 from .decoding import decoded, escaped
 from .reading import Reading
 from .records import Header
-
-Decode = Callable[[bytes], str]
 
 STRINGS = {pa.string(), pa.large_string(), pa.string_view()}
 BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
@@ -52,15 +51,7 @@ def _common(kinds: Sequence[pa.DataType]) -> pa.DataType:
 
 def as_kept(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """A file does not promise that its strings are UTF-8. Bytes that are not become escapes."""
-    if kind == pa.string():
-        return as_strings(column)
-    column = column.cast(kind)
-    try:
-        if not _is_flat(kind):
-            pa.concat_arrays([column]).validate(full=True)  # Of a slice, Arrow would check the whole array.
-    except pa.ArrowInvalid:
-        return pa.array([_value(each, _escaped) for each in column], kind)
-    return column
+    return as_strings(column) if kind == pa.string() else with_leaves(column.cast(kind), _repaired)
 
 
 def as_strings(column: pa.Array) -> pa.Array:
@@ -76,41 +67,28 @@ def as_bytes(column: pa.Array) -> pa.Array:
     return pa.array([each and each.encode(errors="surrogateescape") for each in marked], pa.large_binary())
 
 
-def _is_flat(kind: pa.DataType) -> bool:
-    return not isinstance(kind, pa.BaseExtensionType) and not pa.types.is_nested(kind)
+def _repaired(leaf: pa.Array) -> pa.Array:
+    return as_strings(leaf).cast(leaf.type) if leaf.type in STRINGS else leaf
+
+
+def _unchecked(leaf: pa.Array) -> pa.Array:
+    return leaf.cast(pa.large_binary()) if leaf.type in STRINGS | BINARIES else leaf
 
 
 def _at_once(column: pa.Array) -> pa.Array | None:
-    if column.type in STRINGS | BINARIES:
-        column = column.cast(pa.large_binary())  # So that the next cast checks them.
-    if _is_flat(column.type):
+    if not isinstance(column.type, pa.BaseExtensionType) and not pa.types.is_nested(column.type):
         with suppress(pa.ArrowException):
-            return column.cast(pa.string())
+            return _unchecked(column).cast(pa.string())
     return None
 
 
-def _spelled(column: pa.Array, decode: Decode) -> list[str | None]:
+def _spelled(column: pa.Array, decode: Callable[[bytes], str]) -> list[str | None]:
     def spell(value: Any) -> str | None:
         if isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False, default=spell)
         return decode(value) if isinstance(value, bytes) else None if value is None else str(value)
 
-    return [spell(_value(each, decode)) for each in column]
-
-
-def _value(scalar: pa.Scalar, decode: Decode) -> Any:
-    """In Python, with `decode` for each string in it that is not UTF-8."""
-    with suppress(UnicodeDecodeError):
-        return scalar.as_py()
-    if isinstance(scalar, pa.BinaryScalar):
-        return decode(scalar.as_buffer().to_pybytes())
-    if isinstance(scalar, pa.StructScalar):
-        return {name: _value(scalar[name], decode) for name in scalar}
-    if isinstance(scalar, pa.MapScalar):
-        return [tuple(_value(pair, decode).values()) for pair in scalar.values]
-    if isinstance(scalar, pa.ListScalar):
-        return [_value(each, decode) for each in scalar.values]
-    return _value(scalar.value, decode)
+    return list(map(spell, with_leaves(column, lambda leaf: times_as_strings(_unchecked(leaf))).to_pylist()))
 
 
 def _escaped(raw: bytes) -> str:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import OutputError
+from ..nested import times_as_strings, with_leaves
 from .publishing import publish
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
@@ -85,12 +86,8 @@ class SingleFile:
 
 
 def _rows(scores: pa.Table) -> list[dict[str, Any]]:
-    # Python's times have no nanoseconds.
-    fields = [
-        field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
-        for field in scores.schema
-    ]
-    return list(map(_as_json, scores.cast(pa.schema(fields)).to_pylist()))
+    columns = [with_leaves(each.combine_chunks(), times_as_strings) for each in scores.columns]
+    return list(map(_as_json, pa.table(columns, scores.column_names).to_pylist()))
 
 
 def _as_json(value: Any) -> Any:

@@ -196,3 +196,26 @@ def test_an_invalid_byte_in_a_nested_label_is_kept_as_an_escape(kind, expected, 
     score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "out.jsonl", keep_columns=["tags"])
     _, row, _ = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert (row["status"], json.loads(row["id"]), row["tags"]) == ("ok", expected, expected)
+
+
+def test_the_values_beside_an_invalid_byte_are_kept_exactly(scorer, tmp_path):
+    beside = {
+        "at": pa.array([123456789] * 3, pa.time64("ns")),
+        "key": pa.array([bytes(16), None, b"\xff" * 16], pa.uuid()),
+        "pair": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int8(), 2)),
+    }
+    meta = pa.StructArray.from_arrays([ONE_INVALID.view(pa.string()), *beside.values()], ["title", *beside])
+    pq.write_table(pa.table({"meta": meta, "text": ["a"] * 3}), tmp_path / "in.parquet")
+    score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "run", keep_columns=["meta"])
+    kept = rows(tmp_path / "run")["meta"].combine_chunks()
+    assert kept.field("title").to_pylist() == ["cats", "caf\\xe9", "né!"]
+    assert {name: kept.field(name) for name in beside} == beside
+
+
+def test_nested_times_keep_their_nanoseconds_as_text(scorer, tmp_path):
+    meta = pa.array([{"seen": [1]}, None], pa.struct({"seen": pa.list_(pa.timestamp("ns"))}))
+    pq.write_table(pa.table({"id": meta, "meta": meta, "text": ["a"] * 2}), tmp_path / "in.parquet")
+    score_corpus(scorer, tmp_path / "in.parquet", tmp_path / "out.jsonl", keep_columns=["meta"])
+    first, second = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert json.loads(first["id"]) == first["meta"] == {"seen": ["1970-01-01 00:00:00.000000001"]}
+    assert (second["id"], second["meta"]) == (None, None)
