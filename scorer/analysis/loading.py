@@ -44,7 +44,7 @@ def load(
     space.put("scores", map(converted, chain([pa.RecordBatch.from_pylist([], run.schema)], batches)))
     if by is None:
         return
-    if not by_path and not by_column and run.parts.ledger.totals.documents:
+    if not by_path and not by_column and space.value("select count(*) from scores"):
         _group_from_inputs(space, run, by, renamed)
     if space.value("select count(distinct grp) from scores") > _MAX_GROUPS:
         raise UsageError(f"--by {by} makes more than the limit of {_MAX_GROUPS:,} groups.")

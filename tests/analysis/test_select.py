@@ -206,3 +206,14 @@ def test_a_damaged_file_with_no_whole_copy_can_be_left_out(scorer, tmp_path):
     result = select(Run(tmp_path / "run", skip_damaged=True), *job)
     assert (result.skipped_files, result.overall.documents, result.files) == (["b.jsonl.gz"], 40, 2)
     assert read(tmp_path / "out") == 2 * texts[10:]
+
+
+def test_skipping_may_leave_no_row_to_group(scorer, tmp_path):
+    whole = write_jsonl(
+        tmp_path / "whole.jsonl", [{"kind": "k", "text": each} for each in random_texts(90, 50)]
+    )
+    written(tmp_path / "in/cut.jsonl.gz", gzip.compress(whole.read_bytes())[:-200])
+    written(tmp_path / "in/empty.jsonl", "")
+    assert score_corpus(scorer, tmp_path / "in", tmp_path / "run").documents
+    result = select(Run(tmp_path / "run", skip_damaged=True), tmp_path / "out", "bytes", LONG, "kind")
+    assert (result.skipped_files, result.overall.documents) == (["cut.jsonl.gz"], 0)
