@@ -150,7 +150,7 @@ def _rows(source: _Lines, dialect: Dialect) -> Iterator[list[str] | Record]:
         if len(names) == 1:
             if source.taken[0].isspace():
                 continue
-            if dialect.header_lines and dialect.has_names(cells):
+            if dialect.header_lines and cells == names:
                 yield Record(error=_HEADER_AGAIN)
                 continue
         elif not any(map(str.strip, cells)):

@@ -130,10 +130,8 @@ def test_awkward_texts_are_read_back_and_copied_exactly(kind):
         if format == "text":
             texts = ["x" + each.translate(dict.fromkeys(b"\0\r\n")) for each in texts]
         if format in ("csv", "tsv"):  # Alone in its row, white space is a blank line, and "text" a header.
-            bare = [each.removeprefix("\ufeff").strip() for each in texts]
             texts = [
-                each + "x" * (each.isspace() or each == "\ufeff" or rest == "text")
-                for each, rest in zip(texts, bare, strict=True)
+                each + "x" * (each.isspace() or each in ("\ufeff", "text", "\ufefftext")) for each in texts
             ]
         data = "".join(write(texts, choice)).encode("utf-8" if format == "wet" else encoding)
         options = {}
