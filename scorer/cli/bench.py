@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 _ADVICE = "Fastest within the drift guard's limit: --precision {0.precision} --threads {0.threads}"
 
 
-def _list_of(kind: click.ParamType[Any]) -> Callable[[click.Context, click.Parameter, str | None], list[Any]]:
+def _list_of(
+    kind: "click.ParamType[Any]",
+) -> Callable[[click.Context, click.Parameter, str | None], list[Any]]:
     return lambda context, option, value: (
         [kind(each.strip(), option, context) for each in value.split(",")] if value else []
     )
