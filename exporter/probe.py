@@ -22,8 +22,8 @@ def built_in_passages() -> list[str]:
 
 def probe_ids(encode: Callable[[str], Array], vocabulary: int, length: int, skipped: int = 0) -> list[int]:
     """A window of `length` tokens, and the target after it."""
-    ids = encode("\n\n".join(built_in_passages()))
-    return list((np.resize(np.append(ids, 0), skipped + length + 1)[skipped:] % vocabulary).tolist())
+    ids = np.pad(encode("\n\n".join(built_in_passages())).astype(np.int64), (0, 1))
+    return list((np.resize(ids, skipped + length + 1)[skipped:] % vocabulary).tolist())
 
 
 def as_batch(probes: list[Probe]) -> dict[str, Array]:
