@@ -44,9 +44,8 @@ def documents(
 def _context_values(column: pa.Array) -> tuple[pa.Array, pa.Array]:
     """A context changes the score, so an invalid byte fails the record as one in its text does."""
     values, errors = texts(Columns(as_bytes(column), pa.nulls(len(column), pa.string()), []), None)
-    return values.cast(pa.string()), pc.replace_substring(
-        errors, "the text", "the context", max_replacements=1
-    )
+    errors = pc.replace_substring(errors, "the text", "the context", max_replacements=1)
+    return values.cast(pa.string()), errors
 
 
 def texts(found: Columns, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:
