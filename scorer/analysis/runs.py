@@ -29,14 +29,15 @@ class Run:
         self.manifest, self.parts = read_run(Path(path))
         if not self.parts.paths:
             raise InputError(f"{path} holds no scores yet.")
-        self.skipped = [each.file for each in self.manifest.failures(self.parts.ledger) if skip_damaged]
+        failures = self.manifest.failures(self.parts.ledger)
+        self.failures = [] if skip_damaged else failures
+        self.skipped = [each.file for each in failures] if skip_damaged else []
         for file in self.skipped:
             del self.manifest.inputs[file]
         if not self.manifest.inputs:
             raise InputError(f"No input of {path} could be read to its end.")
         self.settings = self.manifest.settings
         self.complete = self.manifest.is_complete(self.parts.ledger)
-        self.failures = self.manifest.failures(self.parts.ledger)
         with self.parts.paths[0].open("rb") as opened:
             self.schema: pa.Schema = pq.read_schema(opened)
         self.sources = Sources(self.manifest, self.parts, inputs)
