@@ -25,6 +25,7 @@ from .drift import Drift, sample
 from .encoder import Encoder
 from .pools import NOT_FINITE, Pool, regroup
 from .protocols import protocol_named
+from .session import release_freed_memory
 from .streams import Streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
@@ -175,6 +176,7 @@ class Scorer:
             exact = None
         if exact is None:  # By now the failed session is freed.
             exact = scored("fp32", Device())
+        release_freed_memory()
         return Drift.between(exact, self.score(chosen) if is_plain else scored(self.precision, self.device))
 
     def stream(

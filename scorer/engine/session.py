@@ -1,5 +1,7 @@
 """One onnxruntime session on the CPU."""
 
+import ctypes
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -31,3 +33,9 @@ class Session:
                 f"onnxruntime failed on a batch of shape {batch.input_ids.shape}: {error}"
             ) from None
         return log_probs
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the weights of an ended session if anything that is still in use lies above them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
