@@ -19,21 +19,29 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     import onnxruntime as ort
 
     from fastppl import Scorer
-    from fastppl.engine.batches import assemble, group
+    from fastppl.engine.batches import assemble
     from fastppl.exporter import Tokenizer, session_options
+    from fastppl.kernels import FusedSession, runnable_target
 
     scorer = Scorer(model, precision=precision)
     ids = list(map(Tokenizer(scorer.bundle.tokenizer).encode, read_texts(corpus, documents)))
     windows = scorer.windowing.cut(np.array([len(each) for each in ids]))
     with tempfile.TemporaryDirectory() as folder:
-        options = session_options(threads=1)
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = ort.InferenceSession(scorer.bundle.graph(precision), options)
-        for chosen in group(windows.end - windows.start, scorer.device.batch_tokens(scorer.bundle.manifest)):
-            session.run(
-                None, vars(assemble(np.concatenate(ids), windows, chosen, scorer.windowing.start_token))
-            )
-        events = json.loads(Path(session.end_profiling()).read_bytes())
+        bundle = scorer.bundle
+        prefix = Path(folder) / "profile"
+        if scorer.int8_graph == "fused":
+            graph = bundle.graph(precision, fused=True)
+            session = FusedSession(graph, bundle.weights(precision), runnable_target(), 1, prefix)
+        else:
+            options = session_options(threads=1)
+            options.enable_profiling = True
+            options.profile_file_prefix = str(prefix)
+            session = ort.InferenceSession(bundle.graph(precision), options)
+        for chosen in scorer.group(windows.end - windows.start):
+            batch = assemble(np.concatenate(ids), windows, chosen, scorer.windowing.start_token)
+            session.run(["log_probs"], vars(batch))
+        del session  # onnxruntime writes the profile when the session ends.
+        events = json.loads(next(Path(folder).iterdir()).read_bytes())
 
     spent: Counter[str] = Counter()
     for event in events:
@@ -43,6 +51,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     tokens = sum(map(len, ids))
     for name, microseconds in spent.most_common(14):
         print(f"{name:<24}{microseconds / spent.total():>6.1%}{microseconds / tokens:>8.1f} µs per token")
+    print(f"{'all':<30}{spent.total() / tokens:>8.1f} µs per token")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Writes an ONNX graph operator by operator."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
@@ -11,7 +12,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from .bundle import SIGNALS
+from .bundle import FUSED_DOMAIN, FUSED_VERSION, SIGNALS
 from .decoder import Array
 from .runtime import session_options
 
@@ -47,15 +48,19 @@ class Builder(ABC):
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> Value:
         """One node. `kind` is an operator's name, after its domain and a dot unless it is standard."""
+        return self.node(kind, 1, *operands, **attributes)[0]
+
+    def node(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[Value]:
+        """As `op`, for an operator with `count` outputs."""
         domain, _, name = kind.rpartition(".")
         inputs = [
             each if each is None or isinstance(each, Value) else self.constant(each) for each in operands
         ]
-        output = Value(name=self._name(name))
+        outputs = [Value(name=self._name(name)) for _ in range(count)]
         self._scope.append(
-            ir.node(name, inputs, attributes, domain=domain, outputs=[output], name=output.name)
+            ir.node(name, inputs, attributes, domain=domain, outputs=outputs, name=outputs[0].name)
         )
-        return output
+        return outputs
 
     def constant(self, content: Array | int | list[int]) -> Value:
         array = content if isinstance(content, np.ndarray) else np.array(content, np.int64)
@@ -114,13 +119,22 @@ class Builder(ABC):
 
 
 class FileBuilder(Builder):
-    """Streams the weights to `data`, a file beside the graph's, so that none stays in memory."""
+    """Streams the weights to `data`, a file beside the graph's, so that none stays in memory.
+
+    If it `shares_weights`, a weight that it is given again is not written again.
+    """
 
     def __init__(
-        self, data: BinaryIO, device: str = "cpu", half: bool = False, opsets: Mapping[str, int] = _OPSETS
+        self,
+        data: BinaryIO,
+        device: str = "cpu",
+        half: bool = False,
+        opsets: Mapping[str, int] = _OPSETS,
+        shares_weights: bool = False,
     ) -> None:
         super().__init__(device, half, opsets)
         self._data = data
+        self._written: dict[tuple[object, ...], Value] | None = {} if shares_weights else None
 
     def adopt(self, node: ir.Node) -> None:
         """Takes in a node that another graph has let go of."""
@@ -135,12 +149,24 @@ class FileBuilder(Builder):
             output.name, output.dtype = "log_probs", ir.DataType.FLOAT
             output.shape = ir.Shape(["scored", *shape])
             model.graph.outputs.append(output)
-            ir.save(RemoveUnusedNodesPass()(model).model, place)
+            _prune(model)
+            if any(node.domain == FUSED_DOMAIN for node in model.graph):
+                model.opset_imports[FUSED_DOMAIN] = FUSED_VERSION
+            ir.save(model, place)
 
     def _weight(self, array: Array) -> Value:
+        array = np.ascontiguousarray(array)
+        if self._written is None:
+            return self._write(array)
+        key = (array.dtype, array.shape, hashlib.sha256(array.view(np.uint8).data).digest())
+        if key not in self._written:
+            self._written[key] = self._write(array)
+        return self._written[key]
+
+    def _write(self, array: Array) -> Value:
         self._data.write(bytes(-self._data.tell() % _PAGE))
         place = Path(self._data.name).name, self._data.tell(), array.nbytes
-        self._data.write(np.ascontiguousarray(array).view(np.uint8).data)
+        self._data.write(array.view(np.uint8).data)
         kind, shape = _data_type(array.dtype), ir.Shape(array.shape)
         return self._initializer(ir.ExternalTensor(*place, kind, shape=shape, name=self._name("weight")))
 
@@ -170,6 +196,21 @@ class ScratchBuilder(Builder):
     def _weight(self, array: Array) -> Value:
         self._feed[name := self._name("weight")] = array
         return self.input(name, array.dtype, *array.shape)
+
+
+def _prune(model: ir.Model) -> None:
+    """Removes the nodes, weights and inputs that the graph's outputs do not need."""
+    graph = model.graph
+    for node in reversed(graph):
+        if not any(output.uses() or output.is_graph_output() for output in node.outputs):
+            # A loop's body must let go of its inputs too, or the nodes that give them would count as used.
+            bodies = [body.as_graph() for body in node.attributes.values() if body.type == ir.AttributeType.GRAPH]
+            for inner in [inner for body in bodies for inner in body.all_nodes()]:
+                inner.resize_inputs(0)
+            graph.remove(node, safe=True)
+    RemoveUnusedNodesPass()(model)
+    for unused in [given for given in graph.inputs if not given.uses()]:
+        graph.inputs.remove(unused)
 
 
 def _data_type(dtype: Any) -> ir.DataType:

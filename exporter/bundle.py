@@ -15,6 +15,12 @@ MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
 SIGNALS = ".signals.onnx"
 
+# The fused int8 graph has operators of this domain, which `fastppl.kernels` implements.
+FUSED_DOMAIN = "fastppl"
+FUSED_VERSION = 1
+LANES = 32  # Their activations are in panels of this many tokens.
+STOP_INPUT = "stop"  # The graph has this further input, a flag that each of those operators watches.
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -83,14 +89,27 @@ class Bundle:
     def paths(self) -> list[Path]:
         return [self.folder / name for name in (MANIFEST, *self.manifest.files)]
 
-    def graph(self, precision: str, signals: bool = False) -> Path:
+    @property
+    def has_fused_graph(self) -> bool:
+        return self.graph("int8", fused=True).name in self.manifest.files
+
+    def graph(self, precision: str, signals: bool = False, fused: bool = False) -> Path:
         """A bundle at a reduced precision holds the fp32 graph too, to measure its drift against."""
         path = graph_path(self.folder, precision)
+        path = fused_path(path) if fused else path
         return path.with_suffix(SIGNALS) if signals else path
+
+    def weights(self, precision: str) -> Path:
+        """The file of weights that all the graphs of a precision share."""
+        return graph_path(self.folder, precision).with_suffix(".data")
 
 
 def graph_path(folder: Path, precision: str) -> Path:
     return folder / f"{precision}.onnx"
+
+
+def fused_path(stock: Path) -> Path:
+    return stock.with_suffix(".fused.onnx")
 
 
 def is_bundle(folder: Path) -> bool:

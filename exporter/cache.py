@@ -9,13 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock
-from platformdirs import user_cache_path
-
 from . import routes
-from .bundle import GRAPH_VERSION, PRECISIONS, Bundle, is_bundle
+from .bundle import FUSED_VERSION, GRAPH_VERSION, PRECISIONS, Bundle, is_bundle
+from .cache_files import cache_folder, locked
 from .checkpoint import Checkpoint
 from .errors import ModelError
+from .progress import waiting
 
 Location = str | os.PathLike[str]
 
@@ -30,8 +29,13 @@ def load_bundle(
     device: str = "cpu",
     window: int | None = None,
     trust_remote_code: bool = False,
+    wants_fused: bool = True,
 ) -> Bundle:
-    """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use."""
+    """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use.
+
+    Unless the caller `wants_fused`, a cached int8 bundle without the fused graph is preferred: a run that
+    was begun with it then goes on with the very same weights.
+    """
     _check(model, revision, precision, device)
     if is_bundle(Path(model)):
         bundle = Bundle.open(Path(model).resolve())
@@ -47,7 +51,10 @@ def load_bundle(
         return bundle
     checkpoint = Checkpoint.locate(os.fspath(model), revision)
     key, fill = _prepare(checkpoint, precision or "fp32", device, window, trust_remote_code)
-    if not (folder := cache_folder() / "bundles" / key).exists():
+    folder = cache_folder() / "bundles" / key
+    if precision == "int8" and (wants_fused or not folder.exists()):
+        folder = folder.with_name(f"{key}-fused{FUSED_VERSION}")
+    if not folder.exists():
         _publish_once(fill, folder)
     bundle = Bundle.open(folder)
     # The same files may have reached the cache under another name.
@@ -95,10 +102,6 @@ def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | N
     return Bundle.open(folder) if folder.exists() else None
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("FASTPPL_CACHE") or user_cache_path("fastppl")).expanduser().resolve()
-
-
 def _check(model: Location, revision: str | None, precision: str | None, device: str) -> None:
     if revision and Path(model).is_dir():
         raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
@@ -140,7 +143,7 @@ def _prepare(
 def _publish_once(fill: Callable[[Path], None], folder: Path) -> None:
     """Of several processes that want the same folder in the cache, one writes it and the others wait."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with locked(folder.with_suffix(".lock")):
         if not folder.exists():
             _publish(fill, folder, folder.with_suffix(".partial"))
 
@@ -152,7 +155,7 @@ def _publish(fill: Callable[[Path], None], folder: Path, staging: Path) -> None:
     try:
         fill(staging)
         for path in staging.iterdir():
-            with path.open("r+b") as file:
+            with waiting(f"Saving {path.name}"), path.open("r+b") as file:
                 os.fsync(file.fileno())
         with suppress(FileNotFoundError):
             folder.rmdir()
@@ -169,7 +172,7 @@ def _digest(path: Path) -> str:
     with suppress(OSError):
         if len(known := note.read_text()) == 64:
             return known
-    with path.open("rb") as file:
+    with waiting(f"Reading {path.name} for its checksum"), path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     with suppress(OSError):  # A read-only cache costs time only.
         note.parent.mkdir(parents=True, exist_ok=True)

@@ -11,9 +11,10 @@ from .allowance import allowed_cpus
 from .attention import Attention, Past
 from .builder import ScratchBuilder, Value
 from .decoder import Array, Decoder, Layer
-from .layers import block, normalize
+from .layers import block
 from .probe import built_in_passages
 from .statistics import Statistics
+from .stock import StockBackend, normalize
 
 _LONGEST = 1024
 
@@ -23,6 +24,7 @@ class LayerInputs(NamedTuple):
     attention_out: Statistics
     mlp: Statistics
     down: Statistics
+    mean_key: Array  # after its rotation
 
 
 class Calibration:
@@ -40,11 +42,16 @@ class Calibration:
         x = g.input("x", np.float32, "tokens", shape.width)
         attention = Attention(g, shape, g.op("Concat", [1], g.op("Shape", x, end=1), axis=0), [1])
         taps: list[Value] = []
-        run = g.compile(block(g, shape, layer, partial(attention, past=past), x, taps.append), *taps)
+        keys_and_values: list[Value] = []
+        attend = partial(attention, past=past, tap=keys_and_values.extend)
+        after = block(StockBackend(g, shape, attend, taps.append), layer, x)
+        run = g.compile(after, keys_and_values[0], *taps)
         with ThreadPoolExecutor(allowed_cpus()) as pool:
-            streams, *inputs = zip(*pool.map(lambda stream: run(x=stream), self._streams), strict=True)
+            streams, keys, *inputs = zip(*pool.map(lambda stream: run(x=stream), self._streams), strict=True)
         self._streams = list(streams)
-        return LayerInputs(*(Statistics.of(np.concatenate(each)) for each in inputs))
+        attention_in, attention_out, mlp, down = (Statistics.of(np.concatenate(each)) for each in inputs)
+        mean_key = np.concatenate(keys, axis=1)[0].mean(axis=0, dtype=np.float64)
+        return LayerInputs(attention_in, attention_out, mlp, down, mean_key)
 
     def final(self) -> Statistics:
         g, decoder = ScratchBuilder(), self._decoder

@@ -12,7 +12,9 @@ from .builder import FileBuilder
 from .decoder import Decoder
 from .gpu_attention import GpuAttention
 from .head import log_probs
-from .layers import block, normalize
+from .layers import block
+from .progress import counted
+from .stock import StockBackend, normalize
 
 
 def write_gpu_graph(decoder: Decoder, path: Path, device: str, half: bool) -> None:
@@ -27,8 +29,8 @@ def write_gpu_graph(decoder: Decoder, path: Path, device: str, half: bool) -> No
         if decoder.position_embedding is not None:
             x = g.op("Add", x, g.op("Gather", decoder.position_embedding, attention.positions))
         x = g.op("Reshape", x, [-1, shape.width])
-        for layer in map(decoder.layer, range(shape.depth)):
-            x = block(g, shape, layer, attention, x)
+        for index in counted(range(shape.depth), f"Writing {path.stem}", "layers"):
+            x = block(StockBackend(g, shape, attention), decoder.layer(index), x)
 
         x = normalize(g, shape, decoder.final_norm, g.op("Gather", x, positions))
         outputs = log_probs(g, decoder.head(centred=half), x, targets)

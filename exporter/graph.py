@@ -1,4 +1,4 @@
-"""The decoder's forward pass as an ONNX graph for a CPU.
+"""The decoder's forward pass as ONNX graphs for a CPU.
 
 In: `input_ids` [windows, length], padded on the right; `positions` [scored], as indices into the
 flattened `input_ids`; `targets` [scored], the token that follows each. Out: `log_probs` [scored].
@@ -7,91 +7,186 @@ When every window begins with the start token, the graph leaves position 0 out a
 constants that a `Trace` computed for it in fp32. An int8 graph is accurate only then.
 """
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from .attention import Attention
+from .attention import Attention, Past
 from .builder import Builder, FileBuilder, Value
+from .bundle import LANES, STOP_INPUT, fused_path
 from .calibration import Calibration
-from .decoder import Decoder
-from .head import log_probs
-from .layers import block, normalize
+from .decoder import Array, Decoder, Head, Layer, Norm, Rotary
+from .fused import FusedBackend, FusedOperators, from_panels, to_panels
+from .head import Outputs, log_probs
+from .layers import block
+from .progress import counted
 from .quantize import quantize_head, quantize_layer
+from .stock import StockBackend, normalize
 from .trace import Trace
+from .turns import Turns
 
-MLP_SLICE = 768  # In int8 each slice would need its own passes to scale, which cost what it saves.
+MLP_SLICE = 768  # In stock int8 each slice would need its own passes to scale, which cost what it saves.
 
 
 def write_graph(
     decoder: Decoder, start_token: int, path: Path, calibration: Calibration | None = None
 ) -> None:
-    """Writes the graph and its weights: in int8 if given a calibration, and otherwise in fp32."""
-    shape, start = decoder.architecture, Trace(decoder, np.array([start_token]))
+    """Writes a graph and its weights in fp32, or, given a calibration, the stock and fused graphs in int8."""
+    shape = decoder.architecture
+    start = Trace(decoder, np.array([start_token]))
+    table = decoder.embedding
+    if calibration and table.dtype == np.float32 and max(table.max(), -table.min()) < 6e4:
+        table = table.astype(np.float16)  # Half the memory, for an error far below int8's.
     with path.with_suffix(".data").open("wb") as data:
-        g = FileBuilder(data)
-        inputs = _Inputs(g, start_token)
-        attention = Attention(g, shape, g.op("Shape", inputs.ids), inputs.offset)
+        g = FileBuilder(data, shares_weights=calibration is not None)
+        inputs = _Inputs(g, decoder, table, start_token)
+        stock = _StockPass(g, decoder, inputs, None if calibration else MLP_SLICE)
+        fused = _FusedPass(g, decoder, inputs) if calibration else None
 
-        table = decoder.embedding
-        if calibration and table.dtype == np.float32 and max(table.max(), -table.min()) < 6e4:
-            table = table.astype(np.float16)  # Half the memory, for an error far below int8's.
-        x = g.times(
-            g.op("Cast", g.op("Gather", table, inputs.ids), to=ir.DataType.FLOAT), shape.embedding_gain
-        )
-        if decoder.position_embedding is not None:
-            x = g.op("Add", x, g.op("Gather", decoder.position_embedding, attention.positions))
-        x = g.op("Reshape", x, [-1, shape.width])
-
-        for layer in map(decoder.layer, range(shape.depth)):
+        activity = "Calibrating int8" if calibration else "Writing fp32"
+        for index in counted(range(shape.depth), activity, "layers"):
+            layer = decoder.layer(index)
             past = start.advance(layer)
-            if calibration:
-                layer, past = quantize_layer(shape, layer, past, calibration.advance(layer, past))
-            x = block(
-                g,
-                shape,
-                layer,
-                partial(attention, past=past),
-                x,
-                mlp_slice=None if calibration else MLP_SLICE,
-            )
+            if calibration and fused:
+                statistics = calibration.advance(layer, past)
+                layer, past = quantize_layer(shape, layer, past, statistics)
+                fused.advance(layer, past, statistics.mean_key)
+            stock.advance(layer, past)
 
-        norm, head = decoder.final_norm, decoder.head(centred=calibration is not None)
+        norm = decoder.final_norm
+        head = decoder.head(centred=calibration is not None)
         if calibration:
             norm, head = quantize_head(norm, head, calibration.final())
-        x = normalize(g, shape, norm, g.op("Gather", x, inputs.rows))
-        computed = log_probs(g, head, x, g.op("Gather", inputs.targets, inputs.later))
         first = start.log_probs()[0]
-        with np.errstate(invalid="ignore"):
-            mean = np.exp(first, dtype=np.float64) @ first
-            moments = np.array([0, mean, np.exp(first, dtype=np.float64) @ (first - mean) ** 2], np.float32)
-        after_start = g.op("Gather", first, inputs.targets)
-        with_moments = g.op("Add", g.op("Pad", g.op("Unsqueeze", after_start, [1]), [0, 0, 0, 2]), moments)
-        plain = g.op("ScatterElements", after_start, inputs.later, computed.log_probs)
-        signals = g.op("ScatterND", with_moments, g.op("Unsqueeze", inputs.later, [1]), computed.signals)
-    g.save(path, plain, signals)
+        outputs = {path: inputs.with_first(first, stock.finish(norm, head))}
+        if fused:
+            outputs[fused_path(path)] = inputs.with_first(first, fused.finish(norm, head))
+    for place, values in outputs.items():
+        g.save(place, *values)
 
 
 class _Inputs:
-    """The graph's inputs, less position 0 if that is the start token in every window."""
+    """The graph's inputs, and which of the scored positions go through the model."""
 
-    ids: Value  # the columns of input_ids that go through the layers
-    offset: Value  # [1] if the first column was left out, else [0]
-    later: Value  # which of the scored positions need the head
-    rows: Value  # where those lie in the flattened `ids`
+    def __init__(self, g: Builder, decoder: Decoder, table: Array, start_token: int) -> None:
+        self._g = g
+        self._decoder = decoder
+        self._table = g.constant(table)
+        self.input_ids = g.input("input_ids", np.int64, "windows", "length")
+        positions = g.input("positions", np.int64, "scored")
+        self._targets = g.input("targets", np.int64, "scored")
+        self.length = g.op("Shape", self.input_ids, start=1)
+        begins = g.op("Equal", g.op("Gather", self.input_ids, 0, axis=1), start_token)
+        self.started = g.op("ReduceMin", g.op("Cast", begins, to=ir.DataType.INT64))  # [1] or [0]
 
-    def __init__(self, g: Builder, start_token: int) -> None:
-        input_ids = g.input("input_ids", np.int64, "windows", "length")
-        positions, self.targets = (g.input(name, np.int64, "scored") for name in ("positions", "targets"))
-        length = g.op("Shape", input_ids, start=1)
-        begins = g.op("Equal", g.op("Gather", input_ids, 0, axis=1), start_token)
-        started = g.op("ReduceMin", g.op("Cast", begins, to=ir.DataType.INT64))
-        self.offset = g.op("Min", started, g.op("Sub", length, 1))  # Attention needs one column left.
-        self.ids = g.op("Slice", input_ids, self.offset, length, [1])
+        is_later = g.op("GreaterOrEqual", g.op("Mod", positions, self.length), self.started)
+        self._later = g.op("Squeeze", g.op("NonZero", is_later), [0])
+        self.later_positions = g.op("Gather", positions, self._later)
+        self.later_targets = g.op("Gather", self._targets, self._later)
 
-        is_later = g.op("GreaterOrEqual", g.op("Mod", positions, length), started)
-        self.later = g.op("Squeeze", g.op("NonZero", is_later), [0])
-        kept = g.op("Gather", positions, self.later)
-        self.rows = g.op("Sub", kept, g.op("Mul", self.offset, g.op("Add", g.op("Div", kept, length), 1)))
+    def embed(self, ids: Value, positions: Value) -> Value:
+        """Returns the residual stream [tokens, width]. `positions` is along the last axis of `ids`."""
+        g = self._g
+        shape = self._decoder.architecture
+        x = g.op("Cast", g.op("Gather", self._table, ids), to=ir.DataType.FLOAT)
+        x = g.times(x, shape.embedding_gain)
+        if self._decoder.position_embedding is not None:
+            x = g.op("Add", x, g.op("Gather", self._decoder.position_embedding, positions))
+        return g.op("Reshape", x, [-1, shape.width])
+
+    def with_first(self, first: Array, later: Outputs) -> Outputs:
+        """Joins the figures of the later positions with those of `first`, the start token's log p."""
+        g = self._g
+        with np.errstate(invalid="ignore"):
+            mean = np.exp(first, dtype=np.float64) @ first
+            moments = np.array([0, mean, np.exp(first, dtype=np.float64) @ (first - mean) ** 2], np.float32)
+        after_start = g.op("Gather", first, self._targets)
+        with_moments = g.op("Add", g.op("Pad", g.op("Unsqueeze", after_start, [1]), [0, 0, 0, 2]), moments)
+        return Outputs(
+            g.op("ScatterElements", after_start, self._later, later.log_probs),
+            g.op("ScatterND", with_moments, g.op("Unsqueeze", self._later, [1]), later.signals),
+        )
+
+
+class _StockPass:
+    """The pass in onnxruntime's own operators, over padded windows."""
+
+    def __init__(self, g: Builder, decoder: Decoder, inputs: _Inputs, mlp_slice: int | None) -> None:
+        self._g = g
+        self._shape = decoder.architecture
+        self._inputs = inputs
+        self._mlp_slice = mlp_slice
+        # This is [1] if the first column is left out, and else [0]. Attention needs one column left.
+        self._offset = g.op("Min", inputs.started, g.op("Sub", inputs.length, 1))
+        ids = g.op("Slice", inputs.input_ids, self._offset, inputs.length, [1])
+        self._attention = Attention(g, self._shape, g.op("Shape", ids), self._offset)
+        self._x = inputs.embed(ids, self._attention.positions)
+
+    def advance(self, layer: Layer, past: Past) -> None:
+        attend = partial(self._attention, past=past)
+        self._x = block(StockBackend(self._g, self._shape, attend, mlp_slice=self._mlp_slice), layer, self._x)
+
+    def finish(self, norm: Norm, head: Head) -> Outputs:
+        g = self._g
+        positions = self._inputs.later_positions
+        windows_begun = g.op("Add", g.op("Div", positions, self._inputs.length), 1)
+        rows = g.op("Sub", positions, g.op("Mul", self._offset, windows_begun))
+        x = normalize(g, self._shape, norm, g.op("Gather", self._x, rows))
+        return log_probs(g, head, x, self._inputs.later_targets)
+
+
+class _FusedPass:
+    """The pass in our own operators. Windows lie end to end, each from position 1 to its last scored one."""
+
+    def __init__(self, g: Builder, decoder: Decoder, inputs: _Inputs) -> None:
+        self._g = g
+        self._inputs = inputs
+        shape = decoder.architecture
+        self._operators = FusedOperators(g, shape, g.input(STOP_INPUT, np.int32, 1, 1, 1))
+
+        zeros = g.op("Expand", 0, g.op("Shape", inputs.input_ids, end=1))
+        windows = g.op("Div", inputs.later_positions, inputs.length)
+        columns = g.op("Mod", inputs.later_positions, inputs.length)
+        last = g.op("Unsqueeze", g.op("ScatterElements", zeros, windows, columns, reduction="max"), [1])
+        column = g.op("Range", 0, g.op("Squeeze", inputs.length), 1)
+        is_needed = g.op("And", g.op("Greater", column, 0), g.op("LessOrEqual", column, last))
+        is_needed = g.op("Reshape", is_needed, [-1])
+        self._lanes = g.op("Sub", g.op("CumSum", g.op("Cast", is_needed, to=ir.DataType.INT64), 0), 1)
+        # The lanes that fill the last panel take the batch's first token, at position 0.
+        tokens = self._filled(g.op("Squeeze", g.op("NonZero", is_needed), [0]))
+        positions = g.op("Mod", tokens, inputs.length)
+        ids = g.op("Gather", g.op("Reshape", inputs.input_ids, [-1]), tokens)
+
+        self._x = to_panels(g, inputs.embed(ids, positions), shape.width)
+        self._positions = self._int32_panels(positions)
+        self._turns = Turns(g, shape, positions, inputs.length)
+        self._angles = cache(self._angle_panels)
+
+    def advance(self, layer: Layer, past: Past, mean_key: Array) -> None:
+        backend = FusedBackend(
+            **vars(self._operators), positions=self._positions, angles=self._angles, past=past, mean_key=mean_key
+        )
+        self._x = block(backend, layer, self._x)
+
+    def finish(self, norm: Norm, head: Head) -> Outputs:
+        g = self._g
+        width = self._operators.shape.width
+        lanes = self._filled(g.op("Gather", self._lanes, self._inputs.later_positions))
+        x = to_panels(g, g.op("Gather", from_panels(g, self._x, width), lanes), width)
+        targets = self._int32_panels(self._filled(self._inputs.later_targets))
+        return self._operators.log_probs(x, norm, head, targets, g.op("Shape", self._inputs.later_targets))
+
+    def _filled(self, indices: Value) -> Value:
+        """Pads with zeros to a whole number of panels, and to one at least."""
+        g = self._g
+        count = g.op("Shape", indices)
+        panels = g.op("Max", g.op("Div", g.op("Add", count, LANES - 1), LANES), 1)
+        return g.op("Pad", indices, g.op("Concat", [0], g.op("Sub", g.op("Mul", panels, LANES), count), axis=0))
+
+    def _int32_panels(self, numbers: Value) -> Value:
+        return self._g.op("Reshape", self._g.op("Cast", numbers, to=ir.DataType.INT32), [-1, 1, LANES])
+
+    def _angle_panels(self, rotary: Rotary) -> list[Value]:
+        return [to_panels(self._g, table, len(rotary.frequencies)) for table in self._turns.cos_and_sin(rotary)]

@@ -1,85 +1,67 @@
-"""The parts of the forward pass. Activations are [tokens, channels]."""
+"""What a layer of the decoder is. A back end says how each of its steps is written into a graph."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol, TypeVar
 
-from .builder import Builder, Value
-from .decoder import Activation, Architecture, Array, Layer, Linear, Norm
-from .linears import Rows
+from .builder import Value
+from .decoder import Architecture, Array, Layer, Linear, Norm
 
-Attend = Callable[[Layer, Value, Value, Value], Value]
+Prepared = TypeVar("Prepared")  # a back end's form of the activations that a linear layer takes
 
 
-def block(
-    g: Builder,
-    shape: Architecture,
-    layer: Layer,
-    attend: Attend,
-    x: Value,
-    tap: Callable[[Value], None] = lambda _: None,
-    mlp_slice: int | None = None,
-) -> Value:
-    """One layer. `tap` is shown the input of each of its four sets of linears.
+class Backend(Protocol[Prepared]):
+    """Writes the steps of one layer as operators."""
 
-    With `mlp_slice`, the MLP takes that many of its channels at a time, which stay in the cache.
-    """
+    shape: Architecture
+    mlp_slice: int | None  # The MLP takes this many of its channels at a time, or all of them.
 
-    def rows(value: Value, mix: Array | None = None) -> Rows:
-        tap(value)
-        return Rows(g, value, mix)
+    def prepare(self, x: Value, norm: Norm | None, mix: Array | None = None) -> Prepared:
+        """Normalizes and mixes the residual stream for linear layers."""
+
+    def project(self, x: Prepared, linear: Linear, residual: Value | None = None) -> Value:
+        """Returns x Wᵀ + bias, plus `residual` if there is one."""
+
+    def normalize_heads(self, x: Value, norm: Norm, heads: int) -> Value:
+        """Normalizes a query or key over each head, or over all heads, as the gain's length tells."""
+
+    def attend(self, layer: Layer, query: Value, key: Value, value: Value) -> Prepared:
+        """Applies the rotary positions, if the layer has them, and causal attention."""
+
+    def activate(self, x: Prepared, up: Linear, gate: Linear | None, mix: Array | None) -> Prepared:
+        """Returns activation(gate(x)) * up(x), or activation(up(x)) without a gate, and mixes that."""
+
+    def add_normalized(self, stream: Value, x: Value, norm: Norm) -> Value:
+        """Returns stream + norm(x)."""
+
+
+def block(backend: Backend[Prepared], layer: Layer, x: Value) -> Value:
+    """Returns the residual stream after one layer."""
+    shape = backend.shape
 
     def added(stream: Value, norm: Norm | None, branch: Callable[[Value | None], Value]) -> Value:
         """`branch` adds its result to what it is given, which saves a pass where no norm comes between."""
-        return (
-            g.op("Add", stream, normalize(g, shape, norm, g.widen(branch(None)))) if norm else branch(stream)
-        )
+        return backend.add_normalized(stream, branch(None), norm) if norm else branch(stream)
 
-    def mlp(total: Value | None) -> Value:
-        h = rows(g.narrow(normalize(g, shape, layer.mlp_norm, x if shape.parallel_residual else y)))
-        step = mlp_slice or shape.mlp_width
+    def mlp(source: Value, total: Value | None) -> Value:
+        prepared = backend.prepare(source, layer.mlp_norm)
+        step = backend.mlp_slice or shape.mlp_width
         for start in range(0, shape.mlp_width, step):
             part = slice(start, start + step)
-            inner = activate(g, shape.activation, h.project((layer.gate or layer.up).rows(part)))
-            if layer.gate:
-                inner = g.op("Mul", inner, h.project(layer.up.rows(part)))
+            gate = layer.gate and layer.gate.rows(part)
+            hidden = backend.activate(prepared, layer.up.rows(part), gate, layer.down_mix)
             down = Linear(layer.down.weight[:, part], None if start else layer.down.bias, layer.down.scale)
-            total = rows(inner, layer.down_mix).project(down, total)
+            total = backend.project(hidden, down, total)
         assert total is not None
         return total
 
-    h = rows(g.narrow(normalize(g, shape, layer.attention_norm, x)), layer.attention_mix)
-    query = _normalized_heads(g, shape, layer.query_norm, h.project(layer.query), shape.heads)
-    key = _normalized_heads(g, shape, layer.key_norm, h.project(layer.key), shape.kv_heads)
-    attended = rows(attend(layer, query, key, h.project(layer.value)))
-    y = added(x, layer.after_attention, partial(attended.project, layer.attention_out))
-    return added(y, layer.after_mlp, mlp)
-
-
-def normalize(g: Builder, shape: Architecture, norm: Norm | None, x: Value) -> Value:
-    if norm is None:
-        return x
-    if not norm.normalizes:
-        return g.op("Mul", x, norm.gain)
-    if shape.norm == "rms":
-        y = g.op("RMSNormalization", x, norm.gain, epsilon=float(shape.norm_epsilon))
-        return y if norm.bias is None else g.op("Add", y, norm.bias)
-    return g.op("LayerNormalization", x, norm.gain, norm.bias, epsilon=float(shape.norm_epsilon))
-
-
-def _normalized_heads(g: Builder, shape: Architecture, norm: Norm | None, x: Value, heads: int) -> Value:
-    if norm is None:
-        return x
-    x = normalize(g, shape, Norm(g.floats(norm.gain)), g.op("Reshape", x, [-1, len(norm.gain)]))
-    return g.op("Reshape", x, [-1, heads * shape.head_size])
-
-
-def activate(g: Builder, activation: Activation, x: Value) -> Value:
-    match activation:
-        case "gelu":
-            return g.op("Gelu", x)
-        case "gelu_tanh":
-            return g.op("Gelu", x, approximate="tanh")
-        case "relu":
-            return g.op("Relu", x)
-        case "silu":
-            return g.op("com.microsoft.QuickGelu", x, alpha=1.0)
+    prepared = backend.prepare(x, layer.attention_norm, layer.attention_mix)
+    query = backend.project(prepared, layer.query)
+    if layer.query_norm:
+        query = backend.normalize_heads(query, layer.query_norm, shape.heads)
+    key = backend.project(prepared, layer.key)
+    if layer.key_norm:
+        key = backend.normalize_heads(key, layer.key_norm, shape.kv_heads)
+    attended = backend.attend(layer, query, key, backend.project(prepared, layer.value))
+    y = added(x, layer.after_attention, partial(backend.project, attended, layer.attention_out))
+    return added(y, layer.after_mlp, partial(mlp, x if shape.parallel_residual else y))

@@ -17,6 +17,7 @@ from .attention import Past
 from .calibration import LayerInputs
 from .decoder import Architecture, Array, Head, Layer, Linear, Norm
 from .head import TILE
+from .progress import counted, waiting
 from .rounding import Rounder
 from .statistics import Statistics, mixed
 
@@ -54,20 +55,23 @@ def quantize_head(norm: Norm, head: Head, inputs: Statistics) -> tuple[Norm, Hea
     """The head's input is changed once for the whole vocabulary, so it can afford the best dense mix:
     the one that gives input and weights the same covariance, followed by a random rotation."""
     width, weights = len(norm.gain), (head.tile(rows).weight for rows in head.tiles(TILE))
-    gram = sum((weight.T @ weight).astype(np.float64) for weight in weights)
-    root = np.linalg.cholesky(_damped(inputs.covariance))
-    values, vectors = np.linalg.eigh(root.T @ _damped(np.asarray(gram)) @ root)
-    rotation = np.linalg.qr(np.random.RandomState(0).standard_normal((width, width)))[0]
-    unmix = root @ vectors * np.maximum(values / values.max(), 1e-14) ** -0.25 @ rotation
-    mix = np.linalg.inv(unmix).T
+    with waiting("Balancing the head's input against its weights"):
+        gram = sum((weight.T @ weight).astype(np.float64) for weight in weights)
+        root = np.linalg.cholesky(_damped(inputs.covariance))
+        values, vectors = np.linalg.eigh(root.T @ _damped(np.asarray(gram)) @ root)
+        rotation = np.linalg.qr(np.random.RandomState(0).standard_normal((width, width)))[0]
+        unmix = root @ vectors * np.maximum(values / values.max(), 1e-14) ** -0.25 @ rotation
+        mix = np.linalg.inv(unmix).T
     rounder, back = Rounder(inputs.less(inputs.mean).mixed(mix)), unmix.astype(np.float32)
 
-    def tile(rows: slice) -> Linear:
+    tiles = {}  # They are kept, since the stock graph and the fused one both ask for them.
+    for rows in counted(head.tiles(TILE), "Calibrating the head", "tiles"):
         weight = head.tile(rows).weight
-        return rounder(Linear(weight @ back, weight @ inputs.mean))
+        tiles[rows.start] = rounder(Linear(weight @ back, weight @ inputs.mean))
 
     bias = (0 if norm.bias is None else norm.bias) - inputs.mean
-    return Norm(norm.gain, bias.astype(np.float32)), replace(head, tile=tile, mix=mix.astype(np.float32))
+    rounded = replace(head, tile=lambda rows: tiles[rows.start], mix=mix.astype(np.float32))
+    return Norm(norm.gain, bias.astype(np.float32)), rounded
 
 
 def _after_norm(

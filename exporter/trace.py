@@ -8,7 +8,8 @@ from .attention import Attention, Past
 from .builder import ScratchBuilder, Value
 from .decoder import Array, Decoder, Layer
 from .head import TILE
-from .layers import block, normalize
+from .layers import block
+from .stock import StockBackend, normalize
 
 
 class Trace:
@@ -22,7 +23,8 @@ class Trace:
         g, shape = ScratchBuilder(), self._decoder.architecture
         seen: list[Value] = []
         attend = partial(Attention(g, shape, [1, len(self._x)], [0]), past=None, tap=seen.extend)
-        self._x, key, value = g.compile(block(g, shape, layer, attend, g.constant(self._x)), *seen)()
+        after = block(StockBackend(g, shape, attend), layer, g.constant(self._x))
+        self._x, key, value = g.compile(after, *seen)()
         return Past(key[0, :1], value[0, :1])
 
     def log_probs(self) -> Array:

@@ -19,11 +19,12 @@ class Turns:
         if not rotary:
             return x
         if rotary not in self._tables:
-            self._tables[rotary] = self._cos_and_sin(rotary)
+            self._tables[rotary] = self.cos_and_sin(rotary)
         settings = {"num_heads": heads, "rotary_embedding_dim": rotary.dims}
         return self._g.op("com.microsoft.RotaryEmbedding", x, [0], *self._tables[rotary], **settings)
 
-    def _cos_and_sin(self, rotary: Rotary) -> list[Value]:
+    def cos_and_sin(self, rotary: Rotary) -> list[Value]:
+        """Returns both as [tokens, pairs of channels]."""
         g = self._g
         frequencies = g.constant(np.array(rotary.frequencies, np.float32))
         if rotary.long_frequencies:

@@ -1,10 +1,11 @@
 """Groups windows of like length, and lays them out as the graph's inputs."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..exporter import Ids
+from ..exporter import LANES, Ids
 from .windows import Indices, Windows
 
 # A batch costs about as much as this share of a full one's tokens would, for reading the weights once.
@@ -42,6 +43,27 @@ def group(lengths: Indices, budget: int, long_from: int | None = None) -> list[I
         groups.append(order[at : at + count])
         at += count
     return sorted(groups, key=lambda each: -len(each) * lengths[each[0]])
+
+
+def pack(lengths: Indices, budget: int, long_from: int | None = None) -> list[Indices]:
+    """As `group`, for the fused graph, in which windows lie end to end and so need not be of like length.
+
+    Each batch takes the longest windows that still fit, which leaves few of its last panel's lanes empty.
+    """
+    lanes = np.maximum(lengths - 1, 1)  # Position 0 is the start token's, which takes no lane.
+    batches = []
+    is_long = lengths > (long_from or 0)
+    for windows in (np.flatnonzero(is_long), np.flatnonzero(~is_long)):
+        left = sorted(windows.tolist(), key=lanes.__getitem__)
+        sizes = lanes[left].tolist()
+        while left:
+            room = max(budget, sizes[-1] + -sizes[-1] % LANES)
+            batch = []
+            while fitting := bisect_right(sizes, room):
+                room -= sizes.pop(fitting - 1)
+                batch.append(left.pop(fitting - 1))
+            batches.append(np.array(batch))
+    return sorted(batches, key=lambda batch: -lanes[batch].sum())
 
 
 def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | None) -> Batch:

@@ -16,13 +16,14 @@ import pyarrow as pa
 
 from ..errors import DeviceError, InputError, UsageError, positive
 from ..exporter import Bundle, ModelError, Spelling, Tokenizer, allowed_cpus, is_bundle, load_bundle
-from .batches import Batch, group
+from .batches import Batch, group, pack
 from .cards import try_out
 from .columns import SCORES, as_documents
 from .details import Details
 from .devices import Device, first_working
 from .drift import Drift, sample
 from .encoder import Encoder
+from .int8_graphs import FUSED, with_graph
 from .pools import NOT_FINITE, Pool, regroup
 from .protocols import protocol_named
 from .session import release_freed_memory
@@ -38,7 +39,8 @@ class Scorer:
     """Scores texts under `model`: a Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
 
     The keywords mirror the options of `fastppl score`. `precision` is fp32 unless `model` is a bundle that
-    was exported at another. A pickle holds the arguments, not the weights.
+    was exported at another. `int8_graph` is "fused" or "stock", and by default the faster on this machine.
+    A pickle holds the arguments, not the weights.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Scorer:
         device: str = "auto",
         threads: int | None = None,
         trust_remote_code: bool = False,
+        int8_graph: str | None = None,
     ) -> None:
         check_sizes(window, stride)
         rules = protocol_named(protocol)
@@ -69,7 +72,8 @@ class Scorer:
         def take(device: Device) -> None:
             if device.is_gpu:
                 try_out(device, self.precision)
-            self.bundle = load_bundle(
+            load = partial(
+                load_bundle,
                 model,
                 revision=revision,
                 precision=self.precision,
@@ -77,13 +81,14 @@ class Scorer:
                 window=window,
                 trust_remote_code=trust_remote_code,
             )
+            self.bundle, self.int8_graph = with_graph(load, int8_graph) if self.precision == "int8" else (load(), None)
             self.tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
             added = self.tokenizer.affixes()[0] if rules.adds_special else []
             self.windowing = Windowing.for_model(
                 self.bundle.manifest, rules, window, stride, start_token, added
             )
             self._streams = Streams(
-                self.bundle, self.precision, device, self.threads, self.windowing.window, signals
+                self.bundle, self.precision, self.int8_graph == FUSED, device, self.threads, self.windowing.window, signals
             )
             if device.is_gpu:
                 self.load()
@@ -94,16 +99,27 @@ class Scorer:
         self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle.manifest.vocabulary)
         self._details = Details(Spelling(self.bundle.tokenizer) if per_token else None, signals)
         self.schema = pa.schema([*SCORES, *self._details.schema])
-        self.options: dict[str, Any] = self.windowing.options | {"per_token": per_token, "signals": signals}
+        self.options: dict[str, Any] = self.windowing.options | {
+            "per_token": per_token,
+            "signals": signals,
+            "int8_graph": self.int8_graph,
+        }
 
     def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
+        return self._constructor(), ()
+
+    def with_int8_graph(self, graph: str) -> "Scorer":
+        """Returns a scorer like this one that runs the int8 graph "fused" or "stock"."""
+        return self if graph == self.int8_graph else self._constructor()(int8_graph=graph)
+
+    def _constructor(self) -> Callable[..., "Scorer"]:
         revision = None if isinstance(self._model, Path) else self.bundle.manifest.revision
         chosen: dict[str, Any] = {
             "revision": revision,
             "precision": self.precision,
             "device": str(self.device),
         }
-        return partial(Scorer, self._model, **chosen, **self._asked, **self.options), ()
+        return partial(Scorer, self._model, **chosen, **self._asked, **self.options)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -162,6 +178,7 @@ class Scorer:
         self.unload()
         # Each sampled text is a document, begun as this protocol begins its windows.
         options: dict[str, Any] = {"window": self.windowing.window, "start_token": self.windowing.first_input}
+        options["int8_graph"] = self.int8_graph
         if is_plain := self.windowing.protocol.name == "document":
             options["stride"] = self.windowing.stride
 
@@ -219,10 +236,14 @@ class Scorer:
                 if scores := pool.finished():
                     yield self._checked(scores)
 
-    def _pool(self, documents: pa.Table) -> Pool:
+    def group(self, lengths: Indices) -> list[Indices]:
+        """Returns the indices of the windows in each batch, for windows of these lengths."""
         model = self.bundle.manifest
-        grouping = partial(group, budget=self.device.batch_tokens(model), long_from=model.long_from)
-        return Pool(documents, self._encoder(documents), self.windowing, grouping, self._details)
+        grouping = pack if self.int8_graph == FUSED else group
+        return grouping(lengths, self.device.batch_tokens(model), model.long_from)
+
+    def _pool(self, documents: pa.Table) -> Pool:
+        return Pool(documents, self._encoder(documents), self.windowing, self.group, self._details)
 
     def _checked(self, scores: pa.Table) -> pa.Table:
         """Stops the run if no document got a number, and neither does the shortest of inputs."""

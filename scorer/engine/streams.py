@@ -6,13 +6,11 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import onnxruntime as ort
-
 from ..exporter import Bundle, free_memory
 from .batches import Batch
 from .cards import IN_FLIGHT, Cards
 from .devices import Device
-from .session import LogProbs, Session
+from .session import LogProbs, RunOptions, Session, open_session
 
 T = TypeVar("T")
 
@@ -28,19 +26,27 @@ class Streams:
     """
 
     def __init__(
-        self, bundle: Bundle, precision: str, device: Device, threads: int, window: int, signals: bool
+        self,
+        bundle: Bundle,
+        precision: str,
+        fused: bool,
+        device: Device,
+        threads: int,
+        window: int,
+        signals: bool,
     ) -> None:
         self._bundle, self._precision, self._device, self._threads = bundle, precision, device, threads
+        self._fused = fused
         self._signals = signals
         model = bundle.manifest
         tokens = max(window, device.batch_tokens(model))
         batch_bytes = 4 * tokens * (model.floats_per_token + window * model.floats_per_pair)
         self._most = (free_memory() - model.files[f"{precision}.data"]) // 2 // batch_bytes
-        self._session: Session | Cards | None = None
+        self._session: Session | None = None
         self._count = 0
         self._lock = threading.Lock()
 
-    def open(self, batches: int) -> tuple[Session | Cards, int]:
+    def open(self, batches: int) -> tuple[Session, int]:
         """The session and its number of streams. That only grows, as each change loads the weights again."""
         device, bundle = self._device, self._bundle
         count = max(n for n in range(1, max(min(batches, self._most), 1) + 1) if self._threads % n == 0)
@@ -51,11 +57,7 @@ class Streams:
                 self._session = (
                     Cards(device, bundle, self._precision, self._signals)
                     if device.is_gpu
-                    else Session(
-                        bundle.graph(self._precision, self._signals),
-                        self._threads // count,
-                        bundle.manifest.route != "native",
-                    )
+                    else open_session(bundle, self._precision, self._fused, self._threads // count, self._signals)
                 )
             return self._session, self._count
 
@@ -69,7 +71,7 @@ class Streams:
     ) -> Generator[tuple[T, LogProbs | None], None, None]:
         """Yields each tag with its batch's result, in order. `batches` is how many are expected at least."""
         session, count = self.open(batches)
-        options = ort.RunOptions()
+        options = RunOptions()
         queue: deque[tuple[T, Future[LogProbs] | None]] = deque()
 
         def oldest() -> tuple[T, LogProbs | None]:
@@ -85,5 +87,5 @@ class Streams:
             while queue:
                 yield oldest()
         finally:
-            options.terminate = True
+            options.stop()
             executor.shutdown(cancel_futures=True)

@@ -1,0 +1,67 @@
+"""Shows how far a long step has come: as a bar on a terminal, and elsewhere as a line now and then.
+
+Both follow the logger `fastppl`, so a program that does not show its INFO messages gets neither.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+_QUIET_SECONDS = 2  # A step that is over sooner shows nothing.
+_LINE_SECONDS = 10
+_TICK_SECONDS = 0.5
+
+log = logging.getLogger("fastppl")
+
+
+def counted(items: Sequence[Item], activity: str, unit: str) -> Iterator[Item]:
+    """Yields the items, and shows how many of them are done."""
+    done = 0
+    with _showing(lambda: f"{activity}: {done:,} of {len(items):,} {unit}", lambda: done / len(items)):
+        for item in items:
+            yield item
+            done += 1
+
+
+@contextmanager
+def waiting(activity: str) -> Iterator[None]:
+    """Shows the time that a step of unknown length has taken."""
+    with _showing(lambda: activity, None):
+        yield
+
+
+@contextmanager
+def _showing(words: Callable[[], str], share: Callable[[], float] | None) -> Iterator[None]:
+    finished = threading.Event()
+    started = time.monotonic()
+
+    def show() -> None:
+        if finished.wait(_QUIET_SECONDS):
+            return
+        layout = "{percentage:3.0f}% {bar} {desc}" if share else "{desc}"
+        with tqdm(total=1, desc=words(), bar_format=layout, leave=False, disable=None) as bar:
+            while not finished.is_set():
+                line = f"{words()} [{tqdm.format_interval(time.monotonic() - started)}]"
+                if bar.disable:
+                    log.info("%s", line)
+                else:
+                    bar.n = share() if share else 0
+                    bar.set_description_str(line)
+                finished.wait(_LINE_SECONDS if bar.disable else _TICK_SECONDS)
+
+    thread = threading.Thread(target=show, name="fastppl-progress", daemon=True)
+    if log.isEnabledFor(logging.INFO):
+        thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        if thread.is_alive():
+            thread.join()

@@ -1,0 +1,82 @@
+"""Chooses between an int8 bundle's two graphs: `fused`, of our own kernels, and `stock`, of onnxruntime's."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+
+import numpy as np
+import onnxruntime as ort
+
+from ..errors import DeviceError, UsageError
+from ..exporter import Bundle, ModelError, remembered, waiting
+from ..kernels import host_features, kernel_fingerprint, runnable_target, stock_may_be_faster
+from .batches import Batch
+from .session import Session, open_session, release_freed_memory
+
+FUSED, STOCK = "fused", "stock"
+
+_TRIAL_TOKENS = 384  # This is about the length of a web page.
+_TRIAL_RUNS = 3
+
+
+def with_graph(load: Callable[..., Bundle], keyword: str | None) -> tuple[Bundle, str]:
+    """Returns the bundle that `load`, a form of `load_bundle`, gives, and which of its graphs to run."""
+    requested = _requested_graph(keyword)
+    if requested != STOCK:
+        bundle = load(wants_fused=True)
+        if _chosen_graph(bundle, requested) == FUSED:
+            return bundle, FUSED
+    return load(wants_fused=False), STOCK
+
+
+def _requested_graph(keyword: str | None) -> str | None:
+    """Returns the graph that a keyword, FASTPPL_INT8_GRAPH or this machine's limits settle, if they do."""
+    graph = keyword or os.environ.get("FASTPPL_INT8_GRAPH") or None
+    if graph not in (None, FUSED, STOCK):
+        raise UsageError(f"There is no int8 graph {graph!r}; choose {FUSED} or {STOCK}.")
+    if graph == STOCK or runnable_target():
+        return graph
+    if graph == FUSED:
+        raise DeviceError(
+            "This run needs the fused int8 graph, which this machine cannot run. That takes Linux, Numba, "
+            "and a CPU with AVX2 or Arm's dot product. Use such a machine, or begin a new run with "
+            "FASTPPL_INT8_GRAPH=stock."
+        )
+    return STOCK
+
+
+def _chosen_graph(bundle: Bundle, requested: str | None) -> str:
+    """Returns the `requested` graph, or else the faster of those that the bundle has."""
+    if not bundle.has_fused_graph:
+        if requested == FUSED:
+            raise ModelError(f"{bundle.folder} has no fused int8 graph. Export its model again.")
+        return STOCK
+    if requested or not stock_may_be_faster():
+        return requested or FUSED
+    conditions = bundle.manifest.fingerprint, sorted(host_features()), ort.__version__, kernel_fingerprint()
+    name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
+    return remembered(name, lambda: _faster_graph(bundle).encode()).decode()
+
+
+def _faster_graph(bundle: Bundle) -> str:
+    seconds = {}
+    with waiting("Timing both int8 graphs on this CPU. This is done once"):
+        for graph in (FUSED, STOCK):
+            seconds[graph] = _seconds(open_session(bundle, "int8", graph == FUSED, threads=1), bundle)
+            release_freed_memory()
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _seconds(session: Session, bundle: Bundle) -> float:
+    """Returns the least time that a window of arbitrary tokens takes."""
+    model = bundle.manifest
+    ids = np.arange(min(_TRIAL_TOKENS, model.context)) % model.vocabulary
+    ids[0] = model.start_token
+    batch = Batch(ids[None], np.arange(len(ids)), ids)
+    times = []
+    for _ in range(_TRIAL_RUNS):
+        started = time.perf_counter()
+        session.run(batch)
+        times.append(time.perf_counter() - started)
+    return min(times)

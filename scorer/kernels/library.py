@@ -1,0 +1,80 @@
+"""Compiles the kernels once for each instruction set, caches the machine code, and loads it.
+
+Numba runs in a process of its own. So a run that finds the code in the cache spends neither the time nor
+the memory that Numba takes, and the settings of a program that uses Numba itself do not reach the kernels.
+"""
+
+import hashlib
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from ..exporter import ModelError, remembered, waiting
+from .targets import Target
+
+
+class Library:
+    """The kernels for one target, loaded into this process."""
+
+    def __init__(self, target: Target, archive: bytes) -> None:
+        from llvmlite import binding
+
+        self.target = target
+        with zipfile.ZipFile(io.BytesIO(archive)) as files:
+            self.parameters: dict[str, list[str]] = json.loads(files.read("parameters.json"))
+            code = files.read("kernels.o")
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        """Returns the address of a kernel's entry point, or of `compute`."""
+        return int(self._engine.get_function_address(f"fastppl_{name}"))
+
+
+@cache
+def load_library(target: Target) -> Library:
+    """Returns the kernels for `target`, which are compiled if the cache lacks them."""
+    name = f"kernels/{target.name}-{kernel_fingerprint()}"
+    return Library(target, remembered(name, lambda: _compile(target)))
+
+
+@cache
+def kernel_fingerprint() -> str:
+    """Returns a hash of all that decides the machine code for a target."""
+    digest = hashlib.sha256(f"{version('numba')} {version('llvmlite')}".encode())
+    folder = Path(__file__).parent
+    for path in (folder / "layout.py", folder / "targets.py", *sorted(folder.glob("source/*.py"))):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _compile(target: Target) -> bytes:
+    features = [f"+{feature}" for feature in target.features]
+    if target.machine == "x86_64":
+        features.append("+fast-dpwssd")  # Otherwise LLVM splits this instruction in two.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment["NUMBA_CPU_NAME"] = target.baseline
+    environment["NUMBA_CPU_FEATURES"] = ",".join(features)
+    environment["FASTPPL_KERNEL_TARGET"] = target.name
+    # The compiler is to import this very fastppl, and nothing from the current folder that this process did not.
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    command = [sys.executable, "-P", "-m", f"{__package__}.source"]
+    with waiting(f"Compiling the int8 kernels for {target.name}. This is done once"):
+        # Numba would read a settings file in the current folder.
+        compiler = subprocess.run(command, env=environment, cwd=Path(__file__).parent, capture_output=True)
+    if compiler.returncode:
+        cause = compiler.stderr.decode(errors="replace").strip()[-2000:]
+        raise ModelError(
+            f"The int8 kernels could not be compiled. Set FASTPPL_INT8_GRAPH=stock to do without them.\n{cause}"
+        )
+    return compiler.stdout

@@ -1,0 +1,206 @@
+"""The custom operators. Each checks its node, and says what its kernel's arguments are.
+
+The kernels write through raw memory, so every size that they use is derived or checked here. Input 0 of
+every node is the stop flag. exporter/fused.py writes the nodes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .layout import LOG2_E, PASS_PANELS, ROWS, Activation, Norm
+from .nodes import Arguments, Input, Node, Output, Scratch, require
+from .packing import Int8Linear, PackedLinear, as_tiles, interleaved
+
+# A task of a linear layer has this many outputs. Several workers get smaller ones, which balance better.
+_BLOCK = 512
+_SHARED_BLOCK = 64
+_NO_WINDOW = 2**30
+_ABSENT = np.zeros((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A kernel's name, the types of its node's outputs, and the function that gives its arguments."""
+
+    kernel: str
+    outputs: tuple[type, ...]
+    arguments: Callable[[Node], Arguments]
+
+
+def _norm(node: Node) -> tuple[Arguments, int]:
+    """Reads a norm, whose gain and bias are inputs 2 and 3. Also returns its number of channels."""
+    gain = node.constant(2, np.float32, None)
+    bias = node.constant(3, np.float32, len(gain))
+    kind = node.choice("norm", Norm)
+    return {"norm": kind, "epsilon": node.number("epsilon"), "gain": gain, "bias": bias}, len(gain)
+
+
+def _mix(node: Node, *channels: int) -> int:
+    """Reads the size of a Hadamard matrix, which must divide each of `channels`."""
+    mix = node.size("mix")
+    require(mix.bit_count() == 1 and not any(count % mix for count in channels), f"mix is {mix}")
+    return mix
+
+
+def _int8_linear(node: Node, index: int, inputs: int | None = None, outputs: int | None = None) -> Int8Linear:
+    weight = node.constant(index, np.int8, inputs, outputs)
+    scale = node.constant(index + 1, np.float32, weight.shape[1])
+    bias = node.constant(index + 2, np.float32, weight.shape[1])
+    return Int8Linear(weight, scale, bias)
+
+
+def _product(node: Node, linears: list[Int8Linear]) -> Arguments:
+    """Packs linear layers one after another. The codes and steps that they take are inputs 1 and 2."""
+    inputs = len(linears[0].weight)
+    group = node.size("input_group")
+    require(group >= inputs or group % 4 == 0, f"input_group is {group}")
+    packed = PackedLinear(inputs, sum(len(linear.scale) for linear in linears), group, node.zero_point)
+    first = 0
+    for linear in linears:
+        require(first % ROWS == 0, "a part of the weights ends within a tile")
+        packed.fill(first, linear)
+        first += len(linear.scale)
+    return {
+        "codes": Input(1, packed.weights.shape[1], np.int32),
+        "steps": Input(2, packed.offsets.shape[1]),
+        "group_words": -(-group // 4),
+        "weights": packed.weights,
+        "offsets": packed.offsets,
+        "scales": packed.scales,
+        "biases": packed.biases,
+    }
+
+
+def _normalize(node: Node) -> Arguments:
+    """The inputs are x, gain and bias."""
+    norm, group = _norm(node)
+    channels = node.size("channels")
+    require(channels % group == 0, f"channels is {channels}")
+    return norm | {"x": Input(1, channels), "out": Output(0, channels)}
+
+
+def _quantize(node: Node) -> Arguments:
+    """The inputs are x, gain and bias. The outputs are codes and steps."""
+    norm, channels = _norm(node)
+    return norm | {
+        "x": Input(1, channels),
+        "mix": _mix(node, channels),
+        "codes": Output(0, -(-channels // 4)),
+        "steps": Output(1, 1),
+        "scratch": Scratch(2, channels),
+    }
+
+
+def _rotate(node: Node) -> Arguments:
+    """The inputs are x and a matrix [inputs, outputs]."""
+    matrix = node.constant(2, np.float32, None, None)
+    inputs, outputs = matrix.shape
+    return {"x": Input(1, inputs), "matrix": as_tiles(matrix), "out": Output(0, outputs)}
+
+
+def _linear(node: Node) -> Arguments:
+    """The inputs are codes, steps, weight, scale and bias, and perhaps a residual."""
+    linear = _int8_linear(node, 3)
+    outputs = len(linear.scale)
+    return _product(node, [linear]) | {
+        "block_tiles": (_BLOCK if node.workers == 1 else _SHARED_BLOCK) // ROWS,
+        "residual": Input(6, outputs) if node.input_count > 6 else _ABSENT,
+        "out": Output(0, outputs),
+    }
+
+
+def _activated_linear(node: Node) -> Arguments:
+    """The inputs are codes and steps; then weight, scale and bias of the gate, if there is one, and of up."""
+    linears = [_int8_linear(node, 3)]
+    if node.input_count > 6:
+        linears.append(_int8_linear(node, 6, *linears[0].weight.shape))
+    outputs = len(linears[0].scale)
+    group = node.size("output_group")
+    require(group % ROWS == 0, f"output_group is {group}")
+    return _product(node, [interleaved(linears)]) | {
+        "activation": node.choice("activation", Activation),
+        "gated": len(linears) - 1,
+        "outputs": outputs,
+        "group": group,
+        "mix": _mix(node, outputs, group),
+        "out_codes": Output(0, -(-outputs // 4)),
+        "out_steps": Output(1, -(-outputs // group)),
+        "scratch": Scratch(2, PASS_PANELS * min(group, outputs + ROWS)),
+    }
+
+
+def _attention(node: Node) -> Arguments:
+    """The inputs are query, key, value and positions; the start token's key and value and the mean key;
+    and with rotary positions their cosines and sines."""
+    start_key = node.constant(5, np.float32, None, None)
+    key_heads, size = start_key.shape
+    heads = node.size("heads")
+    require(heads % key_heads == 0, f"heads is {heads}")
+    angles = node.size("angles", least=0)
+    require(2 * angles <= size, f"angles is {angles}")
+    cap = node.number("cap")
+    # A cap, unlike a softmax, tells scores apart that differ by a constant.
+    centre = np.zeros_like(start_key) if cap else node.constant(7, np.float32, key_heads, size)
+    padded = -(-size // ROWS) * ROWS
+    rows = padded + 3  # See `_lay_out` in source/attention.py.
+    return {
+        "query": Input(1, heads * size),
+        "key": Input(2, key_heads * size),
+        "value": Input(3, key_heads * size),
+        "positions": Input(4, 1, np.int32),
+        "cos": Input(8, angles) if angles else _ABSENT,
+        "sin": Input(9, angles) if angles else _ABSENT,
+        "start_key": start_key - centre,
+        "start_value": node.constant(6, np.float32, key_heads, size),
+        "key_centre": centre,
+        "scale": node.number("scale") * LOG2_E,
+        "cap": cap * LOG2_E,
+        "window": node.size("window", least=0) or _NO_WINDOW,
+        "out": Output(0, heads * size),
+        "scratch": Scratch(1, 3 * padded + 2 * rows, channels_per_panel=rows),
+    }
+
+
+def _sums_per_block(node: Node) -> int:
+    return 5 if node.size("moments", least=0) else 3
+
+
+def _logit_sums(node: Node) -> Arguments:
+    """The inputs are codes, steps and targets; then weight, scale and bias for each block of the vocabulary."""
+    first = _int8_linear(node, 4)
+    inputs, block_size = first.weight.shape
+    blocks = [first, *(_int8_linear(node, index, inputs) for index in range(7, node.input_count, 3))]
+    sizes = [len(block.scale) for block in blocks]
+    require(set(sizes[:-1]) <= {block_size} and sizes[-1] <= block_size, "the head's blocks differ in size")
+    in_bits = [Int8Linear(block.weight, block.scale * LOG2_E, block.bias * LOG2_E) for block in blocks]
+    return _product(node, in_bits) | {
+        "cap": node.number("cap") * LOG2_E,
+        "vocabulary": sum(sizes),
+        "block_size": block_size,
+        "targets": Input(3, 1, np.int32),
+        "out": Output(0, len(blocks) * _sums_per_block(node)),
+        "scratch": Scratch(1, PASS_PANELS * (block_size + ROWS)),
+    }
+
+
+def _log_softmax(node: Node) -> Arguments:
+    """The input is the output of LogitSums."""
+    blocks = node.size("blocks")
+    count = _sums_per_block(node)
+    return {"x": Input(1, blocks * count), "blocks": blocks, "out": Output(0, count - 2)}
+
+
+_QUANTIZED = np.int32, np.float32, np.float32  # codes, steps and scratch
+
+OPERATORS = {
+    "Normalize": Operator("normalize", (np.float32,), _normalize),
+    "Quantize": Operator("quantize", _QUANTIZED, _quantize),
+    "Rotate": Operator("rotate", (np.float32,), _rotate),
+    "Linear": Operator("linear", (np.float32,), _linear),
+    "ActivatedLinear": Operator("activated_linear", _QUANTIZED, _activated_linear),
+    "Attention": Operator("attention", (np.float32, np.float32), _attention),
+    "LogitSums": Operator("logit_sums", (np.float32, np.float32), _logit_sums),
+    "LogSoftmax": Operator("log_softmax", (np.float32,), _log_softmax),
+}

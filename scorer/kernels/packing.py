@@ -1,0 +1,61 @@
+"""Rearranges a bundle's weights, which lie as onnxruntime's own operators take them, into tiles."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .c_api import Array
+from .layout import ROWS
+
+
+class Int8Linear(NamedTuple):
+    """A linear layer as a bundle holds it."""
+
+    weight: Array  # [inputs, outputs] of int8
+    scale: Array  # [outputs]
+    bias: Array  # [outputs]
+
+
+class PackedLinear:
+    """A linear layer as `Product` in source/linear.py takes it. Its outputs are padded to whole tiles."""
+
+    def __init__(self, inputs: int, outputs: int, group: int, zero_point: int) -> None:
+        """Each `group` of inputs has its own step."""
+        tiles = -(-outputs // ROWS)
+        self._group = group
+        self._zero_point = zero_point
+        self.weights = np.zeros((tiles, -(-inputs // 4), ROWS), np.int32)
+        self.offsets = np.zeros((tiles, -(-inputs // group), ROWS), np.int32)
+        self.scales = np.zeros(tiles * ROWS, np.float32)
+        self.biases = np.zeros(tiles * ROWS, np.float32)
+
+    def fill(self, first: int, linear: Int8Linear) -> None:
+        """Puts in the outputs of `linear` from output `first` on, which is the start of a tile."""
+        inputs, outputs = linear.weight.shape
+        tiles = slice(first // ROWS, -(-(first + outputs) // ROWS))
+        words = np.zeros((self.weights.shape[1], outputs, 4), np.int8)
+        for byte in range(4):
+            rows = linear.weight[byte::4]
+            words[: len(rows), :, byte] = rows
+        self.weights[tiles] = as_tiles(words.view(np.int32)[:, :, 0])
+        groups = np.split(linear.weight, range(self._group, inputs, self._group))
+        sums = np.stack([group.sum(axis=0, dtype=np.int32) for group in groups])
+        self.offsets[tiles] = as_tiles(self._zero_point * sums)
+        self.scales[first : first + outputs] = linear.scale
+        self.biases[first : first + outputs] = linear.bias
+
+
+def as_tiles(matrix: Array) -> Array:
+    """Turns [steps, outputs] into a view of [tiles, steps, ROWS], with zeros to fill the last tile."""
+    if spare := -matrix.shape[1] % ROWS:
+        matrix = np.pad(matrix, [(0, 0), (0, spare)])
+    return matrix.reshape(len(matrix), -1, ROWS).swapaxes(0, 1)
+
+
+def interleaved(linears: Sequence[Int8Linear]) -> Int8Linear:
+    """Returns one linear layer in which the outputs of `linears` take turns."""
+    if len(linears) == 1:
+        return linears[0]
+    stacked = (np.stack(parts, axis=-1) for parts in zip(*linears, strict=True))
+    return Int8Linear(*(part.reshape(*part.shape[:-2], -1) for part in stacked))

@@ -1,0 +1,137 @@
+"""An onnxruntime session that has the fused operators."""
+
+import ctypes
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..exporter import FUSED_DOMAIN, STOP_INPUT
+from . import c_api
+from .c_api import Array, OrtError
+from .layout import Api
+from .library import load_library
+from .nodes import BoundNode, Node
+from .operators import OPERATORS
+from .registration import custom_op
+from .targets import Target, host_targets
+
+_NO_OPTIMIZATION = 0
+
+
+def runnable_target() -> Target | None:
+    """Returns the fastest target for this machine, or None if it cannot run the fused operators."""
+    return next(iter(host_targets()), None) if c_api.library_path() else None
+
+
+class FusedSession:
+    """Runs a graph whose weights are in the file `weights`. Any number of threads may call `run` at once.
+
+    Each call uses `threads` threads. With `profile`, onnxruntime writes its timings to a file of that prefix.
+    """
+
+    def __init__(
+        self, graph: Path, weights: Path, target: Target, threads: int, profile: Path | None = None
+    ) -> None:
+        resources = ExitStack()
+        weakref.finalize(self, resources.close).atexit = False  # A stream may still be running at exit.
+        loader = _Loader(target, threads, weights)
+        resources.callback(loader.nodes.clear)
+        # onnxruntime calls back into Python as it loads. On the main thread Ctrl-C would be raised inside
+        # such a callback, where it is lost and leaves onnxruntime with a half-made answer.
+        with ThreadPoolExecutor(1) as executor:
+            try:
+                self._session = executor.submit(loader.load, graph, profile, resources).result()
+            finally:
+                loader.abandoned.set()
+
+    def run(self, outputs: Sequence[str], inputs: Mapping[str, Array], stop: Array | None = None) -> list[Array]:
+        """Returns the named outputs of the graph, as `InferenceSession.run` does.
+
+        `stop` is one int32. Once another thread sets it, the kernels skip their work and the call fails.
+        """
+        flag = np.zeros(1, np.int32) if stop is None else stop
+        arrays = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+        arrays[STOP_INPUT] = flag.reshape(1, 1, 1)
+        with ExitStack() as stack:
+            values = (ctypes.c_void_p * len(arrays))()
+            for index, array in enumerate(arrays.values()):
+                values[index] = c_api.as_value(array)
+                stack.callback(c_api.release, Api.ReleaseValue, values[index])
+            names = (ctypes.c_char_p * len(arrays))(*map(str.encode, arrays))
+            wanted = (ctypes.c_char_p * len(outputs))(*map(str.encode, outputs))
+            results = (ctypes.c_void_p * len(outputs))()
+            c_api.call(Api.Run, self._session, None, names, values, len(arrays), wanted, len(outputs), results)
+            for result in results:
+                stack.callback(c_api.release, Api.ReleaseValue, result)
+            if flag[0]:
+                raise OrtError("the run was stopped")
+            return [c_api.as_array(result).copy() for result in results]
+
+
+class _Loader:
+    """Opens one session, and owns all that onnxruntime points to while that lives."""
+
+    def __init__(self, target: Target, threads: int, weights: Path) -> None:
+        self._library = load_library(target)
+        self._threads = threads
+        self._weights_name = weights.name
+        with weights.open("rb") as file:
+            self._weights = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self.nodes: list[BoundNode] = []
+        self.abandoned = threading.Event()
+        compute = self._library.address("compute")
+        destroy = self._library.address("forget")
+        self._operators = [
+            custom_op(name, operator, partial(self._bind, name), compute, destroy)
+            for name, operator in OPERATORS.items()
+        ]
+
+    def load(self, graph: Path, profile: Path | None, resources: ExitStack) -> int:
+        """Returns the session. `resources` releases it."""
+        resources.callback(self._operators.clear)
+        resources.push(lambda *_: self._weights.close())
+        domain = c_api.get(Api.CreateCustomOpDomain, FUSED_DOMAIN.encode())
+        resources.callback(c_api.release, Api.ReleaseCustomOpDomain, domain)
+        for operator in self._operators:
+            c_api.call(Api.CustomOpDomain_Add, domain, ctypes.byref(operator))
+        options = c_api.get(Api.CreateSessionOptions)
+        resources.callback(c_api.release, Api.ReleaseSessionOptions, options)
+        c_api.call(Api.AddCustomOpDomain, options, domain)
+        # These match `session_options` of the exporter, which gives their reasons.
+        c_api.call(Api.SetIntraOpNumThreads, options, self._threads)
+        c_api.call(Api.SetSessionLogSeverityLevel, options, c_api.LOG_FATAL_ONLY)
+        c_api.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)
+        c_api.call(Api.DisableMemPattern, options)
+        if profile:
+            c_api.call(Api.EnableProfiling, options, os.fsencode(profile))
+        self._lend_weights(options)
+        session = int(c_api.get(Api.CreateSession, c_api.environment(), os.fsencode(graph), options))
+        resources.callback(c_api.release, Api.ReleaseSession, session)
+        return session
+
+    def _lend_weights(self, options: int) -> None:
+        """Has onnxruntime read the weights through our mapping, whose pages we can then let go of."""
+        name = (ctypes.c_char_p * 1)(os.fsencode(self._weights_name))
+        address = (ctypes.c_void_p * 1)(np.frombuffer(self._weights, np.uint8).ctypes.data)
+        size = (ctypes.c_size_t * 1)(len(self._weights))
+        c_api.call(Api.AddExternalInitializersFromFilesInMemory, options, name, address, size, 1)
+        setting = b"session.use_external_initializer_file_buffers_directly"
+        c_api.call(Api.AddSessionConfigEntry, options, setting, b"1")
+
+    def _bind(self, name: str, info: int) -> int:
+        if self.abandoned.is_set():
+            raise InterruptedError
+        operator = OPERATORS[name]
+        node = Node(info, self._threads, self._library.target.zero_point)
+        bound = BoundNode(self._library, operator.kernel, node, operator.arguments(node), name)
+        self.nodes.append(bound)
+        self._weights.madvise(mmap.MADV_DONTNEED)  # The node now has its own, packed copy.
+        return bound.address

@@ -1,0 +1,105 @@
+"""Turns activations into the int8 codes that a linear layer takes.
+
+    y = hadamard(norm(x));  step = max |y| / 127;  code = round(y / step) + zero point
+
+Each token has its own step. A word of `codes` holds four neighbouring channels of one token.
+"""
+
+from ..layout import ROWS
+from .compiler import TARGET, Array, Channels, IntPanels, Panels, Tiles, Vector, ceil_div, compiled, full, inline
+from .functions import ROUNDING, larger_magnitude
+from .lanes import Floats, Ints, bits, fma, sqrt
+from .normalize import normalize_panel
+from .product import multiply_float32
+from .tasks import Queue, tasks
+
+_ZERO_POINT = TARGET.zero_point
+_SMALLEST_RANGE = 1e-20  # This keeps a token of zeros from dividing by zero.
+
+
+@inline
+def _butterflies_of_8(x: Channels, first: int, stride: int) -> None:
+    """Makes three rounds of the transform at once, on eight channels that are `stride` apart."""
+    a, b, c, d = x[first], x[first + stride], x[first + 2 * stride], x[first + 3 * stride]
+    e, f, g, h = x[first + 4 * stride], x[first + 5 * stride], x[first + 6 * stride], x[first + 7 * stride]
+    a, b, c, d, e, f, g, h = a + b, a - b, c + d, c - d, e + f, e - f, g + h, g - h
+    a, b, c, d, e, f, g, h = a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h
+    x[first], x[first + 4 * stride] = a + e, a - e
+    x[first + stride], x[first + 5 * stride] = b + f, b - f
+    x[first + 2 * stride], x[first + 6 * stride] = c + g, c - g
+    x[first + 3 * stride], x[first + 7 * stride] = d + h, d - h
+
+
+@inline
+def _hadamard(x: Channels, size: int) -> None:
+    """Multiplies the first `size` channels, a power of two, by a Hadamard matrix of ±1."""
+    stride = 1
+    while stride < size:
+        radix = 8 if 8 * stride <= size else 2
+        start = 0
+        while start < size:
+            for first in range(start, start + stride):
+                if radix == 8:
+                    _butterflies_of_8(x, first, stride)
+                else:
+                    x[first], x[first + stride] = x[first] + x[first + stride], x[first] - x[first + stride]
+            start += radix * stride
+        stride *= radix
+
+
+@inline
+def _code(x: Floats, factor: Floats) -> Ints:
+    return bits(fma(x, factor, ROUNDING + _ZERO_POINT)) & 0xFF
+
+
+@compiled
+def quantize_panel(x: Channels, mix: int, codes: Array) -> Floats:
+    """Mixes each `mix` channels of `x` in place, writes the codes, and returns the step."""
+    group = max(mix, 64)  # A group is measured while it is still in the cache from being mixed.
+    largest = full(_SMALLEST_RANGE)
+    for number in range(ceil_div(len(x), group)):
+        channels = x[number * group : (number + 1) * group]
+        if mix > 1:
+            for part in range(len(channels) // mix):
+                _hadamard(channels[part * mix :], mix)
+        for channel in range(len(channels)):
+            largest = larger_magnitude(channels[channel], largest)
+    factor = 127.0 / largest
+    whole_words = len(x) // 4
+    for word in range(whole_words):
+        low = _code(x[4 * word], factor) | _code(x[4 * word + 1], factor) << 8
+        codes[word] = low | _code(x[4 * word + 2], factor) << 16 | _code(x[4 * word + 3], factor) << 24
+    if len(x) % 4:
+        last = full(0)  # Its unused bytes meet weights of zero.
+        for byte in range(len(x) % 4):
+            last = last | _code(x[4 * whole_words + byte], factor) << 8 * byte
+        codes[whole_words] = last
+    # The second term turns an infinite step into NaN, which no later function can hide.
+    return largest / (127.0 * sqrt(full(float(mix)))) + largest * 0.0
+
+
+def quantize(
+    queue: Queue,
+    x: Panels,
+    norm: int,
+    epsilon: float,
+    gain: Vector,
+    bias: Vector,
+    mix: int,
+    codes: IntPanels,
+    steps: Panels,
+    scratch: Channels,
+) -> None:
+    """Normalizes, mixes and quantizes each panel in one visit."""
+    for panel in tasks(queue, len(x)):
+        normalize_panel(x[panel], norm, epsilon, gain, bias, scratch)
+        steps[panel, 0] = quantize_panel(scratch, mix, codes[panel])
+
+
+def rotate(queue: Queue, x: Panels, matrix: Tiles, out: Panels) -> None:
+    """Multiplies each token by a dense float32 matrix, as the head needs before it is quantized."""
+    for panel in tasks(queue, len(x)):
+        for tile in range(len(matrix)):
+            sums = multiply_float32(matrix[tile], 4 * ROWS, 4, x[panel])
+            for row in range(min(ROWS, out.shape[1] - tile * ROWS)):
+                out[panel, tile * ROWS + row] = sums[row]
