@@ -93,7 +93,7 @@ def main(
     model: str, corpus: Path, peers: str, size: int, rounds: int, threads: int | None, save: Path | None
 ) -> None:
     from fastppl import Scorer
-    from fastppl.exporter import matmul_ceiling
+    from fastppl.engine.capacity import product_ceiling
 
     ours = Scorer(model, threads=threads)
     rows = [("fastppl", each) for each in OURS] + [each.split(":") for each in peers.split(",")]
@@ -104,9 +104,9 @@ def main(
     settings = [tuned(entry, leading(texts, size // 4), corpus) for entry in entries]
     workers = [Worker(entry, setting) for entry, setting in zip(entries, settings, strict=True)]
     race(workers, leading(texts, size // 8), rounds=1)
-    ceilings = [[matmul_ceiling(each, ours.threads) for each in OURS] for _ in range(2)]
+    ceilings = [[product_ceiling(each, ours.threads) for each in OURS] for _ in range(2)]
     runs = race(workers, texts, rounds)
-    ceilings += [[matmul_ceiling(each, ours.threads) for each in OURS] for _ in range(2)]
+    ceilings += [[product_ceiling(each, ours.threads) for each in OURS] for _ in range(2)]
     for worker in workers:
         worker.close()
 
@@ -125,11 +125,12 @@ def main(
         results.append(Result(entry.name, speed, nll / tokens, drift, own[-1]["peak"] / 1e6, ratios, setting))
 
     print(f"{model} on {corpus.name}: {len(texts)} documents, {tokens:,} tokens, {ours.threads} threads")
+    print(f"int8 runs the {Scorer(model, precision='int8').int8_graph} graph.")
     report(results)
     for precision, rates, row in zip(OURS, zip(*ceilings, strict=True), results, strict=False):
         ceiling = median(rates) / ours.bundle.manifest.matmul_weights
         print(
-            f"{precision} MatMul ceiling: {2 * median(rates) / 1e9:,.0f} G operations/s, "
+            f"{precision} ceiling: {2 * median(rates) / 1e9:,.0f} G operations/s, "
             f"{ceiling:,.0f} tokens/s; fastppl reaches {row.tokens_per_second / ceiling:.0%}"
         )
     if save:

@@ -21,7 +21,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     from fastppl import Scorer
     from fastppl.engine.batches import assemble
     from fastppl.exporter import Tokenizer, session_options
-    from fastppl.kernels import FusedSession, runnable_target
+    from fastppl.kernels import KernelSession, runnable_target
 
     scorer = Scorer(model, precision=precision)
     ids = list(map(Tokenizer(scorer.bundle.tokenizer).encode, read_texts(corpus, documents)))
@@ -31,7 +31,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
         prefix = Path(folder) / "profile"
         if scorer.int8_graph == "fused":
             graph = bundle.graph(precision, fused=True)
-            session = FusedSession(graph, bundle.weights(precision), runnable_target(), 1, prefix)
+            session = KernelSession(graph, bundle.weights(precision), runnable_target(), 1, prefix)
         else:
             options = session_options(threads=1)
             options.enable_profiling = True

@@ -4,7 +4,7 @@ from .allowance import allowed_cpus, free_memory
 from .bundle import FUSED_DOMAIN, LANES, PRECISIONS, STOP_INPUT, Bundle, Manifest, is_bundle
 from .cache import bundle_key, export, load_bundle, received_bundle
 from .cache_files import remembered
-from .ceiling import matmul_ceiling
+from .ceiling import stock_product
 from .errors import ModelError
 from .probe import Probe, mean_error
 from .progress import waiting
@@ -31,11 +31,11 @@ __all__ = [
     "free_memory",
     "is_bundle",
     "load_bundle",
-    "matmul_ceiling",
     "mean_error",
     "received_bundle",
     "remembered",
     "session_options",
     "smallest_graph",
+    "stock_product",
     "waiting",
 ]

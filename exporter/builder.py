@@ -204,7 +204,9 @@ def _prune(model: ir.Model) -> None:
     for node in reversed(graph):
         if not any(output.uses() or output.is_graph_output() for output in node.outputs):
             # A loop's body must let go of its inputs too, or the nodes that give them would count as used.
-            bodies = [body.as_graph() for body in node.attributes.values() if body.type == ir.AttributeType.GRAPH]
+            bodies = [
+                body.as_graph() for body in node.attributes.values() if body.type == ir.AttributeType.GRAPH
+            ]
             for inner in [inner for body in bodies for inner in body.all_nodes()]:
                 inner.resize_inputs(0)
             graph.remove(node, safe=True)

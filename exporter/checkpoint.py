@@ -1,6 +1,6 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 from .errors import ModelError
 from .files import read_json
+from .progress import has_terminal, waiting
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 WEIGHTS = (
@@ -122,7 +123,9 @@ def _download(repo: str, name: str, revision: str | None) -> Path | None:
     from huggingface_hub import constants, errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(repo, name, revision=revision))
+        # On a terminal huggingface_hub shows a bar of its own.
+        with nullcontext() if has_terminal() else waiting(f"Downloading {name} of {repo}"):
+            return Path(hf_hub_download(repo, name, revision=revision))
     except errors.HFValidationError:
         raise ModelError(f"{repo} is neither a folder nor a valid Hub id.") from None
     except errors.LocalEntryNotFoundError as error:

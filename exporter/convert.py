@@ -7,6 +7,7 @@ from . import foreign
 from .bundle import GRAPH_VERSION, TOKENIZER, Manifest
 from .errors import ModelError
 from .native import write_native
+from .progress import waiting
 from .routes import Route
 from .tokenizer import Tokenizer
 from .vocabulary import read_tokenizer, start_token, tokenizer_fingerprint, write_tokenizer
@@ -17,7 +18,8 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
     checkpoint = route.checkpoint
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
-        loaded = foreign.through_pytorch(route, window, work) if route.need else None
+        with waiting("Loading and tracing the model with PyTorch"):
+            loaded = foreign.through_pytorch(route, window, work) if route.need else None
         content = read_tokenizer(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER)
         write_tokenizer(content, folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
@@ -31,9 +33,11 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
             files = sorted(work.glob("*.safetensors")) or checkpoint.weight_files
             facts = write_native(route.plan, files, tokenizer, start or 0, device, precision, folder)
             if loaded:
-                foreign.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
+                with waiting("Checking the graph against PyTorch"):
+                    foreign.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
         else:
-            facts = foreign.write_foreign(route, loaded, tokenizer, device, window, work, folder)
+            with waiting("Writing and checking the graph"):
+                facts = foreign.write_foreign(route, loaded, tokenizer, device, window, work, folder)
             start = start_token(checkpoint, content, added, facts.vocabulary)
     Manifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,

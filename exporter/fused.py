@@ -45,7 +45,9 @@ class FusedOperators:
         operands, attributes = self._norm(norm, channels)
         return self.node("Normalize", 1, x, *operands, channels=channels, **attributes)[0]
 
-    def quantize(self, x: Value, channels: int, norm: Norm | None = None, mix: Array | None = None) -> Quantized:
+    def quantize(
+        self, x: Value, channels: int, norm: Norm | None = None, mix: Array | None = None
+    ) -> Quantized:
         """Normalizes, mixes by a Hadamard matrix, and rounds to int8."""
         operands, attributes = self._norm(norm, channels)
         codes, steps, _ = self.node("Quantize", 3, x, *operands, mix=_mix_size(mix), **attributes)

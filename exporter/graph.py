@@ -21,7 +21,7 @@ from .decoder import Array, Decoder, Head, Layer, Norm, Rotary
 from .fused import FusedBackend, FusedOperators, from_panels, to_panels
 from .head import Outputs, log_probs
 from .layers import block
-from .progress import counted
+from .progress import counted, waiting
 from .quantize import quantize_head, quantize_layer
 from .stock import StockBackend, normalize
 from .trace import Trace
@@ -59,12 +59,13 @@ def write_graph(
         head = decoder.head(centred=calibration is not None)
         if calibration:
             norm, head = quantize_head(norm, head, calibration.final())
-        first = start.log_probs()[0]
-        outputs = {path: inputs.with_first(first, stock.finish(norm, head))}
-        if fused:
-            outputs[fused_path(path)] = inputs.with_first(first, fused.finish(norm, head))
-    for place, values in outputs.items():
-        g.save(place, *values)
+        with waiting("Writing the head"):
+            first = start.log_probs()[0]
+            outputs = {path: inputs.with_first(first, stock.finish(norm, head))}
+            if fused:
+                outputs[fused_path(path)] = inputs.with_first(first, fused.finish(norm, head))
+            for place, values in outputs.items():
+                g.save(place, *values)
 
 
 class _Inputs:
@@ -166,7 +167,11 @@ class _FusedPass:
 
     def advance(self, layer: Layer, past: Past, mean_key: Array) -> None:
         backend = FusedBackend(
-            **vars(self._operators), positions=self._positions, angles=self._angles, past=past, mean_key=mean_key
+            **vars(self._operators),
+            positions=self._positions,
+            angles=self._angles,
+            past=past,
+            mean_key=mean_key,
         )
         self._x = block(backend, layer, self._x)
 
@@ -183,10 +188,14 @@ class _FusedPass:
         g = self._g
         count = g.op("Shape", indices)
         panels = g.op("Max", g.op("Div", g.op("Add", count, LANES - 1), LANES), 1)
-        return g.op("Pad", indices, g.op("Concat", [0], g.op("Sub", g.op("Mul", panels, LANES), count), axis=0))
+        return g.op(
+            "Pad", indices, g.op("Concat", [0], g.op("Sub", g.op("Mul", panels, LANES), count), axis=0)
+        )
 
     def _int32_panels(self, numbers: Value) -> Value:
         return self._g.op("Reshape", self._g.op("Cast", numbers, to=ir.DataType.INT32), [-1, 1, LANES])
 
     def _angle_panels(self, rotary: Rotary) -> list[Value]:
-        return [to_panels(self._g, table, len(rotary.frequencies)) for table in self._turns.cos_and_sin(rotary)]
+        return [
+            to_panels(self._g, table, len(rotary.frequencies)) for table in self._turns.cos_and_sin(rotary)
+        ]

@@ -1,9 +1,10 @@
 """Shows how far a long step has come: as a bar on a terminal, and elsewhere as a line now and then.
 
-Both follow the logger `fastppl`, so a program that does not show its INFO messages gets neither.
+The lines are INFO messages of the logger `fastppl`. A notebook counts as a terminal.
 """
 
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,11 @@ _LINE_SECONDS = 10
 _TICK_SECONDS = 0.5
 
 log = logging.getLogger("fastppl")
+
+
+def has_terminal() -> bool:
+    """Tells whether a person is likely to see a bar on stderr."""
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
 def counted(items: Sequence[Item], activity: str, unit: str) -> Iterator[Item]:
@@ -46,7 +52,7 @@ def _showing(words: Callable[[], str], share: Callable[[], float] | None) -> Ite
         if finished.wait(_QUIET_SECONDS):
             return
         layout = "{percentage:3.0f}% {bar} {desc}" if share else "{desc}"
-        with tqdm(total=1, desc=words(), bar_format=layout, leave=False, disable=None) as bar:
+        with tqdm(total=1, desc=words(), bar_format=layout, leave=False, disable=not has_terminal()) as bar:
             while not finished.is_set():
                 line = f"{words()} [{tqdm.format_interval(time.monotonic() - started)}]"
                 if bar.disable:
@@ -57,11 +63,9 @@ def _showing(words: Callable[[], str], share: Callable[[], float] | None) -> Ite
                 finished.wait(_LINE_SECONDS if bar.disable else _TICK_SECONDS)
 
     thread = threading.Thread(target=show, name="fastppl-progress", daemon=True)
-    if log.isEnabledFor(logging.INFO):
-        thread.start()
+    thread.start()
     try:
         yield
     finally:
         finished.set()
-        if thread.is_alive():
-            thread.join()
+        thread.join()

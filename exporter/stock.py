@@ -17,7 +17,7 @@ class StockBackend:
     g: Builder
     shape: Architecture
     attention: Attend
-    tap: Callable[[Value], None] = lambda _: None  # It is shown the input of each of the four sets of linears.
+    tap: Callable[[Value], None] = lambda _: None  # It sees the input of each of the four sets of linears.
     mlp_slice: int | None = None
 
     def prepare(self, x: Value, norm: Norm | None, mix: Array | None = None) -> Rows:

@@ -18,6 +18,7 @@ _UNNAMED = (
     "tokenizer_fingerprint",
     "revision",
     "quantization",
+    "int8_graph",
 )
 
 Content = tuple[object, ...]  # what a file is recognized by

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
+from .summary import INT8_GRAPHS
 from .tables import table
 from .terminal import print_json, printable
 
@@ -82,6 +83,7 @@ def _table(result: "Bench", unsized: str) -> str:
                 f"{each.warm_up_seconds:.1f}",
             )
         )
+    graphs = {timing.int8_graph for timing in result.results if timing.int8_graph}
     return "\n".join(
         [
             printable("{model} on {}, window {window:,}, {device}".format(subject, **result.settings)),
@@ -89,7 +91,8 @@ def _table(result: "Bench", unsized: str) -> str:
             table(rows, words=0),
             "",
             "drift: the mean change in documents' cross-entropy against fp32. signed: the whole sample's.",
-            "ceiling: the share reached of this machine's bare MatMul speed at that precision.",
+            "ceiling: the share reached of this machine's fastest bare product at that precision.",
+            *(f"int8 ran the {INT8_GRAPHS[graph]}." for graph in graphs),
             *(["", _ADVICE.format(result.fastest)] if result.fastest and len(result.results) > 1 else []),
         ]
     )

@@ -10,14 +10,21 @@ if TYPE_CHECKING:
 
 Rows = list[tuple[str, str]]  # labels and their words
 
+INT8_GRAPHS = {
+    "fused": "fused graph, with fastppl's kernels",
+    "stock": "stock graph, with onnxruntime's operators",
+}
+
 
 def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals: Rows | None = None) -> Rows:
+    graph = settings["int8_graph"]
     return [
         *_figures(totals),
         *(signals or []),
         ("", ""),
         ("scored", _amount(totals, complete, settings)),
         ("model", "{model} in {precision} on {device}".format(**settings)),
+        *([("int8", INT8_GRAPHS.get(graph, graph))] if graph else []),
         ("windows", _windowing(settings)),
     ]
 

@@ -1,7 +1,7 @@
 """Texts to scores."""
 
 from ..exporter import Ids, ModelError
-from .capacity import ceiling, possible_precisions
+from .capacity import ceiling, int8_speedup, possible_precisions
 from .columns import TAKEN, as_documents
 from .details import PER_TOKEN, SIGNALS
 from .devices import Device
@@ -26,6 +26,7 @@ __all__ = [
     "Windowing",
     "as_documents",
     "ceiling",
+    "int8_speedup",
     "possible_precisions",
     "protocol_named",
     "regroup",

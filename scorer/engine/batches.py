@@ -14,6 +14,8 @@ _OVERHEAD = 0.047
 # A single row after the start token would go to kernels that round otherwise than in a larger batch.
 _MIN_LENGTH = 3
 
+_SMALLEST_PACK = 128  # With fewer tokens than this, a batch would wait for its weights.
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -45,24 +47,28 @@ def group(lengths: Indices, budget: int, long_from: int | None = None) -> list[I
     return sorted(groups, key=lambda each: -len(each) * lengths[each[0]])
 
 
-def pack(lengths: Indices, budget: int, long_from: int | None = None) -> list[Indices]:
+def pack(lengths: Indices, budget: int, streams: int, long_from: int | None = None) -> list[Indices]:
     """As `group`, for the fused graph, in which windows lie end to end and so need not be of like length.
 
     Each batch takes the longest windows that still fit, which leaves few of its last panel's lanes empty.
+    The last batches are smaller, so that the streams finish together.
     """
     lanes = np.maximum(lengths - 1, 1)  # Position 0 is the start token's, which takes no lane.
+    lanes_left = int(lanes.sum())
     batches = []
     is_long = lengths > (long_from or 0)
     for windows in (np.flatnonzero(is_long), np.flatnonzero(~is_long)):
         left = sorted(windows.tolist(), key=lanes.__getitem__)
         sizes = lanes[left].tolist()
         while left:
-            room = max(budget, sizes[-1] + -sizes[-1] % LANES)
+            wanted = max(min(lanes_left // streams // 2, budget), _SMALLEST_PACK, sizes[-1])
+            room = wanted + -wanted % LANES
             batch = []
             while fitting := bisect_right(sizes, room):
                 room -= sizes.pop(fitting - 1)
                 batch.append(left.pop(fitting - 1))
             batches.append(np.array(batch))
+            lanes_left -= int(lanes[batch].sum())
     return sorted(batches, key=lambda batch: -lanes[batch].sum())
 
 

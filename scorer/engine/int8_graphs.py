@@ -10,7 +10,7 @@ import onnxruntime as ort
 
 from ..errors import DeviceError, UsageError
 from ..exporter import Bundle, ModelError, remembered, waiting
-from ..kernels import host_features, kernel_fingerprint, runnable_target, stock_may_be_faster
+from ..kernels import host_flags, kernel_fingerprint, runnable_target, stock_may_be_faster
 from .batches import Batch
 from .session import Session, open_session, release_freed_memory
 
@@ -54,7 +54,7 @@ def _chosen_graph(bundle: Bundle, requested: str | None) -> str:
         return STOCK
     if requested or not stock_may_be_faster():
         return requested or FUSED
-    conditions = bundle.manifest.fingerprint, sorted(host_features()), ort.__version__, kernel_fingerprint()
+    conditions = bundle.manifest.fingerprint, sorted(host_flags()), ort.__version__, kernel_fingerprint()
     name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
     return remembered(name, lambda: _faster_graph(bundle).encode()).decode()
 

@@ -81,14 +81,22 @@ class Scorer:
                 window=window,
                 trust_remote_code=trust_remote_code,
             )
-            self.bundle, self.int8_graph = with_graph(load, int8_graph) if self.precision == "int8" else (load(), None)
+            self.bundle, self.int8_graph = (
+                with_graph(load, int8_graph) if self.precision == "int8" else (load(), None)
+            )
             self.tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
             added = self.tokenizer.affixes()[0] if rules.adds_special else []
             self.windowing = Windowing.for_model(
                 self.bundle.manifest, rules, window, stride, start_token, added
             )
             self._streams = Streams(
-                self.bundle, self.precision, self.int8_graph == FUSED, device, self.threads, self.windowing.window, signals
+                self.bundle,
+                self.precision,
+                self.int8_graph == FUSED,
+                device,
+                self.threads,
+                self.windowing.window,
+                signals,
             )
             if device.is_gpu:
                 self.load()
@@ -239,8 +247,10 @@ class Scorer:
     def group(self, lengths: Indices) -> list[Indices]:
         """Returns the indices of the windows in each batch, for windows of these lengths."""
         model = self.bundle.manifest
-        grouping = pack if self.int8_graph == FUSED else group
-        return grouping(lengths, self.device.batch_tokens(model), model.long_from)
+        budget = self.device.batch_tokens(model)
+        if self.int8_graph == FUSED:
+            return pack(lengths, budget, self.threads, model.long_from)
+        return group(lengths, budget, model.long_from)
 
     def _pool(self, documents: pa.Table) -> Pool:
         return Pool(documents, self._encoder(documents), self.windowing, self.group, self._details)

@@ -3,14 +3,13 @@
 import ctypes
 import sys
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ..exporter import Bundle, ModelError, session_options
-from ..kernels import FusedSession, OrtError, runnable_target
+from ..kernels import KernelSession, OrtError, runnable_target
 from .batches import Batch
 
 LogProbs = NDArray[np.float32]
@@ -29,23 +28,10 @@ class RunOptions(ort.RunOptions):  # type: ignore[misc]
         self.stop_flag[0] = 1
 
 
-class Session(Protocol):
-    """Any number of threads may call `run` at once; they share one copy of the weights."""
+class Session:
+    """Runs a graph of stock operators. Many threads may call `run` at once, on one set of weights."""
 
-    def run(self, batch: Batch, options: RunOptions | None = None) -> LogProbs:
-        """Returns the graph's figures for each scored position of the batch."""
-
-
-def open_session(bundle: Bundle, precision: str, fused: bool, threads: int, signals: bool = False) -> Session:
-    """Loads one of a bundle's graphs. Each call of the session's `run` uses `threads` threads."""
-    graph = bundle.graph(precision, signals, fused)
-    if fused:
-        return _Fused(graph, bundle, threads)
-    return _Stock(graph, threads, optimize=bundle.manifest.route != "native")
-
-
-class _Stock:
-    def __init__(self, graph: Path, threads: int, optimize: bool) -> None:
+    def __init__(self, graph: Path, threads: int, optimize: bool = False) -> None:
         try:
             self._session = ort.InferenceSession(
                 graph, session_options(threads, optimize), providers=["CPUExecutionProvider"]
@@ -54,36 +40,49 @@ class _Stock:
             raise ModelError(f"onnxruntime cannot load {graph}: {error}") from None
 
     def run(self, batch: Batch, options: RunOptions | None = None) -> LogProbs:
+        """Returns the graph's figures for each scored position of the batch."""
         try:
-            log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
+            return self._log_probs(batch, options)
         except Exception as error:
-            raise _failure(batch, error) from None
+            raise ModelError(
+                f"onnxruntime failed on a batch of shape {batch.input_ids.shape}: {error}"
+            ) from None
+
+    def _log_probs(self, batch: Batch, options: RunOptions | None) -> LogProbs:
+        log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
         return log_probs
 
 
-class _Fused:
-    def __init__(self, graph: Path, bundle: Bundle, threads: int) -> None:
+class FusedSession(Session):
+    """Runs a bundle's fused int8 graph."""
+
+    def __init__(self, bundle: Bundle, threads: int, signals: bool) -> None:
+        graph = bundle.graph("int8", signals, fused=True)
         target = runnable_target()
         assert target is not None
+        ids = np.full((1, 1), bundle.manifest.start_token or 0)
         try:
-            self._session = FusedSession(graph, bundle.weights("int8"), target, threads)
+            self._session = KernelSession(graph, bundle.weights("int8"), target, threads)
+            release_freed_memory()  # Packing the weights has left much.
             # Only a run shows whether each node's output fits the next node's weights.
-            ids = np.full((1, 1), bundle.manifest.start_token or 0)
-            self._session.run(["log_probs"], vars(Batch(ids, np.zeros(1, np.int64), ids[0])))
+            self._log_probs(Batch(ids, np.zeros(1, np.int64), ids[0]), None)
         except OrtError as error:
             raise ModelError(
-                f"onnxruntime cannot load {graph}: {error}. Copy the bundle again, or delete it and export again."
+                f"onnxruntime cannot load {graph}: {error}. "
+                "Copy the bundle again, or delete it and export again."
             ) from None
 
-    def run(self, batch: Batch, options: RunOptions | None = None) -> LogProbs:
-        try:
-            return self._session.run(["log_probs"], vars(batch), options.stop_flag if options else None)[0]
-        except OrtError as error:
-            raise _failure(batch, error) from None
+    def _log_probs(self, batch: Batch, options: RunOptions | None) -> LogProbs:
+        stop = options.stop_flag if options else None
+        log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), stop)[0]
+        return log_probs
 
 
-def _failure(batch: Batch, error: Exception) -> ModelError:
-    return ModelError(f"onnxruntime failed on a batch of shape {batch.input_ids.shape}: {error}")
+def open_session(bundle: Bundle, precision: str, fused: bool, threads: int, signals: bool = False) -> Session:
+    """Loads one of a bundle's graphs. Each call of the session's `run` uses `threads` threads."""
+    if fused:
+        return FusedSession(bundle, threads, signals)
+    return Session(bundle.graph(precision, signals), threads, optimize=bundle.manifest.route != "native")
 
 
 def release_freed_memory() -> None:

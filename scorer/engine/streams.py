@@ -42,11 +42,11 @@ class Streams:
         tokens = max(window, device.batch_tokens(model))
         batch_bytes = 4 * tokens * (model.floats_per_token + window * model.floats_per_pair)
         self._most = (free_memory() - model.files[f"{precision}.data"]) // 2 // batch_bytes
-        self._session: Session | None = None
+        self._session: Session | Cards | None = None
         self._count = 0
         self._lock = threading.Lock()
 
-    def open(self, batches: int) -> tuple[Session, int]:
+    def open(self, batches: int) -> tuple[Session | Cards, int]:
         """The session and its number of streams. That only grows, as each change loads the weights again."""
         device, bundle = self._device, self._bundle
         count = max(n for n in range(1, max(min(batches, self._most), 1) + 1) if self._threads % n == 0)
@@ -57,7 +57,9 @@ class Streams:
                 self._session = (
                     Cards(device, bundle, self._precision, self._signals)
                     if device.is_gpu
-                    else open_session(bundle, self._precision, self._fused, self._threads // count, self._signals)
+                    else open_session(
+                        bundle, self._precision, self._fused, self._threads // count, self._signals
+                    )
                 )
             return self._session, self._count
 

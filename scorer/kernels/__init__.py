@@ -1,15 +1,17 @@
 """The fused int8 operators: kernels that Numba compiles, and the onnxruntime session that runs them."""
 
 from .c_api import OrtError
+from .ceiling import fused_product
 from .library import kernel_fingerprint
-from .session import FusedSession, runnable_target
-from .targets import TARGETS, host_features, stock_may_be_faster
+from .session import KernelSession, runnable_target
+from .targets import TARGETS, host_flags, stock_may_be_faster
 
 __all__ = [
     "TARGETS",
-    "FusedSession",
+    "KernelSession",
     "OrtError",
-    "host_features",
+    "fused_product",
+    "host_flags",
     "kernel_fingerprint",
     "runnable_target",
     "stock_may_be_faster",

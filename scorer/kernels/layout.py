@@ -8,9 +8,6 @@ import numpy as np
 from ..exporter import LANES as LANES
 
 ROWS = 8  # A tile is ROWS by LANES. Its sums take half of AVX-512's registers.
-PASS_PANELS = 4  # These panels share each tile's weights while those are in the first-level cache.
-CHUNK_PASSES = 8  # These passes share each block of weights, which then comes from memory once.
-KEY_BLOCK = 128  # Attention takes this many keys at a time, whose scores fit the first-level cache.
 LOG2_E = 1.4426950408889634
 
 

@@ -59,14 +59,11 @@ def kernel_fingerprint() -> str:
 
 
 def _compile(target: Target) -> bytes:
-    features = [f"+{feature}" for feature in target.features]
-    if target.machine == "x86_64":
-        features.append("+fast-dpwssd")  # Otherwise LLVM splits this instruction in two.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    environment["NUMBA_CPU_NAME"] = target.baseline
-    environment["NUMBA_CPU_FEATURES"] = ",".join(features)
+    environment["NUMBA_CPU_NAME"] = target.llvm_cpu
+    environment["NUMBA_CPU_FEATURES"] = target.llvm_features
     environment["FASTPPL_KERNEL_TARGET"] = target.name
-    # The compiler is to import this very fastppl, and nothing from the current folder that this process did not.
+    # The compiler is to import this very fastppl, and to look for modules only where this process does.
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     command = [sys.executable, "-P", "-m", f"{__package__}.source"]
     with waiting(f"Compiling the int8 kernels for {target.name}. This is done once"):
@@ -75,6 +72,7 @@ def _compile(target: Target) -> bytes:
     if compiler.returncode:
         cause = compiler.stderr.decode(errors="replace").strip()[-2000:]
         raise ModelError(
-            f"The int8 kernels could not be compiled. Set FASTPPL_INT8_GRAPH=stock to do without them.\n{cause}"
+            "The int8 kernels could not be compiled. Set FASTPPL_INT8_GRAPH=stock to do without them.\n"
+            + cause
         )
     return compiler.stdout

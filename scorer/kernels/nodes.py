@@ -130,10 +130,17 @@ class BoundNode:
             case Input(index, channels, dtype):
                 require(index < node.input_count, f"input {index} is missing")
                 element_type = c_api.ELEMENT_TYPES[np.dtype(dtype)]
-                return {"role": Role.INPUT, "index": index, "channels": channels, "element_type": element_type}
+                return {
+                    "role": Role.INPUT,
+                    "index": index,
+                    "channels": channels,
+                    "element_type": element_type,
+                }
             case Output() | Scratch():
                 require(argument.index < node.output_count, f"output {argument.index} is missing")
-                return {"role": Role.OUTPUT if isinstance(argument, Output) else Role.SCRATCH} | vars(argument)
+                return {"role": Role.OUTPUT if isinstance(argument, Output) else Role.SCRATCH} | vars(
+                    argument
+                )
             case np.ndarray():
                 # An array that lies in onnxruntime's memory is copied, since that may be let go of.
                 array = np.require(argument, requirements=["C_CONTIGUOUS", "OWNDATA"])

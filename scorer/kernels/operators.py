@@ -9,11 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .layout import LOG2_E, PASS_PANELS, ROWS, Activation, Norm
+from .layout import LANES, LOG2_E, ROWS, Activation, Norm
 from .nodes import Arguments, Input, Node, Output, Scratch, require
 from .packing import Int8Linear, PackedLinear, as_tiles, interleaved
 
-# A task of a linear layer has this many outputs. Several workers get smaller ones, which balance better.
+# These are the bytes that a task may keep in each level of a core's share of the cache.
+_FIRST_LEVEL = 32 << 10
+_SECOND_LEVEL = 400 << 10
+_THIRD_LEVEL = 1536 << 10
+# A task of a linear layer has at most this many outputs. Several workers get fewer, which balances better.
 _BLOCK = 512
 _SHARED_BLOCK = 64
 _NO_WINDOW = 2**30
@@ -51,6 +55,12 @@ def _int8_linear(node: Node, index: int, inputs: int | None = None, outputs: int
     return Int8Linear(weight, scale, bias)
 
 
+def _pass_panels(linear: Int8Linear) -> int:
+    """One panel's codes stay in the first-level cache if they fit. Otherwise a few share the second."""
+    panel_bytes = LANES * len(linear.weight)
+    return 1 if panel_bytes <= _FIRST_LEVEL else min(max(_SECOND_LEVEL // panel_bytes, 1), 4)
+
+
 def _product(node: Node, linears: list[Int8Linear]) -> Arguments:
     """Packs linear layers one after another. The codes and steps that they take are inputs 1 and 2."""
     inputs = len(linears[0].weight)
@@ -70,6 +80,7 @@ def _product(node: Node, linears: list[Int8Linear]) -> Arguments:
         "offsets": packed.offsets,
         "scales": packed.scales,
         "biases": packed.biases,
+        "pass_panels": _pass_panels(linears[0]),
     }
 
 
@@ -104,8 +115,9 @@ def _linear(node: Node) -> Arguments:
     """The inputs are codes, steps, weight, scale and bias, and perhaps a residual."""
     linear = _int8_linear(node, 3)
     outputs = len(linear.scale)
+    block = min(_BLOCK if node.workers == 1 else _SHARED_BLOCK, _THIRD_LEVEL // len(linear.weight))
     return _product(node, [linear]) | {
-        "block_tiles": (_BLOCK if node.workers == 1 else _SHARED_BLOCK) // ROWS,
+        "block_tiles": max(block // ROWS, 1),
         "residual": Input(6, outputs) if node.input_count > 6 else _ABSENT,
         "out": Output(0, outputs),
     }
@@ -127,7 +139,7 @@ def _activated_linear(node: Node) -> Arguments:
         "mix": _mix(node, outputs, group),
         "out_codes": Output(0, -(-outputs // 4)),
         "out_steps": Output(1, -(-outputs // group)),
-        "scratch": Scratch(2, PASS_PANELS * min(group, outputs + ROWS)),
+        "scratch": Scratch(2, _pass_panels(linears[0]) * min(group, outputs + ROWS)),
     }
 
 
@@ -168,7 +180,7 @@ def _sums_per_block(node: Node) -> int:
 
 
 def _logit_sums(node: Node) -> Arguments:
-    """The inputs are codes, steps and targets; then weight, scale and bias for each block of the vocabulary."""
+    """The inputs are codes, steps and targets; then weight, scale and bias for each block of logits."""
     first = _int8_linear(node, 4)
     inputs, block_size = first.weight.shape
     blocks = [first, *(_int8_linear(node, index, inputs) for index in range(7, node.input_count, 3))]
@@ -181,7 +193,7 @@ def _logit_sums(node: Node) -> Arguments:
         "block_size": block_size,
         "targets": Input(3, 1, np.int32),
         "out": Output(0, len(blocks) * _sums_per_block(node)),
-        "scratch": Scratch(1, PASS_PANELS * (block_size + ROWS)),
+        "scratch": Scratch(1, _pass_panels(first) * (block_size + ROWS)),
     }
 
 

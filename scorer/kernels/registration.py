@@ -46,7 +46,9 @@ class CustomOp(ctypes.Structure):
     )
 
 
-def custom_op(name: str, operator: Operator, bind: Callable[[int], int], compute: int, destroy: int) -> CustomOp:
+def custom_op(
+    name: str, operator: Operator, bind: Callable[[int], int], compute: int, destroy: int
+) -> CustomOp:
     """Returns the description of an operator that takes any inputs, which `bind` and `compute` check.
 
     `bind` takes a node's `OrtKernelInfo`, and returns what `compute` and `destroy` are later given for it.
@@ -66,7 +68,9 @@ def custom_op(name: str, operator: Operator, bind: Callable[[int], int], compute
         GetExecutionProviderType=_GETTER(lambda op: 0),
         GetInputType=_INDEXED_GETTER(lambda op, index: _ANY_TYPE),
         GetInputTypeCount=_GETTER(lambda op: 1),
-        GetOutputType=_INDEXED_GETTER(lambda op, index: c_api.ELEMENT_TYPES[np.dtype(operator.outputs[index])]),
+        GetOutputType=_INDEXED_GETTER(
+            lambda op, index: c_api.ELEMENT_TYPES[np.dtype(operator.outputs[index])]
+        ),
         GetOutputTypeCount=_GETTER(lambda op: len(operator.outputs)),
         KernelDestroy=destroy,
         GetInputCharacteristic=_INDEXED_GETTER(lambda op, index: _VARIADIC),

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from ..exporter import FUSED_DOMAIN, STOP_INPUT
 from . import c_api
@@ -31,7 +32,7 @@ def runnable_target() -> Target | None:
     return next(iter(host_targets()), None) if c_api.library_path() else None
 
 
-class FusedSession:
+class KernelSession:
     """Runs a graph whose weights are in the file `weights`. Any number of threads may call `run` at once.
 
     Each call uses `threads` threads. With `profile`, onnxruntime writes its timings to a file of that prefix.
@@ -51,8 +52,11 @@ class FusedSession:
                 self._session = executor.submit(loader.load, graph, profile, resources).result()
             finally:
                 loader.abandoned.set()
+        _release_library_pages()
 
-    def run(self, outputs: Sequence[str], inputs: Mapping[str, Array], stop: Array | None = None) -> list[Array]:
+    def run(
+        self, outputs: Sequence[str], inputs: Mapping[str, Array], stop: Array | None = None
+    ) -> list[Array]:
         """Returns the named outputs of the graph, as `InferenceSession.run` does.
 
         `stop` is one int32. Once another thread sets it, the kernels skip their work and the call fails.
@@ -68,12 +72,23 @@ class FusedSession:
             names = (ctypes.c_char_p * len(arrays))(*map(str.encode, arrays))
             wanted = (ctypes.c_char_p * len(outputs))(*map(str.encode, outputs))
             results = (ctypes.c_void_p * len(outputs))()
-            c_api.call(Api.Run, self._session, None, names, values, len(arrays), wanted, len(outputs), results)
+            c_api.call(
+                Api.Run, self._session, None, names, values, len(arrays), wanted, len(outputs), results
+            )
             for result in results:
                 stack.callback(c_api.release, Api.ReleaseValue, result)
             if flag[0]:
                 raise OrtError("the run was stopped")
             return [c_api.as_array(result).copy() for result in results]
+
+
+def _release_library_pages() -> None:
+    """Lets go of the 50 MB of code that only loading needs. Linux maps a page again if it is needed."""
+    for mapping in psutil.Process().memory_maps(grouped=False):
+        is_unchanged = "w" not in mapping.perms and not mapping.anonymous and not mapping.swap
+        if is_unchanged and Path(mapping.path).name.startswith(("libllvmlite", "libonnxruntime")):
+            start = ctypes.c_void_p(int(mapping.addr.partition("-")[0], 16))
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(mapping.size), mmap.MADV_DONTNEED)
 
 
 class _Loader:

@@ -38,6 +38,7 @@ class Timing:
     ceiling_share: float | None  # on a CPU
     hours: float | None
     drift: Drift | None
+    int8_graph: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ def bench(
             log.info("Measuring the drift of %s.", widest.precision)
             drift = _apart(Scorer.drift, widest, texts)
         results += [_timing(each, workload, positions, input_bytes, drift) for each in same_precision]
-    shared = {key: value for key, value in first.settings.items() if key not in ("precision", "quantization")}
+    by_row = "precision", "quantization", "int8_graph"
+    shared = {key: value for key, value in first.settings.items() if key not in by_row}
     return Bench(shared, input_bytes, results)
 
 
@@ -147,6 +149,7 @@ def _timing(
         ceiling_share=most and rate / most,
         hours=None if input_bytes is None else input_bytes / byte_rate / 3600,
         drift=drift,
+        int8_graph=scorer.int8_graph,
     )
 
 
@@ -167,7 +170,7 @@ def _time(pickled: bytes, sample: list[str]) -> tuple[float, float, Progress, in
     scorer = pickle.loads(pickled)
     scorer.load()
     load = time.perf_counter() - started
-    warm_up, timed = Meter(watch), Meter(watch)
+    warm_up, timed = Meter([watch]), Meter([watch])
     for meter, texts in ((warm_up, sample[: max(len(sample) // 8, scorer.threads)]), (timed, sample)):
         for _ in scorer.stream(as_documents(texts), meter.count):
             pass

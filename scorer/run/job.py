@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..engine import PER_TOKEN, SIGNALS, Drift, Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
 from ..store import is_run_folder
+from .advice import Int8Advice
 from .cluster import Cluster
 from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce
@@ -87,13 +89,17 @@ def score_corpus(
 
     with ExitStack() as stack:
         if cluster:
-            stack.enter_context(cluster.connected(scorer))
+            stack.enter_context(cluster.connected())
         sink = Resumable(job, path, stack) if path and not is_single_file(path) else OneGo(job, path, stack)
         if sink.earlier.totals.documents:
             log.info("%s holds %s rows; going on with the rest.", path, f"{sink.earlier.totals.documents:,}")
         feed = Feed(sink.job, sink.manifest, sink.earlier, sink.saved, sink.tell)
-        meter = Meter(on_progress, lambda: feed.text_bytes, feed.saved_bytes() if on_progress else 0)
-        stream = (cluster or scorer).stream(feed, meter.count, sink.ordered)
+        scorer = sink.job.scorer  # It has the int8 graph that the run was begun with.
+        listeners = [on_progress, Int8Advice(scorer)] if on_progress else []
+        meter = Meter(listeners, lambda: feed.text_bytes, feed.saved_bytes() if on_progress else 0)
+        stream = (partial(cluster.stream, scorer) if cluster else scorer.stream)(
+            feed, meter.count, sink.ordered
+        )
         for scores in stack.enter_context(closing(stream)):
             sink.add(scores)
         manifest, ledger = sink.finish()
@@ -102,7 +108,7 @@ def score_corpus(
         complete=manifest.is_complete(ledger),
         failed_files=manifest.failures(ledger),
         first_error=ledger.first_error and "{} row {}: {}".format(*ledger.first_error),
-        settings=job.settings,
+        settings=sink.job.settings,
         drift=Drift(**sink.manifest.drift) if sink.manifest.drift else None,
         tokens_per_second=meter.progress.tokens_per_second,
     )

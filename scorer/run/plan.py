@@ -61,6 +61,8 @@ def join(job: Job, folder: RunFolder) -> tuple[Job, Manifest]:
         new = job.inputs
         if before:
             job = replace(job, inputs=with_known_names(job.inputs, before))
+            if job.scorer.int8_graph and before.settings["int8_graph"]:
+                job = replace(job, scorer=job.scorer.with_int8_graph(before.settings["int8_graph"]))
             new = admit(
                 folder, before, job.settings, job.inputs, lambda name: job.portion(name, before).share > 0
             )

@@ -1,7 +1,7 @@
 """How far a job has come, and how fast."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -38,12 +38,13 @@ class Meter:
 
     def __init__(
         self,
-        listener: Callable[[Progress], None] | None = None,
+        listeners: Sequence[Callable[[Progress], None]] = (),
         total: Callable[[], float | None] = lambda: None,
         before: float = 0.0,
     ) -> None:
         self.progress = Progress(bytes_before=before)
-        self._listener, self._total = listener, total
+        self._listeners = listeners
+        self._total = total
         self._started = 0.0
 
     def count(self, tokens: int, text_bytes: float) -> None:
@@ -52,6 +53,7 @@ class Meter:
         self.progress.seconds = now - self._started
         self.progress.tokens += tokens
         self.progress.bytes_scored += text_bytes
-        if self._listener:
+        if self._listeners:
             self.progress.bytes_total = self._total()
-            self._listener(self.progress)
+        for listener in self._listeners:
+            listener(self.progress)

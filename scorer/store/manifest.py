@@ -39,8 +39,11 @@ class Manifest:
             if (version := found["format_version"]) != FORMAT_VERSION:
                 raise OutputError(f"{path.parent} is a run of format {version}; upgrade fastppl to open it.")
             kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["kept_schema"])))
+            settings = dict(found["settings"])
+            # A run that does not name its int8 graph was made when the stock graph was the only one.
+            settings.setdefault("int8_graph", "stock" if settings.get("precision") == "int8" else None)
             return cls(
-                dict(found["settings"]),
+                settings,
                 {name: Known(**known) for name, known in found["inputs"].items()},
                 dict(zip(kept.names, kept.types, strict=True)),
                 found["drift"],

@@ -28,7 +28,11 @@ def test_each_token_has_its_id_its_text_and_its_log_probability(model, scorer):
     )
 
 
-@pytest.mark.parametrize(("device", "precision"), [("cpu", "fp32"), ("cpu", "int8"), ("webgpu", "fp32")])
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "fp32"), ("cpu", "fused"), ("cpu", "stock"), ("webgpu", "fp32")],
+    indirect=["precision"],
+)
 @pytest.mark.parametrize("name", ["gpt2", "gemma2"])
 def test_signals_follow_from_the_whole_distribution(name, device, precision, tmp_path):
     bundle = export(make_checkpoint(tmp_path, name), tmp_path / "bundle", device=device, precision=precision)
@@ -55,7 +59,6 @@ def test_signals_follow_from_the_whole_distribution(name, device, precision, tmp
     assert b"ReduceSum" not in bundle.graph(precision).read_bytes() or device == "webgpu"
 
 
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_context_conditions_the_text_and_gives_it_its_last_whitespace(precision, model):
     scorer = Scorer(model, precision=precision)
     table = scorer.score(["answer", "answer", "", "answer"], contexts=["Question: \n", None, "Q ", 5])

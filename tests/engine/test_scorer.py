@@ -40,7 +40,6 @@ def test_the_softmax_is_over_the_models_vocabulary_and_not_the_tokenizers(scorer
     assert total == pytest.approx(1, abs=1e-5)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("name", ["gpt2", "llama", "neox"])
 def test_a_score_depends_on_its_document_alone(name, precision, tmp_path):
     folder = make_checkpoint(tmp_path, name)
@@ -53,7 +52,6 @@ def test_a_score_depends_on_its_document_alone(name, precision, tmp_path):
         np.testing.assert_allclose(together, alone[order], rtol=1e-6)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("name", ["gpt2", "llama", "neox"])
 def test_later_tokens_do_not_move_earlier_ones(name, precision, tmp_path):
     scorer, ids = Scorer(make_checkpoint(tmp_path, name), precision=precision), [END, *reference_ids()[:100]]

@@ -47,7 +47,7 @@ def test_rounding_keeps_the_bound_for_the_worst_weights(inputs):
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_int8_is_near_transformers_and_exact_after_the_start_token(name, tmp_path):
+def test_int8_is_near_transformers_and_exact_after_the_start_token(name, int8_graph, tmp_path):
     scorer = Scorer(make_checkpoint(tmp_path, name), precision="int8")
     errors = token_log_probs(scorer, [END, *reference_ids()[1:]]) - VALUES[name]["started"]
     assert abs(errors[0]) < 1e-5
@@ -58,7 +58,7 @@ def test_int8_is_near_transformers_and_exact_after_the_start_token(name, tmp_pat
             assert windowed.score([REFERENCE_TEXT])["nll"][0].as_py() == pytest.approx(nll, rel=3e-3)
 
 
-def test_the_probabilities_of_all_tokens_sum_to_one(model):
+def test_the_probabilities_of_all_tokens_sum_to_one(model, int8_graph):
     scorer = Scorer(model, precision="int8")
     log_probs = [token_log_probs(scorer, [END, 5, 6, target])[-1] for target in range(1100)]
     assert np.exp(log_probs).sum() == pytest.approx(1, abs=1e-5)
@@ -97,7 +97,7 @@ def test_an_fp32_bundle_says_how_to_get_int8(model, tmp_path):
 
 @pytest.mark.parametrize("name", ["gpt2-untied-relu", "llama-biases", "neox"])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_quantizing_does_not_turn_nan_into_a_number(name, poison, tmp_path):
+def test_quantizing_does_not_turn_nan_into_a_number(name, poison, int8_graph, tmp_path):
     def poisoned(token):
         def edit(tensors):
             next(iter(tensors.values()))[token] = poison  # The input embedding comes first.

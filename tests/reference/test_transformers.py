@@ -174,7 +174,7 @@ def test_text_that_the_tokenizer_drops_whole_is_empty(name, text):
     assert [(row["status"], row["bytes"]) for row in rows] == [("empty", 0), ("ok", 6)]
 
 
-def test_int8_stays_close_to_transformers_on_a_trained_model():
+def test_int8_stays_close_to_transformers_on_a_trained_model(int8_graph):
     """Random weights have no outliers, so only a trained model tries the recipe."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

@@ -25,6 +25,7 @@ def test_each_precision_and_thread_count_gets_a_row(model, tmp_path):
     for row in rows:
         assert row["hours"] == pytest.approx(report["input_bytes"] / row["bytes_per_second"] / 3600)
         assert row["bytes_per_second"] == pytest.approx(row["tokens_per_second"])  # A token is a byte here.
+        assert (row["int8_graph"] in ("fused", "stock")) == (row["precision"] == "int8")
         assert (row["drift"] is None) == (row["precision"] == "fp32")
 
 

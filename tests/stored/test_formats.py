@@ -1,7 +1,8 @@
 """Bundles and run folders as earlier versions stored them. Add an archive for a new format, and change none.
 
-Each has an int8 bundle of a tiny random model, a dump, shard 0/2 of its run, and in `nll.json` what
-transformers gives for each document.
+`format-1.zip` has an int8 bundle of a tiny random model, a dump, shard 0/2 of its run, and in `nll.json` what
+transformers gives for each document. The others are unpacked over it: each has shard 0/2 of an int8 run of
+one graph, and `format-1-fused.zip` the same model's bundle with both graphs.
 """
 
 import json
@@ -11,7 +12,10 @@ from pathlib import Path
 import pytest
 
 from fastppl import Scorer
-from helpers import fastppl, read, rows
+from fastppl.kernels import runnable_target
+from helpers import fastppl, make_checkpoint, read, rows
+
+TINY = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 32, "vocab_size": 260}  # the stored model
 
 
 @pytest.fixture(params=["format-1.zip"])
@@ -53,3 +57,34 @@ def test_the_run_is_reported_resumed_and_selected_from(stored):
 
     result(stored, "select run -o long --metric tokens --range 40:")
     assert read(stored / "long") == [text for text in read(stored / "dump") if text and len(text) >= 40]
+
+
+@pytest.mark.parametrize(
+    ("archive", "graph"), [("format-1-stock-run.zip", "stock"), ("format-1-fused.zip", "fused")]
+)
+def test_an_int8_run_resumes_with_its_own_graph(archive, graph, stored):
+    if graph == "fused" and not runnable_target():
+        pytest.skip("This machine cannot run the kernels.")
+    shutil.rmtree(stored / "run")
+    shutil.unpack_archive(Path(__file__).with_name(archive), stored)
+    (stored / "int8-run").rename(stored / "run")
+    assert result(stored, "report run")["settings"]["int8_graph"] == graph
+
+    whole = result(stored, "score bundle dump -o run")
+    assert (whole["complete"], whole["settings"]["int8_graph"]) == (True, graph)
+    assert scores(stored) == pytest.approx(expected(stored), rel=1e-2)
+
+
+def test_a_stock_run_goes_on_with_the_cached_bundle_that_began_it(stored, monkeypatch):
+    """The model is named, and the cache has only its bundle of one graph. That one's weights must be used."""
+    monkeypatch.setenv("FASTPPL_CACHE", str(stored / "cache"))
+    model = make_checkpoint(stored / "model", config=TINY)
+    fingerprint = json.loads((stored / "bundle" / "fastppl.json").read_bytes())["fingerprint"]
+    cached = shutil.copytree(
+        stored / "bundle", stored / "cache" / "bundles" / f"{fingerprint[:32]}-int8-cpu-v2"
+    )
+    shutil.unpack_archive(Path(__file__).with_name("format-1-stock-run.zip"), stored)
+
+    whole = result(stored, "score model dump -o int8-run --precision int8")
+    assert (whole["complete"], whole["settings"]["int8_graph"]) == (True, "stock")
+    assert Scorer(model, precision="int8").with_int8_graph("stock").bundle.folder == cached

@@ -12,7 +12,7 @@ from llvmlite import binding
 from numba import config
 
 from .attention import attention
-from .entry import kernel_entry, node_entries, parameter_types
+from .entry import kernel_entry, other_entries, parameter_types
 from .head import log_softmax, logit_sums
 from .linear import activated_linear, linear
 from .normalize import normalize
@@ -25,7 +25,7 @@ _C_LIBRARY = {"memcpy", "memmove", "memset"}
 
 def machine_code() -> bytes:
     """Returns an object file in which each entry point is named `fastppl_NAME`."""
-    entries = {kernel.__name__: kernel_entry(kernel) for kernel in KERNELS} | node_entries()
+    entries = {kernel.__name__: kernel_entry(kernel) for kernel in KERNELS} | other_entries()
     module = binding.parse_assembly("")
     for name, entry in entries.items():
         part = binding.parse_assembly(entry.inspect_llvm())

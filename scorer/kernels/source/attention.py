@@ -18,22 +18,9 @@ from typing import NamedTuple
 
 from numba import types
 
-from ..layout import KEY_BLOCK, LANES, ROWS
-from .compiler import (
-    Array,
-    Channels,
-    IntPanels,
-    Matrix,
-    Panels,
-    Vector,
-    ceil_div,
-    compiled,
-    full,
-    inline,
-    lane_numbers,
-    stack_of,
-    view_as,
-)
+from ..layout import LANES, ROWS
+from .arrays import Array, Channels, IntPanels, Matrix, Panels, Vector, prefetch, stack_of, view_as
+from .compiler import ceil_div, compiled, full, inline, lane_numbers
 from .functions import NEGLIGIBLE, ROUNDING, exp2, larger_magnitude, rounded_pair, soft_cap
 from .lanes import (
     FLOATS,
@@ -53,12 +40,13 @@ from .lanes import (
 from .product import multiply_int16
 from .tasks import Queue, tasks
 
-# KEY_BLOCK products of a probability and a value must fit an int32: 7 + 14 + 10 bits.
+_KEY_BLOCK = 128  # The scores of this many keys fit the first-level cache.
+# A block's products of a probability and a value must fit an int32: 7 + 14 + 10 bits.
 _PROBABILITY_BITS = 14
 _VALUE_BITS = 10
 _LARGEST_VALUE = 2**_VALUE_BITS - 1
 _LENGTH = 32767.0
-_BLOCK_PAIRS = KEY_BLOCK // 2
+_BLOCK_PAIRS = _KEY_BLOCK // 2
 _TASK_PANELS = 8
 
 _as_floats = view_as(FLOATS)
@@ -95,15 +83,15 @@ def _rotate(x: Channels, cos: Channels, sin: Channels, out: Channels) -> None:
 
 
 @inline
-def _quantize_by_length(x: Channels, words: Array) -> Floats:
-    """Writes pairs of channels in int16, and returns their step."""
+def _quantize_by_length(x: Channels, words: Array, column: int) -> Floats:
+    """Writes pairs of channels in int16 down a column of `words`, and returns their step."""
     squares = full(1e-30)
     for channel in range(len(x)):
         squares = squares + x[channel] * x[channel]
     length = sqrt(squares)
     factor = _LENGTH / length
     for pair in range(len(words)):
-        words[pair] = rounded_pair(x[2 * pair] * factor, x[2 * pair + 1] * factor)
+        words[pair, column] = rounded_pair(x[2 * pair] * factor, x[2 * pair + 1] * factor)
     return length * (1 / _LENGTH)
 
 
@@ -111,7 +99,7 @@ def _quantize_by_length(x: Channels, words: Array) -> Floats:
 def _store_panel(head: Head, panel: int, key: Channels, value: Channels) -> None:
     """Quantizes one panel's keys and values into their place in `head`."""
     panels = len(head.key_steps) // LANES
-    key_step = _quantize_by_length(key, _as_ints(head.keys, (len(head.keys), panels))[:, panel])
+    key_step = _quantize_by_length(key, _as_ints(head.keys, (len(head.keys), panels)), panel)
 
     largest = full(1e-20)
     for channel in range(len(value)):
@@ -206,7 +194,7 @@ def _attend_panel(
     out: Channels,
 ) -> Floats:
     """Adds the weighted values to `out`, which holds the start token's. Returns the sum of the weights."""
-    scores = _local_floats(KEY_BLOCK)
+    scores = _local_floats(_KEY_BLOCK)
     probabilities = _local_ints(_BLOCK_PAIRS)
     reference = start_score  # The weights so far are relative to 2^reference.
     total = full(1.0)
@@ -225,7 +213,7 @@ def _attend_panel(
         oldest = max(first_token + first_lane + 1 - window, start)
         first_key = oldest - (oldest - start) % ROWS
         while first_key < end:
-            block_end = first_key - (first_key - start) % KEY_BLOCK + KEY_BLOCK
+            block_end = first_key - (first_key - start) % _KEY_BLOCK + _KEY_BLOCK
             keys = ceil_div(min(block_end, end) - first_key, ROWS) * ROWS
             highest = _score_keys(head, query, query_step, cap, first_key, first_token, window, scores[:keys])
             block_reference = highest - _PROBABILITY_BITS
@@ -297,6 +285,8 @@ def attention(
         if key_head != stored_head:
             stored_head = key_head
             for panel in range(len(query)):
+                prefetch(key[panel + 1, key_head * size :], size)
+                prefetch(value[panel + 1, key_head * size :], size)
                 _rotate(key[panel, key_head * size : (key_head + 1) * size], cos[panel], sin[panel], turned)
                 for channel in range(size):
                     turned[channel] = turned[channel] - key_centre[key_head, channel]
@@ -304,13 +294,15 @@ def attention(
 
         for panel in range(span * _TASK_PANELS, min((span + 1) * _TASK_PANELS, len(query))):
             _rotate(query[panel, query_head * size : (query_head + 1) * size], cos[panel], sin[panel], turned)
-            query_step = _quantize_by_length(turned, query_words) * scale
+            query_step = _quantize_by_length(turned, _as_ints(query_words, (len(query_words), 1)), 0) * scale
             start_score = full(0.0)
             for channel in range(size):
                 start_score = start_score + turned[channel] * start_key[key_head, channel]
                 mixed[channel] = full(start_value[key_head, channel])
             start_score = soft_cap(start_score * scale, cap) if cap else start_score * scale
             start_score = where(positions[panel, 0] < window, start_score, NEGLIGIBLE)
+            prefetch(query[panel + 1, query_head * size :], size)
+            prefetch(out[panel, query_head * size :], size)
             lane_positions = _as_int32(positions[panel], (LANES,))
             total = _attend_panel(
                 head, query_words, query_step, cap, lane_positions, panel * LANES, window, start_score, mixed

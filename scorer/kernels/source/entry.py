@@ -12,8 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..layout import ARGUMENT, LANES, MAX_ARGUMENTS, NODE, ORT_FAIL, Api, Role
-from .compiler import Array, array_type, compiled, inline, intrinsic, make_array, stack_of
+from ..layout import ARGUMENT, LANES, MAX_ARGUMENTS, NODE, ORT_FAIL, ROWS, Api, Role
+from .arrays import Array, ArrayType, make_array, stack_of
+from .compiler import compiled, inline, intrinsic
+from .lanes import INTS
+from .product import multiply_int8
 from .tasks import QUEUE
 
 _I64 = ir.IntType(64)
@@ -31,10 +34,12 @@ def _array_at(element: types.Type) -> Callable[[int, int], Array]:
     """Returns `read(address, length)`, which sees the memory there as an array."""
 
     def read(_: object, address: object, length: object) -> Any:
-        kind = array_type(element, 1)
+        kind = ArrayType(element, 1)
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-            return make_array(context, builder, kind, builder.inttoptr(values[0], _I64.as_pointer()), values[1:])
+            return make_array(
+                context, builder, kind, builder.inttoptr(values[0], _I64.as_pointer()), values[1:]
+            )
 
         return kind(types.int64, types.int64), emit
 
@@ -42,6 +47,7 @@ def _array_at(element: types.Type) -> Callable[[int, int], Array]:
 
 
 _words_at = _array_at(types.int64)
+_lanes_at = _array_at(INTS)
 _nodes_at = _array_at(numba.from_dtype(NODE))
 _arguments_at = _array_at(numba.from_dtype(ARGUMENT))
 
@@ -67,6 +73,11 @@ def _call(node: Any, place: Api, arguments: tuple[int, ...]) -> int:
 @inline
 def _address(words: Array) -> int:
     return numba.int64(words.ctypes.data)  # type: ignore[no-any-return]
+
+
+@inline
+def _shape(slot: Array) -> tuple[int, int, int]:
+    return slot[_SHAPE], slot[_SHAPE + 1], slot[_SHAPE + 2]
 
 
 @compiled
@@ -105,7 +116,7 @@ def compute(node_address: int, context: int) -> int:
     arguments = _arguments_at(node.arguments, node.count)
     frame = _local_words(_FRAME_WORDS)
     slot = frame[_QUEUE_WORDS:]
-    if not _read_input(node, context, 0, _ONNX_INT32, slot) or not slot[_VALUE]:
+    if not _read_input(node, context, 0, _ONNX_INT32, slot) or _shape(slot) != (1, 1, 1):
         return _call(node, Api.CreateStatus, (ORT_FAIL, node.misfit))
     frame[0] = 0
     frame[1] = slot[_VALUE]
@@ -123,7 +134,7 @@ def compute(node_address: int, context: int) -> int:
         elif argument.role == Role.INPUT:
             fits = _read_input(node, context, argument.index, argument.element_type, slot)
             panels = slot[_SHAPE] if panels < 0 else panels
-            if not fits or (slot[_SHAPE], slot[_SHAPE + 1], slot[_SHAPE + 2]) != (panels, argument.channels, LANES):
+            if not fits or _shape(slot) != (panels, argument.channels, LANES):
                 status = _call(node, Api.CreateStatus, (ORT_FAIL, node.misfit))
         elif argument.role == Role.OUTPUT:
             status = _allocate_output(node, context, argument.index, panels, argument.channels, slot)
@@ -134,16 +145,28 @@ def compute(node_address: int, context: int) -> int:
             slot[_WORKER_BYTES] = channels * LANES * 4
         if status:
             return status
-    return _call(node, Api.KernelContext_ParallelFor, (context, node.kernel, node.workers, 0, _address(frame)))
+    return _call(
+        node, Api.KernelContext_ParallelFor, (context, node.kernel, node.workers, 0, _address(frame))
+    )
 
 
 def forget(node_address: int) -> None:
     """Serves as onnxruntime's `KernelDestroy`. Python owns a node's memory, so there is nothing to do."""
 
 
-def node_entries() -> dict[str, Any]:
-    """Compiles `compute` and `forget` as C functions."""
+def repeat_product(memory: int, steps: int, repeats: int) -> None:
+    """Computes one bare int8 tile again and again, for the ceiling. `memory` holds steps + ROWS of lanes."""
+    lanes = _lanes_at(memory, steps + ROWS)
+    for _ in range(repeats):
+        sums = multiply_int8(lanes, 4 * ROWS, 4, lanes[:steps])
+        for row in range(ROWS):
+            lanes[steps + row] = sums[row]
+
+
+def other_entries() -> dict[str, Any]:
+    """Compiles the C functions that are not kernels."""
     return {
+        "repeat_product": _c_function(repeat_product, types.void(types.int64, types.int64, types.int64)),
         "compute": _c_function(compute, types.int64(types.int64, types.int64)),
         "forget": _c_function(forget, types.void(types.int64)),
     }

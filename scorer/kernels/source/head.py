@@ -6,8 +6,9 @@
 Logits are in bits here: their scales and biases have been multiplied by log2(e).
 """
 
-from ..layout import LOG2_E, PASS_PANELS, ROWS
-from .compiler import Channels, IntPanels, Panels, Tiles, Vector, ceil_div, full, inline, stack_of
+from ..layout import LOG2_E, ROWS
+from .arrays import Channels, IntPanels, Panels, Tiles, Vector, stack_of
+from .compiler import ceil_div, full, inline
 from .functions import NEGLIGIBLE, exp2, log2, soft_cap
 from .lanes import FLOATS, Ints, equal, fma, maximum, where
 from .linear import Product, as_floats, multiply_tile, task_count, task_place
@@ -54,6 +55,7 @@ def logit_sums(
     offsets: Tiles,
     scales: Vector,
     biases: Vector,
+    pass_panels: int,
     cap: float,
     vocabulary: int,
     block_size: int,
@@ -64,11 +66,11 @@ def logit_sums(
     """Writes each block's sums, one block after another, as the channels of `out`."""
     product = Product(codes, steps, group_words, weights, offsets, scales, biases)
     z = _local_floats(ROWS)
-    logits = as_floats(scratch, (PASS_PANELS, len(scratch) // PASS_PANELS))
+    logits = as_floats(scratch, (pass_panels, len(scratch) // pass_panels))
     blocks = ceil_div(vocabulary, block_size)
     count = out.shape[1] // blocks
-    for task in tasks(queue, task_count(len(codes), blocks)):
-        block, first_panel, panels = task_place(task, len(codes), blocks)
+    for task in tasks(queue, task_count(len(codes), pass_panels, blocks)):
+        block, first_panel, panels = task_place(task, len(codes), pass_panels, blocks)
         first = block * block_size
         size = min(block_size, vocabulary - first)
         for tile in range(ceil_div(size, ROWS)):

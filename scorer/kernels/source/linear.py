@@ -5,24 +5,14 @@
 The inputs form one or more groups of channels, each with its own step for each token. `offsets` is the
 zero point times the sum of a group's weights.
 
-A task is one block of outputs for one pass of PASS_PANELS panels.
+A task is one block of outputs for one pass of a few panels, which share each tile's weights.
 """
 
 from typing import NamedTuple
 
-from ..layout import CHUNK_PASSES, PASS_PANELS, ROWS
-from .compiler import (
-    Channels,
-    IntPanels,
-    Panels,
-    Tiles,
-    Vector,
-    ceil_div,
-    full,
-    inline,
-    stack_of,
-    view_as,
-)
+from ..layout import ROWS
+from .arrays import Channels, IntPanels, Panels, Tiles, Vector, prefetch, stack_of, view_as
+from .compiler import ceil_div, full, inline
 from .functions import activate
 from .lanes import FLOATS, fma, to_floats
 from .product import multiply_int8
@@ -31,6 +21,8 @@ from .tasks import Queue, tasks
 
 as_floats = view_as(FLOATS)
 _local_floats = stack_of(FLOATS)
+
+_CHUNK_PANELS = 16  # A block of weights comes from memory once for this many panels.
 
 
 class Product(NamedTuple):
@@ -46,21 +38,22 @@ class Product(NamedTuple):
 
 
 @inline
-def task_count(panels: int, blocks: int) -> int:
+def task_count(panels: int, pass_panels: int, blocks: int) -> int:
     """Returns the number of tasks that cover all the panels and blocks."""
-    return ceil_div(panels, PASS_PANELS) * blocks
+    return ceil_div(panels, pass_panels) * blocks
 
 
 @inline
-def task_place(task: int, panels: int, blocks: int) -> tuple[int, int, int]:
+def task_place(task: int, panels: int, pass_panels: int, blocks: int) -> tuple[int, int, int]:
     """Returns a task's block, its first panel and its number of panels.
 
     Consecutive tasks share a block, so that its weights are still in a cache.
     """
-    chunk, within = divmod(task, CHUNK_PASSES * blocks)
-    passes = min(CHUNK_PASSES, ceil_div(panels, PASS_PANELS) - chunk * CHUNK_PASSES)
-    first = (chunk * CHUNK_PASSES + within % passes) * PASS_PANELS
-    return within // passes, first, min(PASS_PANELS, panels - first)
+    chunk_passes = _CHUNK_PANELS // pass_panels
+    chunk, within = divmod(task, chunk_passes * blocks)
+    passes = min(chunk_passes, ceil_div(panels, pass_panels) - chunk * chunk_passes)
+    first = (chunk * chunk_passes + within % passes) * pass_panels
+    return within // passes, first, min(pass_panels, panels - first)
 
 
 @inline
@@ -91,6 +84,7 @@ def linear(
     offsets: Tiles,
     scales: Vector,
     biases: Vector,
+    pass_panels: int,
     block_tiles: int,
     residual: Panels,
     out: Panels,
@@ -99,14 +93,17 @@ def linear(
     product = Product(codes, steps, group_words, weights, offsets, scales, biases)
     y = _local_floats(ROWS)
     blocks = ceil_div(len(weights), block_tiles)
-    for task in tasks(queue, task_count(len(codes), blocks)):
-        block, first_panel, panels = task_place(task, len(codes), blocks)
+    for task in tasks(queue, task_count(len(codes), pass_panels, blocks)):
+        block, first_panel, panels = task_place(task, len(codes), pass_panels, blocks)
         for tile in range(block * block_tiles, min((block + 1) * block_tiles, len(weights))):
             first = tile * ROWS
             rows = min(ROWS, out.shape[1] - first)
             for panel in range(first_panel, first_panel + panels):
-                multiply_tile(product, tile, panel, y)
                 results = out[panel, first:]
+                prefetch(results, ROWS)
+                if len(residual):
+                    prefetch(residual[panel, first:], ROWS)
+                multiply_tile(product, tile, panel, y)
                 if len(residual):
                     earlier = residual[panel, first:]
                     for row in range(rows):
@@ -125,6 +122,7 @@ def activated_linear(
     offsets: Tiles,
     scales: Vector,
     biases: Vector,
+    pass_panels: int,
     activation: int,
     gated: int,
     outputs: int,
@@ -140,11 +138,11 @@ def activated_linear(
     """
     product = Product(codes, steps, group_words, weights, offsets, scales, biases)
     y = _local_floats(ROWS)
-    hidden = as_floats(scratch, (PASS_PANELS, len(scratch) // PASS_PANELS))
+    hidden = as_floats(scratch, (pass_panels, len(scratch) // pass_panels))
     tile_outputs = ROWS // 2 if gated else ROWS
     blocks = out_steps.shape[1]
-    for task in tasks(queue, task_count(len(codes), blocks)):
-        block, first_panel, panels = task_place(task, len(codes), blocks)
+    for task in tasks(queue, task_count(len(codes), pass_panels, blocks)):
+        block, first_panel, panels = task_place(task, len(codes), pass_panels, blocks)
         first_tile = block * group // tile_outputs
         channels = min(group, outputs - block * group)
         for tile in range(ceil_div(channels, tile_outputs)):

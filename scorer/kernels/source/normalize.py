@@ -6,13 +6,16 @@ A lane is a token, so the sums run down the channels.
 """
 
 from ..layout import Norm
-from .compiler import Channels, Panels, Vector, compiled, full
+from .arrays import Channels, Panels, Vector
+from .compiler import compiled, full
 from .lanes import fma, sqrt
 from .tasks import Queue, tasks
 
 
 @compiled
-def normalize_panel(x: Channels, norm: int, epsilon: float, gain: Vector, bias: Vector, out: Channels) -> None:
+def normalize_panel(
+    x: Channels, norm: int, epsilon: float, gain: Vector, bias: Vector, out: Channels
+) -> None:
     """Normalizes as many channels as there are gains."""
     channels = len(gain)
     mean = full(0.0)

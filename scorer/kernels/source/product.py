@@ -15,7 +15,8 @@ from numba import types
 from numba.core import cgutils
 
 from ..layout import LANES, ROWS
-from .compiler import TARGET, Array, array_type, intrinsic, make_array, on_stack
+from .arrays import Array, ArrayType, emit_prefetch, make_array, on_stack
+from .compiler import TARGET, intrinsic
 from .lanes import FLOATS, INTS, LanesType, call_llvm, splat
 
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -69,7 +70,7 @@ def _tile_product(dot: Dot, result: LanesType, prefetch_bytes: int = 0) -> Calla
     """
     register = ir.VectorType(result.vector.element, _WIDTH)
     row_registers = LANES // _WIDTH
-    kind = array_type(result, 1)
+    kind = ArrayType(result, 1)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
         words = context.make_array(signature.args[0])(context, builder, values[0])
@@ -90,8 +91,7 @@ def _tile_product(dot: Dot, result: LanesType, prefetch_bytes: int = 0) -> Calla
                 step_words = pointer(words.data, builder.mul(loop.index, step_bytes), _I8)
                 step_lanes = pointer(lanes.data, builder.mul(loop.index, _I64(4 * LANES)), register)
                 if prefetch_bytes and rows[0] == columns[0] == 0:
-                    ahead = pointer(step_words, _I64(prefetch_bytes), _I8)
-                    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, _I32(0), _I32(2), _I32(1))
+                    emit_prefetch(builder, pointer(step_words, _I64(prefetch_bytes), _I8))
                 loaded = {at: builder.load(builder.gep(step_lanes, [_I64(at)]), align=4) for at in columns}
                 for row in rows:
                     address = pointer(step_words, builder.mul(row_bytes, _I64(row)), register.element)

@@ -6,7 +6,8 @@ Each token has its own step. A word of `codes` holds four neighbouring channels 
 """
 
 from ..layout import ROWS
-from .compiler import TARGET, Array, Channels, IntPanels, Panels, Tiles, Vector, ceil_div, compiled, full, inline
+from .arrays import Array, Channels, IntPanels, Panels, Tiles, Vector
+from .compiler import TARGET, ceil_div, compiled, full, inline
 from .functions import ROUNDING, larger_magnitude
 from .lanes import Floats, Ints, bits, fma, sqrt
 from .normalize import normalize_panel

@@ -7,10 +7,11 @@ from numba import types
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
-from .compiler import array_type, intrinsic
+from .arrays import ArrayType
+from .compiler import intrinsic
 
 Queue = Any
-QUEUE = array_type(types.int64, 1)  # It holds the number of the next task and the address of the stop flag.
+QUEUE = ArrayType(types.int64, 1)  # It holds the number of the next task and the address of the stop flag.
 
 
 class _TasksType(types.SimpleIteratorType):  # type: ignore[misc]

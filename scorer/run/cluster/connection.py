@@ -31,15 +31,13 @@ class Cluster:
                 "--ray needs the ray extra. In this environment, run: pip install 'fastppl[ray]'"
             )
         self._address, self._threads = address, threads
-        self._scorer: Scorer
 
     @contextmanager
-    def connected(self, scorer: Scorer) -> Iterator[None]:
+    def connected(self) -> Iterator[None]:
         """A connection that the calling program has made is used, and left open."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
-        self._scorer = scorer
         if ray.is_initialized():
             yield
             return
@@ -57,13 +55,17 @@ class Cluster:
             ray.shutdown()
 
     def stream(
-        self, documents: Iterable[pa.RecordBatch], on_batch: Callable[[int, float], None], ordered: bool
+        self,
+        scorer: Scorer,
+        documents: Iterable[pa.RecordBatch],
+        on_batch: Callable[[int, float], None],
+        ordered: bool,
     ) -> Generator[pa.Table, None, None]:
         """As `Scorer.stream`."""
         from .dispatch import Dispatcher
 
-        self._scorer.unload()  # The drift guard may have loaded the model here.
-        return Dispatcher(self._scorer, self._threads, documents, ordered).run(on_batch)
+        scorer.unload()  # The drift guard may have loaded the model here.
+        return Dispatcher(scorer, self._threads, documents, ordered).run(on_batch)
 
 
 def _knock(address: str) -> None:

@@ -1,0 +1,55 @@
+"""The kernels' machine code in the cache."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fastppl.exporter import remembered
+from fastppl.kernels import runnable_target
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTPPL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_of_many_at_once_one_compiles(cache):
+    made = []
+
+    def make():
+        made.append(1)
+        time.sleep(0.2)
+        return b"code"
+
+    with ThreadPoolExecutor(64) as pool:
+        assert set(pool.map(lambda _: remembered("kernels/a", make), range(64))) == {b"code"}
+    assert made == [1]
+
+
+@pytest.mark.parametrize("damage", [lambda old: old[:-1], lambda old: old[:-1] + b"?", lambda old: b""])
+def test_damaged_code_is_made_again_and_never_loaded(cache, damage):
+    remembered("kernels/a", lambda: b"first")
+    path = cache / "kernels" / "a"
+    path.write_bytes(damage(path.read_bytes()))
+    assert remembered("kernels/a", lambda: b"second") == b"second"
+    assert remembered("kernels/a", lambda: b"third") == b"second"
+
+
+def test_a_cache_that_cannot_be_written_costs_time_only(cache):
+    cache.write_text("A file is in the way, which stops root too.")
+    assert remembered("kernels/a", lambda: b"code") == b"code"
+
+
+@pytest.mark.skipif(not runnable_target(), reason="This machine cannot run the kernels.")
+@pytest.mark.parametrize(("precision", "loaded"), [("fp32", []), ("int8", ["llvmlite"])])
+def test_scoring_never_imports_numba_and_fp32_no_part_of_the_compiler(model, precision, loaded):
+    code = f"""
+import sys, fastppl
+fastppl.Scorer(sys.argv[1], precision={precision!r}, int8_graph="fused").score(["text"])
+print([name for name in ("llvmlite", "numba") if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code, model], text=True).strip() == str(loaded)
