@@ -102,12 +102,16 @@ class FusedBackend(FusedOperators):
             array.reshape(shape.kv_heads, shape.head_size).astype(np.float32)
             for array in (self.past.key, self.past.value, self.mean_key)
         ]
+        angles = self.angles(layer.rotary) if layer.rotary else []
         attended, _ = self.node(
             "Attention",
             2,
-            *(query, key, value, self.positions),
+            query,
+            key,
+            value,
+            self.positions,
             *by_head,
-            *(self.angles(layer.rotary) if layer.rotary else ()),
+            *angles,
             heads=shape.heads,
             angles=len(layer.rotary.frequencies) if layer.rotary else 0,
             scale=float(shape.score_scale or shape.head_size**-0.5),

@@ -72,7 +72,7 @@ def _seconds(session: Session, bundle: Bundle) -> float:
     """Returns the least time that a window of arbitrary tokens takes."""
     model = bundle.manifest
     ids = np.arange(min(_TRIAL_TOKENS, model.context)) % model.vocabulary
-    ids[0] = model.start_token
+    ids[0] = model.start_token or 0
     batch = Batch(ids[None], np.arange(len(ids)), ids)
     times = []
     for _ in range(_TRIAL_RUNS):

@@ -68,6 +68,7 @@ class Scorer:
         self.precision = precision or (given.precision if given else "fp32")
         self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
         self._asked: dict[str, Any] = {"threads": threads, "trust_remote_code": trust_remote_code}
+        self.int8_graph: str | None = None
 
         def take(device: Device) -> None:
             if device.is_gpu:
@@ -81,9 +82,10 @@ class Scorer:
                 window=window,
                 trust_remote_code=trust_remote_code,
             )
-            self.bundle, self.int8_graph = (
-                with_graph(load, int8_graph) if self.precision == "int8" else (load(), None)
-            )
+            if self.precision == "int8":
+                self.bundle, self.int8_graph = with_graph(load, int8_graph)
+            else:
+                self.bundle = load()
             self.tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
             added = self.tokenizer.affixes()[0] if rules.adds_special else []
             self.windowing = Windowing.for_model(

@@ -105,4 +105,5 @@ def as_array(value: int) -> Array:
     if 0 in shape:
         return np.empty(shape, dtype)
     memory = ctypes.c_byte * (dtype.itemsize * int(np.prod(shape)))
-    return np.frombuffer(memory.from_address(get(Api.GetTensorMutableData, value)), dtype).reshape(shape)
+    content = memoryview(memory.from_address(get(Api.GetTensorMutableData, value)))
+    return np.frombuffer(content, dtype).reshape(shape)

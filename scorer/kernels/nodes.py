@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -125,7 +125,7 @@ class BoundNode:
         self._node["arguments"] = self._table.ctypes.data
         self.address: int = self._node.ctypes.data
 
-    def _fields(self, node: Node, argument: object) -> Mapping[str, object]:
+    def _fields(self, node: Node, argument: object) -> Mapping[str, Any]:
         match argument:
             case Input(index, channels, dtype):
                 require(index < node.input_count, f"input {index} is missing")
@@ -138,9 +138,8 @@ class BoundNode:
                 }
             case Output() | Scratch():
                 require(argument.index < node.output_count, f"output {argument.index} is missing")
-                return {"role": Role.OUTPUT if isinstance(argument, Output) else Role.SCRATCH} | vars(
-                    argument
-                )
+                role = Role.OUTPUT if isinstance(argument, Output) else Role.SCRATCH
+                return {"role": role, **vars(argument)}
             case np.ndarray():
                 # An array that lies in onnxruntime's memory is copied, since that may be let go of.
                 array = np.require(argument, requirements=["C_CONTIGUOUS", "OWNDATA"])

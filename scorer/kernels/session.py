@@ -67,19 +67,21 @@ class KernelSession:
         with ExitStack() as stack:
             values = (ctypes.c_void_p * len(arrays))()
             for index, array in enumerate(arrays.values()):
-                values[index] = c_api.as_value(array)
-                stack.callback(c_api.release, Api.ReleaseValue, values[index])
+                value = c_api.as_value(array)
+                stack.callback(c_api.release, Api.ReleaseValue, value)
+                values[index] = value
             names = (ctypes.c_char_p * len(arrays))(*map(str.encode, arrays))
             wanted = (ctypes.c_char_p * len(outputs))(*map(str.encode, outputs))
             results = (ctypes.c_void_p * len(outputs))()
             c_api.call(
                 Api.Run, self._session, None, names, values, len(arrays), wanted, len(outputs), results
             )
-            for result in results:
-                stack.callback(c_api.release, Api.ReleaseValue, result)
+            handles = [result for result in results if result]
+            for handle in handles:
+                stack.callback(c_api.release, Api.ReleaseValue, handle)
             if flag[0]:
                 raise OrtError("the run was stopped")
-            return [c_api.as_array(result).copy() for result in results]
+            return [c_api.as_array(handle).copy() for handle in handles]
 
 
 def _release_library_pages() -> None:

@@ -95,7 +95,7 @@ def score_corpus(
             log.info("%s holds %s rows; going on with the rest.", path, f"{sink.earlier.totals.documents:,}")
         feed = Feed(sink.job, sink.manifest, sink.earlier, sink.saved, sink.tell)
         scorer = sink.job.scorer  # It has the int8 graph that the run was begun with.
-        listeners = [on_progress, Int8Advice(scorer)] if on_progress else []
+        listeners: list[Callable[[Progress], None]] = [on_progress, Int8Advice(scorer)] if on_progress else []
         meter = Meter(listeners, lambda: feed.text_bytes, feed.saved_bytes() if on_progress else 0)
         stream = (partial(cluster.stream, scorer) if cluster else scorer.stream)(
             feed, meter.count, sink.ordered
