@@ -65,10 +65,11 @@ def race(workers: list[Worker], texts: list[str], rounds: int) -> list[list[dict
     return list(runs.values())
 
 
-def report(results: list[Result]) -> None:
-    def spread(ratios: list[float]) -> str:
-        return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
+def spread(ratios: list[float]) -> str:
+    return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
 
+
+def report(results: list[Result]) -> None:
     print(f"{'':<18}{'tokens/s':>9}{'CE':>9}{'drift':>9}{'peak MB':>9}{'our fp32':>20}{'our int8':>20}")
     for row in results:
         print(

@@ -68,6 +68,7 @@ class Entry:
     model: str
     window: int
     threads: int
+    interpreter: str | None = None  # This replaces the Python of the tool's own environment.
 
     @property
     def name(self) -> str:
@@ -76,7 +77,7 @@ class Entry:
     def command(self, setting: dict[str, Any] | None, folder: Path | None = None) -> list[str]:
         """Without a setting, the command prepares the model and ends."""
         job = vars(self) | {"folder": str(folder or self.folder), "setting": setting}
-        return [python(self.tool), str(HERE / "worker.py"), json.dumps(job)]
+        return [self.interpreter or python(self.tool), str(HERE / "worker.py"), json.dumps(job)]
 
     @property
     def folder(self) -> Path:

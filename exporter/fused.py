@@ -90,7 +90,9 @@ class FusedBackend(FusedOperators):
         return self.quantize(x, self.shape.width, norm, mix)
 
     def project(self, x: Quantized, linear: Linear, residual: Value | None = None) -> Value:
-        operands = [*_operands(linear), *([residual] if residual else [])]
+        operands: list[Operand] = [*_operands(linear)]
+        if residual:
+            operands.append(residual)
         return self.node("Linear", 1, x.codes, x.steps, *operands, input_group=x.group)[0]
 
     def normalize_heads(self, x: Value, norm: Norm, heads: int) -> Value:
