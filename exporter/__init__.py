@@ -1,7 +1,7 @@
 """Checkpoints to bundles: an ONNX graph that returns log-probabilities, with its tokenizer."""
 
 from .allowance import allowed_cpus, free_memory
-from .bundle import FUSED_DOMAIN, LANES, PRECISIONS, STOP_INPUT, Bundle, Manifest, is_bundle
+from .bundle import FUSED_DOMAIN, FUSED_VERSION, LANES, PRECISIONS, STOP_INPUT, Bundle, Manifest, is_bundle
 from .cache import bundle_key, export, load_bundle, received_bundle
 from .cache_files import remembered
 from .ceiling import stock_product
@@ -15,6 +15,7 @@ from .tokenizer import Ids, Tokenizer
 
 __all__ = [
     "FUSED_DOMAIN",
+    "FUSED_VERSION",
     "LANES",
     "PRECISIONS",
     "STOP_INPUT",

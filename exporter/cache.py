@@ -34,7 +34,7 @@ def load_bundle(
     """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use.
 
     Unless the caller `wants_fused`, a cached int8 bundle without the fused graph is preferred: a run that
-    was begun with it then goes on with the very same weights.
+    was begun with it then goes on with the very same weights. It also serves where the cache is read-only.
     """
     _check(model, revision, precision, device)
     if is_bundle(Path(model)):
@@ -52,8 +52,11 @@ def load_bundle(
     checkpoint = Checkpoint.locate(os.fspath(model), revision)
     key, fill = _prepare(checkpoint, precision or "fp32", device, window, trust_remote_code)
     folder = cache_folder() / "bundles" / key
-    if precision == "int8" and (wants_fused or not folder.exists()):
-        folder = folder.with_name(f"{key}-fused{FUSED_VERSION}")
+    if precision == "int8":
+        with_fused = folder.with_name(f"{key}-fused{FUSED_VERSION}")
+        can_have_fused = with_fused.exists() or os.access(folder.parent, os.W_OK)
+        if (wants_fused and can_have_fused) or not folder.exists():
+            folder = with_fused
     if not folder.exists():
         _publish_once(fill, folder)
     bundle = Bundle.open(folder)

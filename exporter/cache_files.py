@@ -1,6 +1,7 @@
 """The cache's folder, and how many processes at once share what is in it."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +13,8 @@ from platformdirs import user_cache_path
 from .progress import waiting
 
 _CHECKSUM_BYTES = 32
+
+log = logging.getLogger("fastppl")
 
 
 def cache_folder() -> Path:
@@ -42,8 +45,10 @@ def remembered(name: str, make: Callable[[], bytes]) -> bytes:
             stack.enter_context(locked(path.with_suffix(".lock")))
         if (content := _read_whole(path)) is None:
             content = make()
-            with suppress(OSError):
+            try:
                 path.write_bytes(hashlib.sha256(content).digest() + content)
+            except OSError:
+                log.warning("%s cannot be written, so each start repeats this step.", path.parent)
     return content
 
 

@@ -147,15 +147,19 @@ class _FusedPass:
         shape = decoder.architecture
         self._operators = FusedOperators(g, shape, g.input(STOP_INPUT, np.int32, 1, 1, 1))
 
+        # `last` is [windows, 1], the last column that each window scores.
         zeros = g.op("Expand", 0, g.op("Shape", inputs.input_ids, end=1))
         windows = g.op("Div", inputs.later_positions, inputs.length)
         columns = g.op("Mod", inputs.later_positions, inputs.length)
         last = g.op("Unsqueeze", g.op("ScatterElements", zeros, windows, columns, reduction="max"), [1])
+
+        # `is_needed` and `_lanes` are [windows * length]: whether each token takes a lane, and which.
         column = g.op("Range", 0, g.op("Squeeze", inputs.length), 1)
         is_needed = g.op("And", g.op("Greater", column, 0), g.op("LessOrEqual", column, last))
         is_needed = g.op("Reshape", is_needed, [-1])
         self._lanes = g.op("Sub", g.op("CumSum", g.op("Cast", is_needed, to=ir.DataType.INT64), 0), 1)
-        # The lanes that fill the last panel take the batch's first token, at position 0.
+
+        # These are [lanes]. The lanes that fill the last panel take the batch's first token, at position 0.
         tokens = self._filled(g.op("Squeeze", g.op("NonZero", is_needed), [0]))
         positions = g.op("Mod", tokens, inputs.length)
         ids = g.op("Gather", g.op("Reshape", inputs.input_ids, [-1]), tokens)

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from ..exporter import PRECISIONS, stock_product
-from ..kernels import fused_product, runnable_target
+from ..kernels import CompileError, fused_product, runnable_target
 from .scorer import Scorer
 
 # These are round figures for int8's speed over fp32's: the fused graph's with AVX-512 VNNI, and the stock's.
@@ -39,7 +40,8 @@ def product_ceiling(precision: str, threads: int, seconds: float = 1.0) -> float
     """Returns the multiply-adds a second of our fastest product, in the cache, on every thread."""
     products = [stock_product(precision)]
     if precision == "int8" and (target := runnable_target()):
-        products.append(fused_product(target))
+        with suppress(CompileError):  # The scorer has then taken the stock graph.
+            products.append(fused_product(target))
     return max(_rate(*product, threads, seconds / len(products)) for product in products)
 
 

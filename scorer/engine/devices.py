@@ -69,6 +69,8 @@ def first_working(
             try:
                 take(device)
             except DeviceError as error:
+                if not device.is_gpu:  # The CPU is the last resort.
+                    raise
                 log.warning("%s", error)
                 passed_over = True
                 continue

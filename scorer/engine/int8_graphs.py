@@ -1,6 +1,7 @@
 """Chooses between an int8 bundle's two graphs: `fused`, of our own kernels, and `stock`, of onnxruntime's."""
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -10,7 +11,14 @@ import onnxruntime as ort
 
 from ..errors import DeviceError, UsageError
 from ..exporter import Bundle, ModelError, remembered, waiting
-from ..kernels import host_flags, kernel_fingerprint, runnable_target, stock_may_be_faster
+from ..kernels import (
+    CompileError,
+    host_flags,
+    kernel_fingerprint,
+    machine_code,
+    runnable_target,
+    stock_may_be_faster,
+)
 from .batches import Batch
 from .session import Session, open_session, release_freed_memory
 
@@ -19,9 +27,15 @@ FUSED, STOCK = "fused", "stock"
 _TRIAL_TOKENS = 384  # This is about the length of a web page.
 _TRIAL_RUNS = 3
 
+log = logging.getLogger("fastppl")
 
-def with_graph(load: Callable[..., Bundle], keyword: str | None) -> tuple[Bundle, str]:
-    """Returns the bundle that `load`, a form of `load_bundle`, gives, and which of its graphs to run."""
+
+def load_int8_bundle(load: Callable[..., Bundle], keyword: str | None) -> tuple[Bundle, str]:
+    """Returns an int8 bundle, and which of its graphs to run.
+
+    `load` is `load_bundle` with all its arguments but `wants_fused`. `keyword` is the graph that the caller
+    asks for, if any.
+    """
     requested = _requested_graph(keyword)
     if requested != STOCK:
         bundle = load(wants_fused=True)
@@ -52,11 +66,27 @@ def _chosen_graph(bundle: Bundle, requested: str | None) -> str:
         if requested == FUSED:
             raise ModelError(f"{bundle.folder} has no fused int8 graph. Export its model again.")
         return STOCK
+    if not _kernels_compile(is_required=requested == FUSED):
+        return STOCK
     if requested or not stock_may_be_faster():
         return requested or FUSED
     conditions = bundle.manifest.fingerprint, sorted(host_flags()), ort.__version__, kernel_fingerprint()
     name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
     return remembered(name, lambda: _faster_graph(bundle).encode()).decode()
+
+
+def _kernels_compile(is_required: bool) -> bool:
+    """Puts the kernels in the cache. A Numba that is broken costs speed only, unless they are required."""
+    target = runnable_target()
+    assert target is not None
+    try:
+        machine_code(target)
+    except CompileError as error:
+        if is_required:
+            raise CompileError(f"{error} This run needs them. Install Numba again.") from None
+        log.warning("%s The slower stock graph is used. Install Numba again to mend this.", error)
+        return False
+    return True
 
 
 def _faster_graph(bundle: Bundle) -> str:

@@ -15,7 +15,16 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import DeviceError, InputError, UsageError, positive
-from ..exporter import Bundle, ModelError, Spelling, Tokenizer, allowed_cpus, is_bundle, load_bundle
+from ..exporter import (
+    FUSED_VERSION,
+    Bundle,
+    ModelError,
+    Spelling,
+    Tokenizer,
+    allowed_cpus,
+    is_bundle,
+    load_bundle,
+)
 from .batches import Batch, group, pack
 from .cards import try_out
 from .columns import SCORES, as_documents
@@ -23,7 +32,7 @@ from .details import Details
 from .devices import Device, first_working
 from .drift import Drift, sample
 from .encoder import Encoder
-from .int8_graphs import FUSED, with_graph
+from .int8_graphs import FUSED, load_int8_bundle
 from .pools import NOT_FINITE, Pool, regroup
 from .protocols import protocol_named
 from .session import release_freed_memory
@@ -83,7 +92,7 @@ class Scorer:
                 trust_remote_code=trust_remote_code,
             )
             if self.precision == "int8":
-                self.bundle, self.int8_graph = with_graph(load, int8_graph)
+                self.bundle, self.int8_graph = load_int8_bundle(load, int8_graph)
             else:
                 self.bundle = load()
             self.tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
@@ -141,11 +150,21 @@ class Scorer:
             "model_fingerprint": manifest.fingerprint,
             "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
             "precision": self.precision,
-            # An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
-            "quantization": None if self.precision == "fp32" else manifest.graph_version,
+            "quantization": self._quantization,
             "device": str(self.device),
             **self.options,
         }
+
+    @property
+    def _quantization(self) -> int | str | None:
+        """An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
+
+        A fastppl that lacks the fused graph sees from this setting that it cannot join a fused run.
+        """
+        version = self.bundle.manifest.graph_version
+        if self.int8_graph == FUSED:
+            return f"{version}-fused{FUSED_VERSION}"
+        return None if self.precision == "fp32" else version
 
     @property
     def pool_bytes(self) -> int:

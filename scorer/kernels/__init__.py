@@ -2,17 +2,19 @@
 
 from .c_api import OrtError
 from .ceiling import fused_product
-from .library import kernel_fingerprint
+from .library import CompileError, kernel_fingerprint, machine_code
 from .session import KernelSession, runnable_target
 from .targets import TARGETS, host_flags, stock_may_be_faster
 
 __all__ = [
     "TARGETS",
+    "CompileError",
     "KernelSession",
     "OrtError",
     "fused_product",
     "host_flags",
     "kernel_fingerprint",
+    "machine_code",
     "runnable_target",
     "stock_may_be_faster",
 ]

@@ -10,6 +10,12 @@ from ..exporter import LANES as LANES
 ROWS = 8  # A tile is ROWS by LANES. Its sums take half of AVX-512's registers.
 LOG2_E = 1.4426950408889634
 
+# Attention's scratch memory holds this many vectors of a head's size. Rows over the batch's tokens
+# follow: one for each of a head's channels, and some more for their steps. Each row has spare panels.
+ATTENTION_VECTORS = 3
+ATTENTION_STEP_ROWS = 3
+ATTENTION_SPARE_PANELS = 2
+
 
 class Norm(IntEnum):
     """How a token's channels are normalized before their gain and bias."""

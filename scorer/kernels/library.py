@@ -19,6 +19,10 @@ from ..exporter import ModelError, remembered, waiting
 from .targets import Target
 
 
+class CompileError(ModelError):
+    """Numba failed, most likely because it does not suit the installed numpy."""
+
+
 class Library:
     """The kernels for one target, loaded into this process."""
 
@@ -44,8 +48,13 @@ class Library:
 @cache
 def load_library(target: Target) -> Library:
     """Returns the kernels for `target`, which are compiled if the cache lacks them."""
-    name = f"kernels/{target.name}-{kernel_fingerprint()}"
-    return Library(target, remembered(name, lambda: _compile(target)))
+    return Library(target, machine_code(target))
+
+
+@cache
+def machine_code(target: Target) -> bytes:
+    """Returns the archive that `Library` loads, from the cache or else from the compiler."""
+    return remembered(f"kernels/{target.name}-{kernel_fingerprint()}", lambda: _compile(target))
 
 
 @cache
@@ -66,13 +75,10 @@ def _compile(target: Target) -> bytes:
     # The compiler is to import this very fastppl, and to look for modules only where this process does.
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     command = [sys.executable, "-P", "-m", f"{__package__}.source"]
-    with waiting(f"Compiling the int8 kernels for {target.name}. This is done once"):
+    with waiting(f"Compiling the int8 kernels for {target.name}"):
         # Numba would read a settings file in the current folder.
         compiler = subprocess.run(command, env=environment, cwd=Path(__file__).parent, capture_output=True)
     if compiler.returncode:
-        cause = compiler.stderr.decode(errors="replace").strip()[-2000:]
-        raise ModelError(
-            "The int8 kernels could not be compiled. Set FASTPPL_INT8_GRAPH=stock to do without them.\n"
-            + cause
-        )
+        cause = compiler.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise CompileError(f"Numba could not compile the fused int8 kernels ({cause or 'it was killed'}).")
     return compiler.stdout

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .layout import LANES, LOG2_E, ROWS, Activation, Norm
+from .layout import (
+    ATTENTION_SPARE_PANELS,
+    ATTENTION_STEP_ROWS,
+    ATTENTION_VECTORS,
+    LANES,
+    LOG2_E,
+    ROWS,
+    Activation,
+    Norm,
+)
 from .nodes import Arguments, Input, Node, Output, Scratch, require
 from .packing import Int8Linear, PackedLinear, as_tiles, interleaved
 
@@ -156,7 +165,7 @@ def _attention(node: Node) -> Arguments:
     # A cap, unlike a softmax, tells scores apart that differ by a constant.
     centre = np.zeros_like(start_key) if cap else node.constant(7, np.float32, key_heads, size)
     padded = -(-size // ROWS) * ROWS
-    rows = padded + 3  # See `_lay_out` in source/attention.py.
+    rows = padded + ATTENTION_STEP_ROWS
     return {
         "query": Input(1, heads * size),
         "key": Input(2, key_heads * size),
@@ -171,7 +180,7 @@ def _attention(node: Node) -> Arguments:
         "cap": cap * LOG2_E,
         "window": node.size("window", least=0) or _NO_WINDOW,
         "out": Output(0, heads * size),
-        "scratch": Scratch(1, 3 * padded + 2 * rows, channels_per_panel=rows),
+        "scratch": Scratch(1, ATTENTION_VECTORS * padded + ATTENTION_SPARE_PANELS * rows, rows),
     }
 
 

@@ -45,13 +45,19 @@ class KernelSession:
         weakref.finalize(self, resources.close).atexit = False  # A stream may still be running at exit.
         loader = _Loader(target, threads, weights)
         resources.callback(loader.nodes.clear)
+
+        def load() -> None:
+            # This refers to `self`, so `resources` stays open even if Ctrl-C ends the wait for this thread.
+            self._session = loader.load(graph, profile, resources)
+
         # onnxruntime calls back into Python as it loads. On the main thread Ctrl-C would be raised inside
         # such a callback, where it is lost and leaves onnxruntime with a half-made answer.
-        with ThreadPoolExecutor(1) as executor:
-            try:
-                self._session = executor.submit(loader.load, graph, profile, resources).result()
-            finally:
-                loader.abandoned.set()
+        executor = ThreadPoolExecutor(1)
+        try:
+            executor.submit(load).result()
+        finally:
+            loader.abandoned.set()
+            executor.shutdown(wait=False)
         _release_library_pages()
 
     def run(
@@ -85,10 +91,13 @@ class KernelSession:
 
 
 def _release_library_pages() -> None:
-    """Lets go of the 50 MB of code that only loading needs. Linux maps a page again if it is needed."""
+    """Lets go of the code that only loading needs. Linux maps a page again if it is needed.
+
+    The libraries' other pages stay, since the dynamic linker has written to some of them.
+    """
     for mapping in psutil.Process().memory_maps(grouped=False):
-        is_unchanged = "w" not in mapping.perms and not mapping.anonymous and not mapping.swap
-        if is_unchanged and Path(mapping.path).name.startswith(("libllvmlite", "libonnxruntime")):
+        is_code = mapping.perms.startswith("r-x")
+        if is_code and Path(mapping.path).name.startswith(("libllvmlite", "libonnxruntime")):
             start = ctypes.c_void_p(int(mapping.addr.partition("-")[0], 16))
             ctypes.CDLL(None).madvise(start, ctypes.c_size_t(mapping.size), mmap.MADV_DONTNEED)
 
@@ -100,6 +109,8 @@ class _Loader:
         self._library = load_library(target)
         self._threads = threads
         self._weights_name = weights.name
+        if not weights.stat().st_size:
+            raise OrtError(f"{weights.name} is empty")
         with weights.open("rb") as file:
             self._weights = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         self.nodes: list[BoundNode] = []
@@ -148,7 +159,9 @@ class _Loader:
             raise InterruptedError
         operator = OPERATORS[name]
         node = Node(info, self._threads, self._library.target.zero_point)
-        bound = BoundNode(self._library, operator.kernel, node, operator.arguments(node), name)
+        with np.errstate(all="ignore"):  # Weights that are not numbers give rows of `error` later.
+            arguments = operator.arguments(node)
+        bound = BoundNode(self._library, operator.kernel, node, arguments, name)
         self.nodes.append(bound)
         self._weights.madvise(mmap.MADV_DONTNEED)  # The node now has its own, packed copy.
         return bound.address

@@ -1,7 +1,7 @@
 """The instruction sets that the kernels are compiled for, and which of them this CPU has."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,27 +28,50 @@ class Target:
         return 128 if self.machine == "x86_64" else 0
 
 
-_AVX2 = ("avx2", "fma", "bmi2")
-_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_AVX2 = Target(
+    name="avx2",
+    machine="x86_64",
+    flags=("avx2", "fma", "bmi2"),
+    llvm_cpu="x86-64-v3",
+    llvm_features="",
+    register_lanes=8,
+    rows=4,
+    registers=2,
+)
+_AVX512 = replace(
+    _AVX2,
+    name="avx512",
+    flags=(*_AVX2.flags, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    llvm_cpu="x86-64-v4",
+    register_lanes=16,
+    rows=8,
+)
+_ARM = Target(
+    name="arm-dotprod",
+    machine="aarch64",
+    flags=("asimddp",),
+    llvm_cpu="generic",
+    llvm_features="+neon,+dotprod",
+    register_lanes=4,
+    rows=4,
+    registers=4,
+)
 
-# For each kind of machine, the fastest comes first. Without fast-dpwssd, LLVM splits that instruction in two.
+
+def _with_vnni(base: Target, name: str, flag: str, llvm_feature: str) -> Target:
+    """Without fast-dpwssd, LLVM would split VNNI's int16 instruction in two."""
+    return replace(base, name=name, flags=(*base.flags, flag), llvm_features=f"+{llvm_feature},+fast-dpwssd")
+
+
+# For each kind of machine, the fastest comes first.
 TARGETS = {
     target.name: target
     for target in (
-        Target(
-            "avx512-vnni",
-            "x86_64",
-            (*_AVX512, "avx512_vnni"),
-            "x86-64-v4",
-            "+avx512vnni,+fast-dpwssd",
-            16,
-            8,
-            2,
-        ),
-        Target("avx-vnni", "x86_64", (*_AVX2, "avx_vnni"), "x86-64-v3", "+avxvnni,+fast-dpwssd", 8, 4, 2),
-        Target("avx512", "x86_64", _AVX512, "x86-64-v4", "", 16, 8, 2),
-        Target("avx2", "x86_64", _AVX2, "x86-64-v3", "", 8, 4, 2),
-        Target("arm-dotprod", "aarch64", ("asimddp",), "generic", "+neon,+dotprod", 4, 4, 4),
+        _with_vnni(_AVX512, "avx512-vnni", flag="avx512_vnni", llvm_feature="avx512vnni"),
+        _with_vnni(_AVX2, "avx-vnni", flag="avx_vnni", llvm_feature="avxvnni"),
+        _AVX512,
+        _AVX2,
+        _ARM,
     )
 }
 

@@ -15,13 +15,13 @@ from ..corpus import Reading, check_inputs, find_inputs
 from ..engine import PER_TOKEN, SIGNALS, Drift, Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
-from ..store import is_run_folder
+from ..store import RunFolder, is_run_folder
 from .advice import Int8Advice
 from .cluster import Cluster
 from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce
 from .outputs import OneGo, Resumable, is_single_file, output_path
-from .plan import Job
+from .plan import Job, recorded_graph
 from .progress import Meter, Progress
 from .sampling import Sample
 from .shards import Shard
@@ -84,6 +84,9 @@ def score_corpus(
         files, joined = [as_one_input(files, reading, limit, protocol)], asdict(reading) | {"limit": limit}
         reading, limit = Reading(), None
     scoring |= {"device": "cpu"} if cluster else {}
+    if path and is_run_folder(path) and not isinstance(model, Scorer):
+        # The run's own graph is known by now, so no bundle is exported for another.
+        scoring |= recorded_graph(RunFolder(path).manifest())
     scorer = model if isinstance(model, Scorer) else Scorer(model, **scoring)
     job = Job(scorer, files, reading, limit, part, chosen, max_drift, joined)
 

@@ -3,6 +3,8 @@
 import copy
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -88,6 +90,51 @@ def test_a_machine_without_the_kernels_runs_the_stock_graph_and_mixes_no_run(mod
     with pytest.raises(DeviceError, match="needs the fused int8 graph"):
         score_corpus(bundle, source, tmp_path / "run")
     assert len(rows(tmp_path / "run")) == 10
+
+
+def test_the_graphs_differ_in_a_setting_that_every_release_checks_on_resume(model):
+    fused, stock = (Scorer(model, precision="int8", int8_graph=graph) for graph in ("fused", "stock"))
+    assert fused.settings["quantization"] != stock.settings["quantization"]
+
+
+def test_a_broken_numba_costs_speed_only_unless_the_run_is_fused(model, tmp_path, monkeypatch):
+    source = write_jsonl(tmp_path / "in.jsonl", TEXTS)
+    bundle = export(model, tmp_path / "bundle", precision="int8").folder
+    score_corpus(bundle, source, tmp_path / "run", limit=10)
+    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs an older numpy')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("FASTPPL_CACHE", str(tmp_path / "cache"))
+
+    new = fastppl("score", bundle, source)
+    assert (new.returncode, "stock graph" in new.stdout, "older numpy" in new.stderr) == (0, True, True)
+    resumed = fastppl("score", bundle, source, "-o", tmp_path / "run")
+    assert (resumed.returncode, "This run needs them" in resumed.stderr) == (1, True)
+
+
+def test_ctrl_c_while_the_graph_loads_frees_nothing_that_is_in_use(model):
+    code = """
+import gc, os, signal, sys, threading
+from fastppl import Scorer
+from fastppl.kernels.packing import PackedLinear
+
+def interrupted_fill(*arguments, fill=PackedLinear.fill):
+    os.kill(os.getpid(), signal.SIGINT)
+    interrupted.wait()
+    gc.collect()
+    fill(*arguments)
+    print("filled")
+
+interrupted = threading.Event()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+PackedLinear.fill = interrupted_fill
+try:
+    Scorer(sys.argv[1], precision="int8", int8_graph="fused").load()
+except KeyboardInterrupt:
+    print("interrupted")
+interrupted.set()
+"""
+    output = subprocess.check_output([sys.executable, "-c", code, model], text=True, timeout=120)
+    assert output.split() == ["interrupted", "filled"]
 
 
 @pytest.mark.parametrize("faster", ["fused", "stock"])

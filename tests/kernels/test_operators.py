@@ -23,9 +23,13 @@ ACTIVATIONS = {
     "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
 }
+TARGETS = [
+    pytest.param(target, id=target.name, marks=[] if target == runnable_target() else pytest.mark.targets)
+    for target in host_targets()
+]
 
 
-@pytest.fixture(params=host_targets(), ids=lambda target: target.name)
+@pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
 

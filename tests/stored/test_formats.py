@@ -6,6 +6,7 @@ one graph, and `format-1-fused.zip` the same model's bundle with both graphs.
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -87,4 +88,9 @@ def test_a_stock_run_goes_on_with_the_cached_bundle_that_began_it(stored, monkey
 
     whole = result(stored, "score model dump -o int8-run --precision int8")
     assert (whole["complete"], whole["settings"]["int8_graph"]) == (True, "stock")
+    assert list(cached.parent.iterdir()) == [cached]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "access", lambda *_: False)  # Permissions would not stop root.
+        assert Scorer(model, precision="int8").bundle.folder == cached
     assert Scorer(model, precision="int8").with_int8_graph("stock").bundle.folder == cached

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from numba import types
 
-from ..layout import LANES, ROWS
+from ..layout import ATTENTION_SPARE_PANELS, ATTENTION_STEP_ROWS, ATTENTION_VECTORS, LANES, ROWS
 from .arrays import Array, Channels, IntPanels, Matrix, Panels, Vector, prefetch, stack_of, view_as
 from .compiler import ceil_div, compiled, full, inline, lane_numbers
 from .functions import NEGLIGIBLE, ROUNDING, exp2, larger_magnitude, rounded_pair, soft_cap
@@ -234,10 +234,10 @@ def _attend_panel(
 @inline
 def _lay_out(scratch: Channels, size: int, panels: int) -> tuple[Head, Channels, Channels, Array]:
     """Divides a worker's memory among a head, two vectors of `size` channels and a query's words."""
-    # The spare panel is read by the last keys' tile. An odd count spreads the rows over the cache's sets.
-    panels = (panels + 1) | 1
+    # One spare panel is read by the last keys' tile. An odd count spreads the rows over the cache's sets.
+    panels = (panels + ATTENTION_SPARE_PANELS - 1) | 1
     tokens = panels * LANES
-    rows = _as_floats(scratch[3 * size :], (size + 3, panels))
+    rows = _as_floats(scratch[ATTENTION_VECTORS * size :], (size + ATTENTION_STEP_ROWS, panels))
     head = Head(
         _as_int32(rows, (size // 2, tokens)),
         _as_int16(rows[size // 2], (size, tokens)),
@@ -276,7 +276,7 @@ def attention(
     """
     key_heads, size = start_key.shape
     heads = query.shape[1] // size
-    head, turned, mixed, query_words = _lay_out(scratch, ceil_div(size, ROWS) * ROWS, len(query))
+    head, rotated, attended, query_words = _lay_out(scratch, ceil_div(size, ROWS) * ROWS, len(query))
     spans = ceil_div(len(query), _TASK_PANELS)
     stored_head = -1
     for task in tasks(queue, heads * spans):
@@ -287,27 +287,29 @@ def attention(
             for panel in range(len(query)):
                 prefetch(key[panel + 1, key_head * size :], size)
                 prefetch(value[panel + 1, key_head * size :], size)
-                _rotate(key[panel, key_head * size : (key_head + 1) * size], cos[panel], sin[panel], turned)
+                _rotate(key[panel, key_head * size : (key_head + 1) * size], cos[panel], sin[panel], rotated)
                 for channel in range(size):
-                    turned[channel] = turned[channel] - key_centre[key_head, channel]
-                _store_panel(head, panel, turned, value[panel, key_head * size : (key_head + 1) * size])
+                    rotated[channel] = rotated[channel] - key_centre[key_head, channel]
+                _store_panel(head, panel, rotated, value[panel, key_head * size : (key_head + 1) * size])
 
         for panel in range(span * _TASK_PANELS, min((span + 1) * _TASK_PANELS, len(query))):
-            _rotate(query[panel, query_head * size : (query_head + 1) * size], cos[panel], sin[panel], turned)
-            query_step = _quantize_by_length(turned, _as_ints(query_words, (len(query_words), 1)), 0) * scale
+            own_query = query[panel, query_head * size : (query_head + 1) * size]
+            _rotate(own_query, cos[panel], sin[panel], rotated)
+            query_step = _quantize_by_length(rotated, _as_ints(query_words, (len(query_words), 1)), 0) * scale
             start_score = full(0.0)
             for channel in range(size):
-                start_score = start_score + turned[channel] * start_key[key_head, channel]
-                mixed[channel] = full(start_value[key_head, channel])
+                start_score = start_score + rotated[channel] * start_key[key_head, channel]
+                attended[channel] = full(start_value[key_head, channel])
             start_score = soft_cap(start_score * scale, cap) if cap else start_score * scale
             start_score = where(positions[panel, 0] < window, start_score, NEGLIGIBLE)
             prefetch(query[panel + 1, query_head * size :], size)
             prefetch(out[panel, query_head * size :], size)
             lane_positions = _as_int32(positions[panel], (LANES,))
+            first = panel * LANES
             total = _attend_panel(
-                head, query_words, query_step, cap, lane_positions, panel * LANES, window, start_score, mixed
+                head, query_words, query_step, cap, lane_positions, first, window, start_score, attended
             )
             share = 1.0 / total
             results = out[panel, query_head * size :]
             for channel in range(size):
-                results[channel] = mixed[channel] * share
+                results[channel] = attended[channel] * share
