@@ -7,7 +7,11 @@ from .common import Score
 
 
 def prepare(model: str, variant: str, folder: Path) -> None:
-    folder.mkdir()  # It has a cache of its own.
+    """Fills fastppl's own cache, so that an export does not count towards a worker's peak memory."""
+    from fastppl import Scorer
+
+    Scorer(model, precision=variant).score(["This loads the model."])
+    folder.mkdir()
 
 
 def candidates(threads: int) -> list[dict[str, Any]]:
