@@ -10,7 +10,7 @@ from ..exporter import Bundle, free_memory
 from .batches import Batch
 from .cards import IN_FLIGHT, Cards
 from .devices import Device
-from .session import LogProbs, RunOptions, Session, open_session
+from .session import LogProbs, RunOptions, Session, open_session, release_freed_memory
 
 T = TypeVar("T")
 
@@ -54,6 +54,7 @@ class Streams:
         with self._lock:
             if self._session is None or count > self._count:
                 self._session, self._count = None, count  # Frees the old weights first.
+                release_freed_memory()
                 self._session = (
                     Cards(device, bundle, self._precision, self._signals)
                     if device.is_gpu

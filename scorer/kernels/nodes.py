@@ -1,6 +1,7 @@
 """One node of a fused graph: what the graph says of it, and the table of arguments for its kernel."""
 
 import ctypes
+import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -55,8 +56,9 @@ Arguments = dict[str, Input | Output | Scratch | Array | int | float]
 class Node:
     """The attributes and constant inputs of a node, each checked as it is read."""
 
-    def __init__(self, info: int, workers: int, zero_point: int) -> None:
+    def __init__(self, info: int, workers: int, zero_point: int, weights: mmap.mmap) -> None:
         self._info = info
+        self._weights = weights
         self.workers = workers
         self.zero_point = zero_point
         self.input_count: int = c_api.get(Api.KernelInfo_GetInputCount, info, kind=ctypes.c_size_t)
@@ -96,6 +98,10 @@ class Node:
         fits = fits and all(wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True))
         require(fits, f"input {index} is {array.dtype} of shape {list(array.shape)}")
         return array
+
+    def release_constants(self) -> None:
+        """Lets go of the pages of the weights' file that have been read. They can still be read again."""
+        self._weights.madvise(mmap.MADV_DONTNEED)
 
 
 def require(condition: bool, fault: str) -> None:

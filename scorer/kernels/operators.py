@@ -80,6 +80,7 @@ def _product(node: Node, linears: list[Int8Linear]) -> Arguments:
     for linear in linears:
         require(first % ROWS == 0, "a part of the weights ends within a tile")
         packed.fill(first, linear)
+        node.release_constants()  # Otherwise the whole head would be in memory twice.
         first += len(linear.scale)
     return {
         "codes": Input(1, packed.weights.shape[1], np.int32),

@@ -107,6 +107,7 @@ class _Loader:
 
     def __init__(self, target: Target, threads: int, weights: Path) -> None:
         self._library = load_library(target)
+        _release_library_pages()
         self._threads = threads
         self._weights_name = weights.name
         if not weights.stat().st_size:
@@ -158,10 +159,10 @@ class _Loader:
         if self.abandoned.is_set():
             raise InterruptedError
         operator = OPERATORS[name]
-        node = Node(info, self._threads, self._library.target.zero_point)
+        node = Node(info, self._threads, self._library.target.zero_point, self._weights)
         with np.errstate(all="ignore"):  # Weights that are not numbers give rows of `error` later.
             arguments = operator.arguments(node)
         bound = BoundNode(self._library, operator.kernel, node, arguments, name)
         self.nodes.append(bound)
-        self._weights.madvise(mmap.MADV_DONTNEED)  # The node now has its own, packed copy.
+        node.release_constants()  # The node now has its own copies.
         return bound.address
