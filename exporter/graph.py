@@ -4,7 +4,8 @@ In: `input_ids` [windows, length], padded on the right; `positions` [scored], as
 flattened `input_ids`; `targets` [scored], the token that follows each. Out: `log_probs` [scored].
 
 When every window begins with the start token, the graph leaves position 0 out and uses the
-constants that a `Trace` computed for it in fp32. An int8 graph is accurate only then.
+constants that a `Trace` computed for it in fp32. The stock int8 graph is accurate only then,
+and the fused one runs only then.
 """
 
 from functools import cache, partial
@@ -147,8 +148,12 @@ class _FusedPass:
         shape = decoder.architecture
         self._operators = FusedOperators(g, shape, g.input(STOP_INPUT, np.int32, 1, 1, 1))
 
+        # This pass cannot compute position 0. ONNX has no assertion, so if a window begins with any token but
+        # the start token, this index is out of range and the run fails.
+        zero = g.op("Gather", [0], g.op("Sub", 1, inputs.started))
+
         # `last` is [windows, 1], the last column that each window scores.
-        zeros = g.op("Expand", 0, g.op("Shape", inputs.input_ids, end=1))
+        zeros = g.op("Expand", zero, g.op("Shape", inputs.input_ids, end=1))
         windows = g.op("Div", inputs.later_positions, inputs.length)
         columns = g.op("Mod", inputs.later_positions, inputs.length)
         last = g.op("Unsqueeze", g.op("ScatterElements", zeros, windows, columns, reduction="max"), [1])

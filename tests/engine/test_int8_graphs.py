@@ -210,6 +210,15 @@ def test_a_damaged_graph_is_refused_when_it_opens_or_else_runs_within_its_memory
     assert outcomes.count("refused") > 0.75 * len(outcomes)
 
 
+def test_a_start_token_that_is_not_the_graphs_own_is_refused_when_the_session_opens(model, tmp_path):
+    export(model, tmp_path, precision="int8")
+    manifest = json.loads((tmp_path / "fastppl.json").read_bytes())
+    manifest["start_token"] ^= 1
+    (tmp_path / "fastppl.json").write_text(json.dumps(manifest))
+    with pytest.raises(ModelError, match="export again"):
+        Scorer(tmp_path).load()
+
+
 @pytest.mark.parametrize("change", ["swapped", "longer", "moved"])
 def test_weights_that_do_not_fit_are_refused_when_the_session_opens(model, change, tmp_path):
     bundle = export(model, tmp_path, precision="int8")
