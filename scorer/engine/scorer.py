@@ -35,7 +35,6 @@ from .encoder import Encoder
 from .int8_graphs import FUSED, load_int8_bundle
 from .pools import NOT_FINITE, Pool, regroup
 from .protocols import protocol_named
-from .session import release_freed_memory
 from .streams import Streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
@@ -222,7 +221,6 @@ class Scorer:
             exact = None
         if exact is None:  # By now the failed session is freed.
             exact = scored("fp32", Device())
-        release_freed_memory()
         return Drift.between(exact, self.score(chosen) if is_plain else scored(self.precision, self.device))
 
     def stream(
