@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ class Text:
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
 
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+        local = Path(model) / "tokenizer.json"
+        path = str(local) if local.exists() else hf_hub_download(model, "tokenizer.json")
+        self.tokenizer = Tokenizer.from_file(path)
         self.tokenizer.encode_special_tokens = True
         self._start, self._window = self.tokenizer.token_to_id("<|endoftext|>"), window
 
