@@ -14,9 +14,10 @@ from ..errors import InputError, UsageError
 from .decoding import escaped
 from .formats import FORMATS
 from .inputs import Input
-from .listing import Entry, Listing, is_url, local, remote
+from .listing import Entry, Listing, is_url, local
 from .names import format_of, is_code
 from .pipes import Pipe
+from .remote import remote
 from .streams import File
 
 _DATASETS_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
@@ -73,7 +74,7 @@ def _input(entry: Entry, root: str, format: str | None) -> Input:
             f"The name of {entry.location} does not tell its format. Pass --format {'|'.join(FORMATS)}."
         )
     name = escaped(entry.path.removeprefix(root).lstrip("/"))
-    return Input(name, entry.location, format, entry.size, entry.opener)
+    return Input(name, entry.location, format, entry.size, entry.opener, stamp=entry.stamp)
 
 
 def _chosen(listing: Listing, format: str | None, pattern: str) -> list[Entry]:

@@ -27,6 +27,7 @@ class Input:
     size: int  # 0 for a pipe
     opener: Callable[[bool], File]
     pipe: Pipe | None = None
+    stamp: str | None = None  # Its time stamp or ETag when it was listed, which any edit would change.
 
     def open(self, whole: bool = False) -> File:
         """The bytes as they are stored. `whole` is for the run itself, and not for a look."""

@@ -9,9 +9,7 @@ from typing import Any
 from ..corpus import Input, each_input
 from ..errors import OutputError
 from ..store import Known, Ledger, Manifest, RunFolder
-
-# A model may move or be renamed between two sittings, the device may change, and the limit may be raised.
-_MAY_CHANGE = ("model", "revision", "device", "limit")
+from .recorded import setting_changes
 
 
 def with_known_names(inputs: Sequence[Input], before: Manifest) -> list[Input]:
@@ -63,7 +61,7 @@ def admit(
     added = [each for each in inputs if each.name not in known]
     gone = sorted(known.keys() - {each.name for each in inputs})
     differences = [
-        *_setting_changes(before.settings, settings),
+        *setting_changes(before.settings, settings),
         *(
             f"the input {each.name} has changed, or is read in another --format"
             for each in changed
@@ -81,19 +79,6 @@ def admit(
             f"{folder.path} holds another run: {'; '.join(differences[:5])}. Name a new folder."
         )
     return [*added, *repaired]
-
-
-def _setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    changes = [
-        f"the {key.removesuffix('_fingerprint')} is another"
-        if key.endswith("_fingerprint")
-        else f"{key} was {before.get(key)} and is now {value}"
-        for key, value in now.items()
-        if key not in _MAY_CHANGE and before.get(key) != value
-    ]
-    if now["limit"] is not None and (before["limit"] is None or now["limit"] < before["limit"]):
-        changes.append(f"limit was {before['limit'] or 'unset'}, and may only be raised")
-    return changes
 
 
 def _is_as_known(source: Input, known: Known, by_content: bool = True) -> bool:

@@ -21,8 +21,9 @@ from .cluster import Cluster
 from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce
 from .outputs import OneGo, Resumable, is_single_file, output_path
-from .plan import Job, recorded_graph
+from .plan import Job
 from .progress import Meter, Progress
+from .recorded import recorded_options
 from .sampling import Sample
 from .shards import Shard
 from .summary import Summary
@@ -86,7 +87,7 @@ def score_corpus(
     scoring |= {"device": "cpu"} if cluster else {}
     if path and is_run_folder(path) and not isinstance(model, Scorer):
         # The run's own graph is known by now, so no bundle is exported for another.
-        scoring |= recorded_graph(RunFolder(path).manifest())
+        scoring = recorded_options(RunFolder(path).manifest(), scoring)
     scorer = model if isinstance(model, Scorer) else Scorer(model, **scoring)
     job = Job(scorer, files, reading, limit, part, chosen, max_drift, joined)
 

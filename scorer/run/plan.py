@@ -23,6 +23,7 @@ from ..errors import InputError
 from ..store import Known, Manifest, RunFolder
 from .admission import admit, with_known_names
 from .guard import enforce
+from .recorded import as_recorded
 from .sampling import Sample
 from .shards import EVERYWHERE, Portion, Shard, lay_out
 
@@ -55,21 +56,13 @@ class Job:
         return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)
 
 
-def recorded_graph(manifest: Manifest | None) -> dict[str, str]:
-    """Returns the keyword with which a `Scorer` takes the int8 graph of a run, if that has one."""
-    graph = manifest and manifest.settings["int8_graph"]
-    return {"int8_graph": graph} if graph else {}
-
-
 def join(job: Job, folder: RunFolder) -> tuple[Job, Manifest]:
     """Starts the run in `folder`, or takes up the one that is there, and claims the job's shard of it."""
     with folder.exclusive() as before:
         new = job.inputs
         if before:
             job = replace(job, inputs=with_known_names(job.inputs, before))
-            # Another shard may have begun the run just now, on a machine where the other graph is faster.
-            if job.scorer.int8_graph and before.settings["int8_graph"]:
-                job = replace(job, scorer=job.scorer.with_int8_graph(before.settings["int8_graph"]))
+            job = replace(job, scorer=as_recorded(job.scorer, before))
             new = admit(
                 folder, before, job.settings, job.inputs, lambda name: job.portion(name, before).share > 0
             )

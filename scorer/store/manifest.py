@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..errors import OutputError
 from .ledger import FileFailure, Ledger
+from .settings import with_absent_settings
 
 FORMAT_VERSION = 1
 
@@ -39,11 +40,8 @@ class Manifest:
             if (version := found["format_version"]) != FORMAT_VERSION:
                 raise OutputError(f"{path.parent} is a run of format {version}; upgrade fastppl to open it.")
             kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["kept_schema"])))
-            settings = dict(found["settings"])
-            # A run that does not name its int8 graph was made when the stock graph was the only one.
-            settings.setdefault("int8_graph", "stock" if settings.get("precision") == "int8" else None)
             return cls(
-                settings,
+                with_absent_settings(dict(found["settings"])),
                 {name: Known(**known) for name, known in found["inputs"].items()},
                 dict(zip(kept.names, kept.types, strict=True)),
                 found["drift"],
