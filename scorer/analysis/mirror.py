@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 
 from ..corpus import Indices, Input, copy_records
 from ..errors import OutputError
-from ..store import publish
+from ..store import SELECTION_NOTE, is_selection, publish
 from .runs import Run
 from .sources import changed
 
 # Hidden, so that they are not taken for data.
-_NOTE = ".fastppl-select.json"
 _LOCK = ".fastppl-select.lock"
 _STAGING = ".fastppl-select.writing"
 
@@ -44,7 +43,7 @@ class Mirror:
             with FileLock(self._folder / _LOCK, timeout=0):
                 self._refuse_foreign()
                 self._staging.write_text(self._note)
-                publish(self._staging, self._folder / _NOTE)
+                publish(self._staging, self._folder / SELECTION_NOTE)
                 rest = dict(self._inputs)
                 for name, pieces in groupby(kept, lambda each: each[0]):
                     self._copy(rest.pop(name), (rows for _, rows in pieces))
@@ -57,8 +56,8 @@ class Mirror:
 
     def _refuse_foreign(self) -> None:
         folder = self._folder
-        if (folder / _NOTE).is_file():
-            if (folder / _NOTE).read_bytes() != self._note.encode():
+        if is_selection(folder):
+            if (folder / SELECTION_NOTE).read_bytes() != self._note.encode():
                 raise OutputError(f"{folder} holds another selection. Name a new or empty folder.")
         elif folder.exists() and (
             not folder.is_dir() or any(each.name not in (_LOCK, _STAGING) for each in folder.iterdir())

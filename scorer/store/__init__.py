@@ -5,11 +5,13 @@ from .ledger import MARK, REPAIR, Ending, FileFailure, Ledger
 from .manifest import Known, Manifest
 from .parts import Parts
 from .publishing import publish
+from .selections import SELECTION_NOTE, is_selection
 from .single_file import SUFFIXES, SingleFile
 
 __all__ = [
     "MARK",
     "REPAIR",
+    "SELECTION_NOTE",
     "SUFFIXES",
     "Ending",
     "FileFailure",
@@ -20,6 +22,7 @@ __all__ = [
     "RunFolder",
     "SingleFile",
     "is_run_folder",
+    "is_selection",
     "publish",
     "read_run",
 ]
