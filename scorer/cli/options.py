@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 Command = Callable[..., Any]
 
@@ -43,6 +44,14 @@ def _start_token(context: click.Context, option: click.Parameter, value: str) ->
 
 
 READING = ("text_column", "encoding", "delimiter", "quoting", "column_names", "split", "max_bytes")
+
+
+def without_unset_reading(values: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the reading options that were not typed, since only a typed one must apply to the inputs."""
+    source_of = click.get_current_context().get_parameter_source
+    unset = [name for name in READING if source_of(name) is ParameterSource.DEFAULT]
+    return {name: value for name, value in values.items() if name not in unset}
+
 
 reading = _together(
     click.option(

@@ -84,6 +84,7 @@ def score(
     if text is None:
         if others["per_token"] and not output:
             raise click.UsageError("--per-token keeps its lists in the rows: name an output with -o.")
+        others = options.without_unset_reading(others)
         with closing(ProgressBar()) as bar:
             summary = score_corpus(model, inputs, output, on_progress=bar, **others)
     else:

@@ -1,5 +1,6 @@
 """Files to Arrow batches of documents."""
 
+from .applicability import check_options
 from .checksums import marks
 from .columns import find_column, listed
 from .discovery import find_inputs
@@ -12,6 +13,7 @@ from .reader import check_inputs, copy_records, pieces
 from .reading import Reading
 from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
 from .survey import survey
+from .twins import check_twins
 
 __all__ = [
     "KEPT",
@@ -23,6 +25,8 @@ __all__ = [
     "Unreadable",
     "as_strings",
     "check_inputs",
+    "check_options",
+    "check_twins",
     "copy_records",
     "document_schema",
     "each_input",

@@ -31,5 +31,9 @@ def is_code(name: str) -> bool:
     return _suffix(name) in _CODE_SUFFIXES
 
 
+def without_compression(name: str) -> str:
+    return name.rpartition(".")[0] if is_compressed(name) else name
+
+
 def _suffix(name: str) -> str:
-    return PurePosixPath(name.rpartition(".")[0] if is_compressed(name) else name).suffix.lower()
+    return PurePosixPath(without_compression(name)).suffix.lower()

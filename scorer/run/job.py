@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..corpus import Reading, check_inputs, find_inputs
+from ..corpus import Reading, check_inputs, check_options, check_twins, find_inputs
 from ..engine import PER_TOKEN, SIGNALS, Drift, Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
@@ -39,14 +39,14 @@ def score_corpus(
     inputs: Location | Iterable[Location],
     output: Location | None = None,
     *,
-    text_column: str = "text",
+    text_column: str | None = None,
     keep_columns: Sequence[str] = (),
     format: str | None = None,
     encoding: str = "utf-8",
     delimiter: str | None = None,
     quoting: str = "auto",
     column_names: Sequence[str] = (),
-    split: str = "file",
+    split: str | None = None,
     max_bytes: int | None = None,
     context: str | None = None,
     sample: float | None = None,
@@ -61,14 +61,25 @@ def score_corpus(
     """Scores every record of `inputs`: files, folders, globs or URLs. `scoring` takes `Scorer`'s keywords.
 
     `output` is a run folder, which the same call resumes, or a new .csv, .jsonl or .parquet file.
+    Unless they are given, `text_column` is "text" and `split` is "file".
     """
     if isinstance(model, Scorer) and scoring:
         raise UsageError(f"Give {', '.join(scoring)} to the Scorer itself.")
     limit, part = positive("--limit", limit), Shard.parse(shard)
     check_limit(max_drift)
-    reading = Reading(
-        text_column, keep_columns, encoding, delimiter, quoting, column_names, split, max_bytes, context
-    )
+    reading_options: dict[str, Any] = {
+        "text_column": text_column,
+        "keep_columns": keep_columns,
+        "encoding": encoding,
+        "delimiter": delimiter,
+        "quoting": quoting,
+        "column_names": column_names,
+        "split": split,
+        "max_bytes": max_bytes,
+        "context": context,
+    }
+    reading_options = {name: value for name, value in reading_options.items() if value is not None}
+    reading = Reading(**reading_options)
     given = model.settings if isinstance(model, Scorer) else scoring
     protocol, chosen = protocol_named(given.get("protocol", "document")), Sample(sample, seed)
     by_row = {"--shard": shard, "--sample": sample, "--keep-columns": keep_columns, "--context": context}
@@ -79,15 +90,20 @@ def score_corpus(
     cluster = None if ray is None else Cluster(ray, scoring.get("threads"), given.get("device", "auto"))
     path = output_path(os.fspath(output)) if output else None
     files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, _outputs(path))
+    begun = RunFolder(path).manifest() if path and is_run_folder(path) else None
+    # A run that has begun goes on as it began, unless it takes in more files.
+    if begun is None or len(files) > len(begun.inputs):
+        check_options(files, reading_options)
+        check_twins(files)
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
     joined = None
     if protocol.unit != "document":
         files, joined = [as_one_input(files, reading, limit, protocol)], asdict(reading) | {"limit": limit}
         reading, limit = Reading(), None
     scoring |= {"device": "cpu"} if cluster else {}
-    if path and is_run_folder(path) and not isinstance(model, Scorer):
+    if begun and not isinstance(model, Scorer):
         # The run's own graph is known by now, so no bundle is exported for another.
-        scoring = recorded_options(RunFolder(path).manifest(), scoring)
+        scoring = recorded_options(begun, scoring)
     scorer = model if isinstance(model, Scorer) else Scorer(model, **scoring)
     job = Job(scorer, files, reading, limit, part, chosen, max_drift, joined)
 

@@ -1,0 +1,50 @@
+"""Finds a file that lies beside a compressed or archived copy of itself, and so would be scored twice."""
+
+import hashlib
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..errors import InputError
+from .inputs import Input, each_input
+from .names import without_compression
+
+_COMPARED_BYTES = 1 << 16
+
+
+def check_twins(inputs: Sequence[Input]) -> None:
+    """Raises InputError for two inputs that unpack to the same path and begin with the same content.
+
+    Neither is passed over, since one of them may be the unfinished or outdated copy.
+    """
+    by_path: defaultdict[str, list[Input]] = defaultdict(list)
+    for source in inputs:
+        if not source.pipe:
+            for path in _unpacked_paths(source):
+                by_path[path].append(source)
+    for namesakes in by_path.values():
+        if len(namesakes) == 1:
+            continue
+        seen: dict[bytes, Input] = {}
+        for source, start in zip(namesakes, each_input(_start, namesakes), strict=True):
+            if start in seen:
+                raise InputError(
+                    f"{source.location} is a copy of {seen[start].location}, so its text would be scored "
+                    "twice. Move one of them away, or name the files to score with a glob."
+                )
+            if start:
+                seen[start] = source
+
+
+def _unpacked_paths(source: Input) -> set[str]:
+    return {posixpath.normpath(without_compression(source.location))}
+
+
+def _start(source: Input) -> bytes:
+    """A hash of the first of its content. It is empty for a file that gives none."""
+    try:
+        with source.open() as file:
+            content = source.content(file).read(_COMPARED_BYTES)
+    except Exception:  # Damage is the run's to report.
+        return b""
+    return content and hashlib.sha256(content).digest()
