@@ -12,6 +12,10 @@ from .turns import Turns
 
 _HIDDEN = np.array(-1e30, np.float32)  # A shader need not support infinity.
 
+# WebGPU keeps only small buffers for reuse. The scores of all heads at once would be allocated anew at each
+# step, which takes longer than computing them.
+_HEADS_AT_ONCE = 4
+
 
 class GpuAttention:
     """`size` is [windows, length]."""
@@ -44,14 +48,19 @@ class GpuAttention:
         return g.op("Attention", query, key, value, is_causal=1, **settings)
 
     def _spelled_out(self, window: int | None, query: Value, key: Value, value: Value) -> Value:
-        """WebGPU has no Attention, and its GroupQueryAttention gave wrong values on SwiftShader."""
+        """WebGPU has no Attention. Its fused operators are wrong on SwiftShader, and little faster."""
         g, shape = self._g, self._shape
         query = g.times(g.widen(query), shape.score_scale or shape.head_size**-0.5)
         query = g.op("Transpose", g.op("Reshape", query, [0, 0, shape.heads, -1]), perm=[0, 2, 1, 3])
         key = g.op("Transpose", self._by_head(g.widen(key)), perm=[0, 2, 3, 1])
         value = g.op("Transpose", self._by_head(value), perm=[0, 2, 1, 3])
-        scores = g.op("Add", capped(g, g.op("MatMul", query, key), shape.score_cap), self._mask(window))
-        return g.op("Transpose", g.op("MatMul", g.narrow(g.op("Softmax", scores)), value), perm=[0, 2, 1, 3])
+        attended = []
+        for first in range(0, shape.heads, _HEADS_AT_ONCE):
+            heads = [first], [first + _HEADS_AT_ONCE], [1]  # the start, end and axis of a slice
+            scores = g.op("MatMul", g.op("Slice", query, *heads), g.op("Slice", key, *heads))
+            scores = g.op("Add", capped(g, scores, shape.score_cap), self._mask(window))
+            attended.append(g.op("MatMul", g.narrow(g.op("Softmax", scores)), g.op("Slice", value, *heads)))
+        return g.op("Transpose", g.join(attended, axis=1), perm=[0, 2, 1, 3])
 
     def _by_head(self, x: Value) -> Value:
         """Keys or values as [windows, length, query heads, head size]."""

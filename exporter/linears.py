@@ -25,7 +25,8 @@ class Rows:
 
     def _floats(self, linear: Linear, residual: Operand) -> Value:
         g = self._g
-        transposed = not linear.weight.T.flags.c_contiguous  # Written as it lies; onnxruntime repacks it.
+        # A weight is written as it lies, except for WebGPU, whose transposed product is several times slower.
+        transposed = not linear.weight.T.flags.c_contiguous and g.device != "webgpu"
         weight = g.floats(linear.weight if transposed else linear.weight.T)
         if linear.bias is None and not g.half:
             return g.op("Gemm", self._x, weight, residual, transB=int(transposed))
