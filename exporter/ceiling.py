@@ -1,10 +1,11 @@
-"""One bare onnxruntime product that fits the cache, by which a machine's ceiling is timed."""
+"""A bare onnxruntime product that fits the cache, by which a machine's ceiling is timed."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 _ROWS, _INNER, _COLUMNS = 240, 768, 256
+_REPEATS = 16  # With a single product in each call, many threads would queue for the GIL.
 
 
 def stock_product(precision: str) -> tuple[Callable[[], object], int]:
@@ -16,5 +17,7 @@ def stock_product(precision: str) -> tuple[Callable[[], object], int]:
     x = random.integers(0, 255, (_ROWS, _INNER)).astype(kinds[0])
     weight = random.integers(-63, 63, (_INNER, _COLUMNS)).astype(kinds[1])
     g = ScratchBuilder()
-    run = g.compile(g.op("MatMulInteger" if precision == "int8" else "MatMul", x, g.packed(weight)))
-    return run, _ROWS * _INNER * _COLUMNS
+    operator = "MatMulInteger" if precision == "int8" else "MatMul"
+    operands = g.constant(x), g.packed(weight)
+    first_rows = [g.op("Gather", g.op(operator, *operands), [0]) for _ in range(_REPEATS)]
+    return g.compile(g.join(first_rows, axis=0)), _REPEATS * _ROWS * _INNER * _COLUMNS

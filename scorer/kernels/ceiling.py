@@ -18,5 +18,9 @@ def fused_product(target: Target) -> tuple[Callable[[], object], int]:
     address = load_library(target).address("repeat_product")
     repeat = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(address)
     memory = np.random.default_rng(0).integers(0, 64, 4 * LANES * (_STEPS + ROWS + 1), np.uint8)
-    aligned = memory[-memory.ctypes.data % 64 :]
-    return lambda: repeat(aligned.ctypes.data, _STEPS, _REPEATS), _REPEATS * _STEPS * 4 * ROWS * LANES
+
+    def multiply() -> None:
+        own = memory.copy()  # The product writes its sums there, so threads that shared it would be slow.
+        repeat(own.ctypes.data + -own.ctypes.data % 64, _STEPS, _REPEATS)
+
+    return multiply, _REPEATS * _STEPS * 4 * ROWS * LANES
