@@ -96,7 +96,7 @@ def main(
     from fastppl import Scorer
     from fastppl.engine.capacity import product_ceiling
 
-    ours = Scorer(model, threads=threads)
+    ours = Scorer(model, device="cpu", threads=threads)
     rows = [("fastppl", each) for each in OURS] + [each.split(":") for each in peers.split(",")]
     entries = [Entry(*row, model, ours.windowing.window, ours.threads) for row in rows]
     texts = leading(read_texts(corpus), size)

@@ -10,7 +10,7 @@ def prepare(model: str, variant: str, folder: Path) -> None:
     """Fills fastppl's own cache, so that an export does not count towards a worker's peak memory."""
     from fastppl import Scorer
 
-    Scorer(model, precision=variant).score(["This loads the model."])
+    Scorer(model, precision=variant, device="cpu").score(["This loads the model."])
     folder.mkdir()
 
 
@@ -21,7 +21,7 @@ def candidates(threads: int) -> list[dict[str, Any]]:
 def load(model: str, variant: str, folder: Path, window: int, threads: int) -> Score:
     from fastppl import Scorer, Totals
 
-    scorer = Scorer(model, precision=variant, window=window, threads=threads)
+    scorer = Scorer(model, precision=variant, device="cpu", window=window, threads=threads)
 
     def score(texts: list[str]) -> tuple[float, int]:
         totals = Totals.from_table(scorer.score(texts))
