@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 LN2 = math.log(2)
-UNITS = ("tokens", "bytes", "chars", "words")
+TEXT_UNITS = ("bytes", "chars", "words")  # A document has a known size in all of these, or in none.
+UNITS = ("tokens", *TEXT_UNITS)
 
 # Each metric is the nll per unit: in nats, in bits, or exponentiated.
 METRICS = {
@@ -108,8 +109,12 @@ class Totals:
     failed: int = 0
     nll_sum: Sum = Sum()
     nll_squares: Sum = Sum()
-    # A unit is left out once any document's scored size in it is unknown.
     sizes: dict[str, Moments] = field(default_factory=lambda: dict.fromkeys(UNITS, Moments()))
+    # This many scored documents have no known size in bytes, characters or words.
+    without_bytes: int = 0
+    # The figures in those units pool the other documents, whose sums these are.
+    sized_nll_sum: Sum = Sum()
+    sized_nll_squares: Sum = Sum()
 
     @classmethod
     def from_table(cls, table: Any) -> Self:
@@ -119,11 +124,20 @@ class Totals:
         statuses = {row["values"]: row["counts"] for row in pc.value_counts(status).to_pylist()}
         scored = table.select(["nll", *UNITS]).filter(pc.equal(status, "ok"))
         nll = scored["nll"].to_numpy()
-        sizes = {
-            unit: Moments.of(scored[unit].to_numpy(), nll) for unit in UNITS if not scored[unit].null_count
-        }
+        sized = scored.drop_null()
+        sized_nll = sized["nll"].to_numpy()
+        sizes = {"tokens": Moments.of(scored["tokens"].to_numpy(), nll)}
+        sizes |= {unit: Moments.of(sized[unit].to_numpy(), sized_nll) for unit in TEXT_UNITS}
         return cls(
-            len(table), statuses.get("empty", 0), statuses.get("error", 0), Sum.of(nll), Sum.of(nll**2), sizes
+            documents=len(table),
+            empty=statuses.get("empty", 0),
+            failed=statuses.get("error", 0),
+            nll_sum=Sum.of(nll),
+            nll_squares=Sum.of(nll**2),
+            sizes=sizes,
+            without_bytes=len(scored) - len(sized),
+            sized_nll_sum=Sum.of(sized_nll),
+            sized_nll_squares=Sum.of(sized_nll**2),
         )
 
     @classmethod
@@ -135,7 +149,8 @@ class Totals:
         nll = np.array([-terms.sum()])
         if not (np.isfinite(nll[0]) and terms.max() <= 0):
             raise ValueError("Log-probabilities are finite and at most 0; pass log(p), not p or -log(p).")
-        return cls(1, 0, 0, Sum.of(nll), Sum.of(nll**2), {"tokens": Moments.of(np.array([terms.size]), nll)})
+        sizes = dict.fromkeys(UNITS, Moments()) | {"tokens": Moments.of(np.array([terms.size]), nll)}
+        return cls(1, 0, 0, Sum.of(nll), Sum.of(nll**2), sizes, without_bytes=1)
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -144,7 +159,10 @@ class Totals:
             self.failed + other.failed,
             self.nll_sum + other.nll_sum,
             self.nll_squares + other.nll_squares,
-            {unit: sizes + other.sizes[unit] for unit, sizes in self.sizes.items() if unit in other.sizes},
+            {unit: sizes + other.sizes[unit] for unit, sizes in self.sizes.items()},
+            self.without_bytes + other.without_bytes,
+            self.sized_nll_sum + other.sized_nll_sum,
+            self.sized_nll_squares + other.sized_nll_squares,
         )
 
     def __radd__(self, other: int) -> "Totals":
@@ -202,7 +220,7 @@ class Totals:
         return {name: self._interval(*definition) for name, definition in METRICS.items()}
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("documents", "empty", "failed", *UNITS, "nll", *METRICS, "interval")
+        names = ("documents", "empty", "failed", "without_bytes", *UNITS, "nll", *METRICS, "interval")
         return {name: getattr(self, name) for name in names}
 
     def state(self) -> dict[str, Any]:
@@ -216,28 +234,43 @@ class Totals:
             unit: Moments(each["total"], Sum(**each["squares"]), Sum(**each["products"]))
             for unit, each in state["sizes"].items()
         }
-        return cls(state["documents"], state["empty"], state["failed"], *sums, sizes)
+        counts = state["documents"], state["empty"], state["failed"]
+        if "without_bytes" in state:
+            sized_sums = Sum(**state["sized_nll_sum"]), Sum(**state["sized_nll_squares"])
+            return cls(*counts, *sums, sizes, state["without_bytes"], *sized_sums)
+        # An older state has the text's sizes for all of its documents, or for none.
+        if sizes.keys() >= set(TEXT_UNITS):
+            return cls(*counts, *sums, sizes, 0, *sums)
+        scored = state["documents"] - state["empty"] - state["failed"]
+        return cls(*counts, *sums, dict.fromkeys(UNITS, Moments()) | {"tokens": sizes["tokens"]}, scored)
 
     def __repr__(self) -> str:
         shown = ("documents", "tokens", *HEADLINE)
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 
     def _size(self, unit: str) -> int | None:
-        return self.sizes[unit].total if unit in self.sizes else None
+        is_unknown = unit in TEXT_UNITS and self.without_bytes and not self.sizes["bytes"].total
+        return None if is_unknown else self.sizes[unit].total
+
+    def _nll_sums(self, unit: str) -> tuple[float, float]:
+        """Returns the sums of nll and of its square, over the documents with a known size in `unit`."""
+        if unit in TEXT_UNITS:
+            return float(self.sized_nll_sum), float(self.sized_nll_squares)
+        return float(self.nll_sum), float(self.nll_squares)
 
     def _metric(self, name: str) -> float | None:
         unit, scale = METRICS[name]
         size = self._size(unit)
-        return _scaled(self.nll / size, scale) if size else None
+        nll, _ = self._nll_sums(unit)
+        return _scaled(nll / size, scale) if size else None
 
     def _interval(self, unit: str, scale: str) -> list[float] | None:
         if not self._size(unit):
             return None
         sizes = self.sizes[unit]
-        ratio = self.nll / sizes.total
-        residuals = (
-            float(self.nll_squares) - 2 * ratio * float(sizes.products) + ratio**2 * float(sizes.squares)
-        )
+        nll, nll_squares = self._nll_sums(unit)
+        ratio = nll / sizes.total
+        residuals = nll_squares - 2 * ratio * float(sizes.products) + ratio**2 * float(sizes.squares)
         if (margin := sizes.margin(residuals / sizes.total**2)) is None:
             return None
         low = _scaled(max(ratio - margin, 0), scale)

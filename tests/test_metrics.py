@@ -71,8 +71,24 @@ def test_nothing_scored_gives_nulls():
         assert (totals.tokens, totals.cross_entropy, totals.bits_per_byte) == (0, None, None)
 
 
-def test_one_unknown_size_makes_the_total_unknown():
-    assert (totals_of([1.0], [1]) + Totals.from_log_probs([-1.0])).bits_per_byte is None
+def test_figures_per_byte_pool_the_documents_whose_size_is_known():
+    nll, tokens = list(np.arange(10.0, 22)), [3] * 12
+    known = totals_of(nll, tokens)
+    sizes = dict.fromkeys(("bytes", "chars", "words"), (None, *tokens))
+    for totals in (known + Totals.from_log_probs([-500.0]), totals_of([500.0, *nll], [1, *tokens], **sizes)):
+        assert (totals.without_bytes, totals.bytes, totals.cross_entropy) == (1, 36, 686 / 37)
+        assert totals.bits_per_byte == pytest.approx(186 / 36 / math.log(2))
+        assert totals.word_perplexity == pytest.approx(math.exp(186 / 36))
+        assert totals.interval["bits_per_byte"] == known.interval["bits_per_byte"] is not None
+        assert Totals.from_state(totals.state()) == totals
+
+
+def test_a_state_from_before_documents_without_bytes_were_counted_gives_the_same_totals():
+    for totals in (totals_of([1.0, 2.0], [1, 3]), Totals.from_log_probs([-1.0])):
+        state = {key: value for key, value in totals.state().items() if "sized" not in key}
+        if state.pop("without_bytes"):
+            state["sizes"] = {"tokens": state["sizes"]["tokens"]}
+        assert Totals.from_state(state) == totals
 
 
 @pytest.mark.parametrize("values", [[0.4, 0.25], [-1, math.nan], [-math.inf]])

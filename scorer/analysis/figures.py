@@ -32,21 +32,27 @@ def by_document(metric: str, suffix: str = "") -> str:
 def totals(space: Workspace, table: str, suffix: str = "", status: str = "status") -> dict[str, Totals]:
     """By group. Rows that are not ok hold zeros."""
     nll = f"nll{suffix}"
+    sized = f"filter (bytes{suffix} is not null)"
     moments = ", ".join(
-        f"(count({size}), sum({size}), fsum({size}::double * {size}), fsum({size} * {nll}))"
+        f"(sum({size}), fsum({size}::double * {size}), fsum({size} * {nll}))"
         for size in (unit + suffix for unit in UNITS)
     )
     found = {}
-    for group, rows, empty, failed, nll_sum, nll_squares, *by_unit in space.ask(
+    for group, rows, empty, failed, without_bytes, sums, *by_unit in space.ask(
         f"""select grp, count(*), count_if({status} = 'empty'), count_if({status} = 'error'),
-        fsum({nll}), fsum({nll} * {nll}), {moments} from {table} group by 1 order by 1"""
+        count(*) - count(bytes{suffix}),
+        [fsum({nll}), fsum({nll} * {nll}), fsum({nll}) {sized}, fsum({nll} * {nll}) {sized}],
+        {moments} from {table} group by 1 order by 1"""
     ):
+        # A sum over no document is null in SQL.
+        nll_sum, nll_squares, sized_sum, sized_squares = (Sum(value or 0.0) for value in sums)
         sizes = {
-            unit: Moments(total, Sum(squares), Sum(products))
-            for unit, (known, total, squares, products) in zip(UNITS, by_unit, strict=True)
-            if known == rows
+            unit: Moments(total or 0, Sum(squares or 0.0), Sum(products or 0.0))
+            for unit, (total, squares, products) in zip(UNITS, by_unit, strict=True)
         }
-        found[group] = Totals(rows, empty, failed, Sum(nll_sum), Sum(nll_squares), sizes)
+        found[group] = Totals(
+            rows, empty, failed, nll_sum, nll_squares, sizes, without_bytes, sized_sum, sized_squares
+        )
     return found
 
 
@@ -105,8 +111,9 @@ def rank_correlation(space: Workspace, table: str, first: str, second: str) -> f
     def rank(column: str) -> str:
         return f"rank() over (order by {column}) + cume_dist() over (order by {column}) * $1"
 
-    count = space.value(f"select count(*) from {table}")
-    space.ask(f"create table ranks as select {rank(first)} as a, {second} as b from {table}", count)
+    known = f"{table} where {first} is not null and {second} is not null"
+    count = space.value(f"select count(*) from {known}")
+    space.ask(f"create table ranks as select {rank(first)} as a, {second} as b from {known}", count)
     found = space.value(f"select corr(a, b) from (select a, {rank('b')} as b from ranks)", count)
     space.ask("drop table ranks")
     return None if found is None or math.isnan(found) else min(max(float(found), -1), 1)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..errors import InputError
-from ..metrics import LN2, METRICS, UNITS, Totals
+from ..metrics import LN2, METRICS, TEXT_UNITS, UNITS, Totals
 from ..store import SingleFile
 from . import figures
 from .figures import ALL, EXTREMES, Histogram
@@ -39,6 +39,7 @@ class Joined:
         self.runs = runs
         self.paired = [file_names(runs[0], each) for each in runs]
         self.row_counts = [self._join(at, with_id) for at in range(len(runs))]
+        self._share_unknown_sizes()
         self.groups = [figures.totals(space, "joined", str(at), "'ok'") for at in range(len(runs))]
         self.totals = [sum(each.values(), Totals()) for each in self.groups]
         if not self.totals[0].documents:
@@ -64,7 +65,7 @@ class Joined:
     def most_different(self, at: int, metric: str) -> list[dict[str, Any]]:
         found = self._space.ask(
             f"""select key, {_figure(metric, 0)} as a, {_figure(metric, at)} as b
-            from joined order by abs(b - a) desc, key limit {EXTREMES}"""
+            from joined where a is not null order by abs(b - a) desc, key limit {EXTREMES}"""
         )
         values = {
             self._space.place(key): {"baseline": a, "value": b, "difference": b - a} for key, a, b in found
@@ -83,8 +84,10 @@ class Joined:
 
     def points(self, at: int, metric: str) -> list[tuple[float, float]]:
         """The baseline's figure and the run's, of some documents."""
-        both = f"{_figure(metric, 0)}, {_figure(metric, at)}"
-        return self._space.ask(f"select {both} from joined order by hash(key) limit {_POINTS}")
+        both = f"{_figure(metric, 0)} as a, {_figure(metric, at)}"
+        return self._space.ask(
+            f"select {both} from joined where a is not null order by hash(key) limit {_POINTS}"
+        )
 
     def write(self, path: Path, labels: Sequence[str]) -> None:
         """Needs `with_id`."""
@@ -130,12 +133,31 @@ class Joined:
             select {earlier}, {own} from scores s {join} where s.status = 'ok';
             drop table scores"""
         )
-        if at and self._same_setting(at, "context"):  # A context's last whitespace counts as text.
+        if at and self._counts_bytes_alike(at):
             key = space.value(f"select min(key) from joined where bytes0 != bytes{at} or chars0 != chars{at}")
             if key is not None:
                 file, row = space.place(key)
                 raise different_text(self.runs[0], self.runs[at], f"{file} row {row} differs in length")
         return count
+
+    def _counts_bytes_alike(self, at: int) -> bool:
+        """The end of a context may count as text. How much depends on the tokenizer and the protocol."""
+        deciding = ["context"]
+        if self.runs[at].settings["context"]:
+            deciding += ["tokenizer_fingerprint", "protocol"]
+        return all(self._same_setting(at, key) for key in deciding)
+
+    def _share_unknown_sizes(self) -> None:
+        """Takes a document's bytes from every run if one run lacks them, so that all pool the same text.
+
+        A run that has no document's bytes takes no part in this, since it is not compared by them.
+        """
+        counts = ", ".join(f"count(bytes{at})" for at in range(len(self.runs)))
+        ((documents, *with_bytes),) = self._space.ask(f"select count(*), {counts} from joined")
+        lacking = [f"bytes{at} is null" for at, count in enumerate(with_bytes) if 0 < count < documents]
+        if lacking:
+            cleared = (f"{unit}{at} = null" for at in range(len(self.runs)) for unit in TEXT_UNITS)
+            self._space.ask(f"update joined set {', '.join(cleared)} where {' or '.join(lacking)}")
 
     def _differences(
         self, at: int, grp: str, before: dict[str, Totals], after: dict[str, Totals]
@@ -157,9 +179,10 @@ class Joined:
         """By group. A document's errors in the two ratios mostly cancel, so a paired interval is narrow."""
         sums = (f"fsum(nll{n}) / sum({unit}{n}) as ratio{n}, sum({unit}{n}) as size{n}" for n in (0, at))
         errors = (f"(nll{n} - ratio{n} * {unit}{n}) / size{n}" for n in (0, at))
+        sized = f"(from joined where {unit}0 is not null)"
         return self._space.ask(
             f"""select g, fsum(pow({" - ".join(errors)}, 2))
-            from joined join (select {grp} as g, {", ".join(sums)} from joined group by 1) on g = {grp}
+            from {sized} join (select {grp} as g, {", ".join(sums)} from {sized} group by 1) on g = {grp}
             group by g"""
         )
 

@@ -64,8 +64,8 @@ def report(run: Run, by: str | None = None, charts: bool = False) -> Report:
         if charts and low is not None and high is not None:
             histogram = figures.histogram(space, "scores", by_document("cross_entropy"), low, high)
         ranked_by = "cross_entropy" if totals.bytes is None else "bits_per_byte"
-        highest = _first(space, f"{by_document(ranked_by)} desc")
-        lowest = _first(space, by_document(ranked_by))
+        highest = _first(space, ranked_by, "desc")
+        lowest = _first(space, ranked_by, "asc")
     rows = run.rows({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE])
     return Report(
         run=run,
@@ -90,8 +90,12 @@ def _quantiles(space: Workspace) -> dict[str, list[float | None]]:
     }
 
 
-def _first(space: Workspace, order: str) -> list[Place]:
-    found = space.ask(f"select key from scores where tokens > 0 order by {order}, key limit {EXTREMES}")
+def _first(space: Workspace, metric: str, direction: str) -> list[Place]:
+    figure = by_document(metric)
+    found = space.ask(
+        f"""select key from scores where {figure} is not null
+        order by {figure} {direction}, key limit {EXTREMES}"""
+    )
     return [space.place(key) for (key,) in found]
 
 

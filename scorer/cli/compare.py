@@ -126,7 +126,7 @@ def _groups(result: "Comparison", entry: "Entry", wording: "Wording") -> str:
     rows = [[str(result.by), "documents", baseline.label, entry.label, *_CHANGE]]
     for name in names:
         both = [wording.number(getattr(each.groups[name], result.metric)) for each in (baseline, entry)]
-        change = _change(entry.group_differences[name][result.metric], wording)
+        change = _change(entry.group_differences[name].get(result.metric), wording)
         rows.append([name, f"{entry.groups[name].documents:,}", *both, *change])
     return table(rows) + rest
 

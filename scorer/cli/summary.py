@@ -67,6 +67,9 @@ def _figures(totals: "Totals") -> Rows:
         if interval := totals.interval[name]:
             words = f"{words:<24}(95%: {wording.span(interval)})"
         rows.append((wording.label, words))
+    if totals.without_bytes:
+        left_out = _counted(totals.without_bytes, "document")
+        rows.append(("", f"Bits per byte leaves out {left_out} with unknown or unscored tokens."))
     if totals.tokens and totals.documents > 1 and not any(totals.interval.values()):
         rows.append(("95% interval", "none: the documents are too few, or a few hold most of the text"))
     return rows

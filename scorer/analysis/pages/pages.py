@@ -73,8 +73,8 @@ def _trend(comparison: Comparison) -> list[Estimate]:
 
 
 def _largest(groups: Mapping[str, Totals], metric: str) -> list[tuple[str, Totals]]:
-    """The groups with the most tokens, in the order of their figures."""
-    scored = [(name, each) for name, each in groups.items() if each.tokens]
+    """The groups with the most tokens that have this figure, in its order."""
+    scored = [(name, each) for name, each in groups.items() if getattr(each, metric) is not None]
     largest = heapq.nlargest(_GROUPS, scored, key=lambda group: group[1].tokens)
     return sorted(largest, key=lambda group: getattr(group[1], metric))
 
