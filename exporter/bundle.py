@@ -1,14 +1,20 @@
 """The bundle format: a folder with a manifest, a tokenizer and a graph for each precision."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from .checksums import CHECKSUMS, first_mismatch, listing, write_checksums
 from .errors import ModelError
-from .files import read_json
+from .files import read_json, refuse_lfs_pointer
 from .probe import Probe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 has no checksums, and was exported under the first rules.
+# The rules say how a text becomes scored tokens: the tokenizer, the start token, a context and unknown
+# tokens. Raise their version with a change that alters scores. A run keeps the rules that it was begun under.
+RULES = 2
+FIRST_RULES = 1
 GRAPH_VERSION = 2  # Raise it with any change to what an export writes, so that cached bundles are made anew.
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}  # by device
 MANIFEST = "fastppl.json"
@@ -50,36 +56,52 @@ class Manifest(Facts):
     graph_version: int
     start_token: int | None
     files: dict[str, int]  # sizes, which tell a whole copy from a cut one
+    harness_token: int | None  # lm-eval puts this token before a text, in place of the start token
 
     def write(self, folder: Path) -> None:
+        """Completes the bundle in `folder`."""
         content = {"format_version": FORMAT_VERSION} | asdict(self)
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        write_checksums(folder)
 
 
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
+    is_first_format: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
+        """Refuses a bundle of which any file is missing or damaged."""
         content = read_json(folder / MANIFEST)
-        if (version := content.pop("format_version", None)) != FORMAT_VERSION:
+        version = content.pop("format_version", None)
+        if version not in (1, FORMAT_VERSION):
             raise ModelError(
-                f"{folder} is a bundle of format {version}, and this fastppl reads format {FORMAT_VERSION}. "
-                "Upgrade fastppl."
+                f"{folder} is a bundle of format {version}, and this fastppl reads formats up to "
+                f"{FORMAT_VERSION}. Upgrade fastppl."
             )
+        if version == 1:
+            content = {"harness_token": content.get("start_token")} | content
         try:
             manifest = Manifest(**content)
         except TypeError as error:
             raise ModelError(f"{folder / MANIFEST} is damaged: {error}") from None
         for name, size in manifest.files.items():
-            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
-                raise ModelError(
-                    f"{folder / name} is missing or not of its {size} bytes. "
-                    "Copy the bundle again, or delete it and export again."
-                )
-        return cls(folder, manifest)
+            if not (folder / name).is_file():
+                raise _damaged(folder / name, "is missing")
+            if (folder / name).stat().st_size != size:
+                refuse_lfs_pointer(folder / name)
+                raise _damaged(folder / name, f"is not of its {size} bytes")
+        if version > 1 and (path := first_mismatch(folder, (MANIFEST, *manifest.files))):
+            raise _damaged(path, "does not match its checksum" if path.exists() else "is missing")
+        return cls(folder, manifest, is_first_format=version == 1)
+
+    @property
+    def key(self) -> str:
+        """Names the bundle's very bytes: two machines may round a calibration differently."""
+        files = listing(self.folder / name for name in sorted(self.manifest.files))
+        return hashlib.sha256(files.encode()).hexdigest()[:32]
 
     @property
     def tokenizer(self) -> Path:
@@ -87,7 +109,8 @@ class Bundle:
 
     @property
     def paths(self) -> list[Path]:
-        return [self.folder / name for name in (MANIFEST, *self.manifest.files)]
+        checksums = () if self.is_first_format else (CHECKSUMS,)
+        return [self.folder / name for name in (MANIFEST, *checksums, *self.manifest.files)]
 
     @property
     def has_fused_graph(self) -> bool:
@@ -102,6 +125,10 @@ class Bundle:
     def weights(self, precision: str) -> Path:
         """The file of weights that all the graphs of a precision share."""
         return graph_path(self.folder, precision).with_suffix(".data")
+
+
+def _damaged(path: Path, how: str) -> ModelError:
+    return ModelError(f"{path} {how}. Copy the bundle again, or delete it and export again.")
 
 
 def graph_path(folder: Path, precision: str) -> Path:

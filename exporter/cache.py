@@ -10,11 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import routes
-from .bundle import FUSED_VERSION, GRAPH_VERSION, PRECISIONS, Bundle, is_bundle
+from .bundle import FIRST_RULES, FUSED_VERSION, GRAPH_VERSION, PRECISIONS, RULES, TOKENIZER, Bundle, is_bundle
 from .cache_files import cache_folder, locked
 from .checkpoint import Checkpoint
+from .checksums import listing
 from .errors import ModelError
+from .former_cache import former_bundle
 from .progress import waiting
+from .vocabulary import Vocabulary
 
 Location = str | os.PathLike[str]
 
@@ -29,12 +32,13 @@ def load_bundle(
     device: str = "cpu",
     window: int | None = None,
     trust_remote_code: bool = False,
+    rules: int = RULES,
     wants_fused: bool = True,
 ) -> Bundle:
     """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use.
 
-    Unless the caller `wants_fused`, a cached int8 bundle without the fused graph is preferred: a run that
-    was begun with it then goes on with the very same weights. It also serves where the cache is read-only.
+    A run that was begun under earlier `rules` gets the tokenizer and the start token of those. In int8 it
+    gets the very bundle that began it, if that is still cached. `wants_fused` says which graph that run has.
     """
     _check(model, revision, precision, device)
     if is_bundle(Path(model)):
@@ -50,18 +54,19 @@ def load_bundle(
             )
         return bundle
     checkpoint = Checkpoint.locate(os.fspath(model), revision)
-    key, fill = _prepare(checkpoint, precision or "fp32", device, window, trust_remote_code)
-    folder = cache_folder() / "bundles" / key
-    if precision == "int8":
-        with_fused = folder.with_name(f"{key}-fused{FUSED_VERSION}")
-        can_have_fused = with_fused.exists() or os.access(folder.parent, os.W_OK)
-        if (wants_fused and can_have_fused) or not folder.exists():
-            folder = with_fused
-    if not folder.exists():
-        _publish_once(fill, folder)
-    bundle = Bundle.open(folder)
+    key, fill = _prepare(checkpoint, precision or "fp32", device, window, trust_remote_code, rules)
+    bundles = cache_folder() / "bundles"
+    fused = f"-fused{FUSED_VERSION}" if precision == "int8" else ""
+    former = None
+    if rules == FIRST_RULES and precision == "int8":
+        if tokenizer := checkpoint.find(TOKENIZER):
+            Vocabulary.read(checkpoint, tokenizer, rules)  # It refuses a run whose token ids were wrong.
+        former = None if wants_fused else former_bundle(bundles / key)
+        former = former or former_bundle(bundles / f"{key}{fused}")
+    bundle = former or _published(bundles / f"{key}{fused}-{_rules_key(checkpoint, rules)}", fill)
     # The same files may have reached the cache under another name.
-    return Bundle(folder, replace(bundle.manifest, source=checkpoint.name, revision=checkpoint.commit))
+    manifest = replace(bundle.manifest, source=checkpoint.name, revision=checkpoint.commit)
+    return replace(bundle, manifest=manifest)
 
 
 def export(
@@ -85,24 +90,27 @@ def export(
     if is_bundle(Path(model)):
         raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
     _, fill = _prepare(
-        Checkpoint.locate(os.fspath(model), revision), precision, device, window, trust_remote_code
+        Checkpoint.locate(os.fspath(model), revision), precision, device, window, trust_remote_code, RULES
     )
     _publish(fill, folder, folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial"))
     return Bundle.open(folder)
 
 
-def bundle_key(bundle: Bundle) -> str:
-    """Names the bundle's very bytes: two machines may round a calibration differently."""
-    listing = "".join(f"{name} {_digest(bundle.folder / name)}\n" for name in sorted(bundle.manifest.files))
-    return hashlib.sha256(listing.encode()).hexdigest()[:32]
-
-
 def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | None:
-    """The cached copy of another machine's bundle. If there is none, `fill` writes it, when given."""
+    """The cached copy of another machine's bundle. If there is no sound one, `fill` writes it, when given."""
     folder = cache_folder() / "bundles" / f"received-{key}"
+
+    def open_copy(folder: Path) -> Bundle:
+        bundle = Bundle.open(folder)
+        if bundle.key != key:
+            raise ModelError(f"{folder} is not a true copy of the bundle.")
+        return bundle
+
     if fill:
-        _publish_once(fill, folder)
-    return Bundle.open(folder) if folder.exists() else None
+        return _published(folder, fill, open_copy)
+    with suppress(ModelError, FileNotFoundError):
+        return open_copy(folder)
+    return None
 
 
 def _check(model: Location, revision: str | None, precision: str | None, device: str) -> None:
@@ -117,9 +125,14 @@ def _check(model: Location, revision: str | None, precision: str | None, device:
 
 
 def _prepare(
-    checkpoint: Checkpoint, precision: str, device: str, window: int | None, trust_remote_code: bool
+    checkpoint: Checkpoint,
+    precision: str,
+    device: str,
+    window: int | None,
+    trust_remote_code: bool,
+    rules: int,
 ) -> tuple[str, Callable[[Path], None]]:
-    """The bundle's name in the cache, and a function that writes it."""
+    """The start of the bundle's name in the cache, and a function that writes it."""
     route = routes.choose(checkpoint, trust_remote_code)
     if precision != "fp32" and route.name != "native":
         raise ModelError(
@@ -127,15 +140,14 @@ def _prepare(
             "only the native families have it. Use --precision fp32."
         )
     checked = routes.CHECKED_WINDOW if route.plan else max(window or 0, routes.CHECKED_WINDOW)
-    listing = "".join(f"{path.name} {_digest(path)}\n" for path in route.files())
-    fingerprint = hashlib.sha256((listing + "own code" * route.trusted).encode()).hexdigest()
+    fingerprint = hashlib.sha256((listing(route.files()) + "own code" * route.trusted).encode()).hexdigest()
 
     def fill(folder: Path) -> None:
         from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.
 
         route.require_extra()
         log.info("Exporting %s in %s for %s. This is done once.", checkpoint.name, precision, device)
-        convert(route, fingerprint, device, precision, checked, folder)
+        convert(route, fingerprint, device, precision, checked, rules, folder)
 
     return (
         f"{fingerprint[:32]}-{precision}-{device}{'' if route.plan else f'-w{checked}'}-v{GRAPH_VERSION}",
@@ -143,12 +155,33 @@ def _prepare(
     )
 
 
-def _publish_once(fill: Callable[[Path], None], folder: Path) -> None:
-    """Of several processes that want the same folder in the cache, one writes it and the others wait."""
+def _rules_key(checkpoint: Checkpoint, rules: int) -> str:
+    """Names the rules, and the files that they read besides those of the model's fingerprint.
+
+    The fingerprint does not take those files in, because runs know their model by it.
+    """
+    files = listing(filter(None, (checkpoint.added_tokens_file, checkpoint.chat_template_file)))
+    return f"r{rules}-{hashlib.sha256(files.encode()).hexdigest()[:8]}"
+
+
+def _published(
+    folder: Path, fill: Callable[[Path], None], open_bundle: Callable[[Path], Bundle] = Bundle.open
+) -> Bundle:
+    """Opens a bundle of the cache, which `fill` writes first if it is missing or damaged.
+
+    Of several processes that want the same folder, one writes it and the others wait.
+    """
+    with suppress(ModelError, FileNotFoundError):
+        return open_bundle(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.with_suffix(".lock")):
-        if not folder.exists():
-            _publish(fill, folder, folder.with_suffix(".partial"))
+        if folder.exists():
+            with suppress(ModelError, FileNotFoundError):
+                return open_bundle(folder)
+            log.warning("The cached model in %s is damaged, so it is made again.", folder)
+            shutil.rmtree(folder)
+        _publish(fill, folder, folder.with_suffix(".partial"))
+    return open_bundle(folder)
 
 
 def _publish(fill: Callable[[Path], None], folder: Path, staging: Path) -> None:
@@ -165,19 +198,3 @@ def _publish(fill: Callable[[Path], None], folder: Path, staging: Path) -> None:
         staging.rename(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-
-
-def _digest(path: Path) -> str:
-    """The SHA-256 of the whole file, remembered until the file is touched."""
-    stat = path.stat()
-    state = (path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    note = cache_folder() / "digests" / hashlib.sha256(repr(state).encode()).hexdigest()
-    with suppress(OSError):
-        if len(known := note.read_text()) == 64:
-            return known
-    with waiting(f"Reading {path.name} for its checksum"), path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with suppress(OSError):  # A read-only cache costs time only.
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(digest)
-    return digest

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import ModelError
-from .files import read_json
+from .files import read_json, refuse_lfs_pointer
 from .progress import has_terminal, waiting
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
@@ -18,6 +18,7 @@ WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 
+_ADAPTER = "adapter_config.json"
 _ONNX = ("model.onnx", "decoder_model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx")
 _TOKENIZER_PARTS = (
     *("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"),
@@ -35,11 +36,20 @@ class Checkpoint:
 
     @classmethod
     def locate(cls, model: str, revision: str | None) -> "Checkpoint":
-        if Path(model).is_dir():
-            return cls(model, Path(model))
+        checkpoint = cls(model, Path(model)) if Path(model).is_dir() else cls._on_hub(model, revision)
+        if checkpoint.find(_ADAPTER):
+            raise ModelError(
+                f"{model} holds a LoRA or other PEFT adapter ({_ADAPTER}), which fastppl does not apply. "
+                "Merge it with PEFT's merge_and_unload(), save the result to a new folder, and score that. "
+                "For the model without the adapter, name its base model."
+            )
+        return checkpoint
+
+    @classmethod
+    def _on_hub(cls, model: str, revision: str | None) -> "Checkpoint":
         if Path(model).exists():
             raise ModelError(f"{model} is a file. Name a checkpoint folder, a bundle or a Hub id.")
-        config = _download(model, "config.json", revision)
+        config = _download(model, "config.json", revision) or _download(model, _ADAPTER, revision)
         if config is None:
             raise ModelError(
                 f"{model} is not a folder, and no model of that name{f' at {revision}' if revision else ''} "
@@ -76,10 +86,8 @@ class Checkpoint:
             or not (graph := next(filter(None, map(self.find, _ONNX)), None))
         ):
             return []
-        return [
-            graph,
-            *filter(Path.is_file, (graph.with_name(graph.name + end) for end in ("_data", ".data"))),
-        ]
+        data = (self.find(f"{graph.relative_to(self.folder)}{end}") for end in ("_data", ".data"))
+        return [graph, *filter(None, data)]
 
     @cached_property
     def tokenizer_files(self) -> list[Path]:
@@ -88,6 +96,21 @@ class Checkpoint:
         if not found:
             raise ModelError(f"{self.name} has no tokenizer.json, nor any other file of a tokenizer.")
         return [*found, *filter(None, map(self.find, TOKENIZER_SETTINGS))]
+
+    @cached_property
+    def tokenizer_settings(self) -> list[dict[str, Any]]:
+        """The content of each of TOKENIZER_SETTINGS, which is empty where the file is absent."""
+        return [read_json(path) if path else {} for path in map(self.find, TOKENIZER_SETTINGS)]
+
+    @cached_property
+    def added_tokens_file(self) -> Path | None:
+        """transformers reads this file only if tokenizer_config.json does not list the added tokens."""
+        is_listed = "added_tokens_decoder" in self.tokenizer_settings[0]
+        return None if is_listed else self.find("added_tokens.json")
+
+    @cached_property
+    def chat_template_file(self) -> Path | None:
+        return self.find("chat_template.jinja")
 
     def code_files(self) -> list[Path]:
         if self.commit:
@@ -100,11 +123,12 @@ class Checkpoint:
         return sorted(self.folder.glob("*.py"))
 
     def find(self, name: str) -> Path | None:
-        if (self.folder / name).is_file():
-            return self.folder / name
-        if self.commit is None or _known_absent(self.name, name, self.commit):
-            return None
-        return _download(self.name, name, self.commit)
+        path = self.folder / name if (self.folder / name).is_file() else None
+        if not path and self.commit and not _known_absent(self.name, name, self.commit):
+            path = _download(self.name, name, self.commit)
+        if path:
+            refuse_lfs_pointer(path)
+        return path
 
     def require(self, name: str) -> Path:
         if path := self.find(name):
@@ -130,9 +154,11 @@ def _download(repo: str, name: str, revision: str | None) -> Path | None:
         raise ModelError(f"{repo} is neither a folder nor a valid Hub id.") from None
     except errors.LocalEntryNotFoundError as error:
         # A mirror's 404 lacks the Hub's error code, and so arrives here.
-        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        status = _status(error.__cause__)
         if constants.HF_HUB_OFFLINE or status == 404:
             return None
+        if status == 403:
+            raise _gated(repo) from None
         raise ModelError(
             f"{repo} is not a folder, and the Hub did not serve its {name} ({error.__cause__}). "
             "Check the name and the network, or set HF_HUB_OFFLINE=1 to use cached files alone."
@@ -141,10 +167,26 @@ def _download(repo: str, name: str, revision: str | None) -> Path | None:
         return None
     except errors.RevisionNotFoundError:
         raise ModelError(f"{repo} has no revision {revision!r} on the Hub.") from None
+    except errors.GatedRepoError:
+        raise _gated(repo) from None
     except errors.RepositoryNotFoundError:
         raise ModelError(
             f"{repo} is neither a folder nor a Hub model that you can read. "
             "For a private or gated model, set HF_TOKEN or run `hf auth login`."
         ) from None
     except Exception as error:  # The transport's own errors differ between huggingface_hub's versions.
+        if _status(error) == 403:
+            raise _gated(repo) from None
         raise ModelError(f"Could not download {name} of {repo}: {error}") from None
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _gated(repo: str) -> ModelError:
+    return ModelError(
+        f"The Hub denies access to {repo}. If it is a gated model, accept its licence on its page, "
+        f"https://huggingface.co/{repo}, and wait until access is granted. Then set HF_TOKEN to a token of "
+        "that account which may read gated repositories, or run `hf auth login`."
+    )

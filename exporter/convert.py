@@ -10,25 +10,28 @@ from .native import write_native
 from .progress import waiting
 from .routes import Route
 from .tokenizer import Tokenizer
-from .vocabulary import read_tokenizer, start_token, tokenizer_fingerprint, write_tokenizer
+from .vocabulary import Vocabulary
 
 
-def convert(route: Route, fingerprint: str, device: str, precision: str, window: int, folder: Path) -> None:
+def convert(
+    route: Route, fingerprint: str, device: str, precision: str, window: int, rules: int, folder: Path
+) -> None:
     """A graph that PyTorch has a hand in is checked up to `window`."""
     checkpoint = route.checkpoint
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
         with waiting("Loading and tracing the model with PyTorch"):
             loaded = foreign.through_pytorch(route, window, work) if route.need else None
-        content = read_tokenizer(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER)
-        write_tokenizer(content, folder / TOKENIZER)
+        vocabulary = Vocabulary.read(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER, rules)
+        vocabulary.write(folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
         added = tokenizer.affixes()[0]
         if route.plan:
-            start = start_token(checkpoint, content, added, route.plan.architecture.vocabulary)
+            start, harness_token = vocabulary.start_tokens(added, route.plan.architecture.vocabulary)
             if precision == "int8" and start is None:
                 raise ModelError(
-                    f"{checkpoint.name} names no BOS or EOS token, and int8 needs one. Use --precision fp32."
+                    f"{checkpoint.name} names no BOS or EOS token that can begin a text, and int8 needs one. "
+                    "Use --precision fp32, with --start-token."
                 )
             files = sorted(work.glob("*.safetensors")) or checkpoint.weight_files
             facts = write_native(route.plan, files, tokenizer, start or 0, device, precision, folder)
@@ -38,16 +41,17 @@ def convert(route: Route, fingerprint: str, device: str, precision: str, window:
         else:
             with waiting("Writing and checking the graph"):
                 facts = foreign.write_foreign(route, loaded, tokenizer, device, window, work, folder)
-            start = start_token(checkpoint, content, added, facts.vocabulary)
+            start, harness_token = vocabulary.start_tokens(added, facts.vocabulary)
     Manifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
         revision=checkpoint.commit,
         fingerprint=fingerprint,
-        tokenizer_fingerprint=tokenizer_fingerprint(content),
+        tokenizer_fingerprint=vocabulary.fingerprint,
         precision=precision,
         device=device,
         graph_version=GRAPH_VERSION,
         start_token=start,
+        harness_token=harness_token,
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
         **vars(facts),
     ).write(folder)

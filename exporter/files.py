@@ -1,4 +1,4 @@
-"""The JSON files of checkpoints and bundles."""
+"""Reads the small files of checkpoints and bundles."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,21 @@ from typing import Any
 
 from .errors import ModelError
 
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone that was made without Git LFS has a few lines of text in place of each large file."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ModelError(
+                f"{path} is a Git LFS pointer, and not the file itself. "
+                "Install Git LFS, and run `git lfs pull` in that folder."
+            )
+
 
 def read_json(path: Path) -> dict[str, Any]:
+    refuse_lfs_pointer(path)
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .files import read_json
+from .tokenizer_classes import is_byte_level
 
 # A byte-level vocabulary writes the printable bytes as themselves, and the others from U+0100 on.
 _PRINTED = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -22,7 +23,7 @@ class Spelling:
             if isinstance(entries, dict)
             else ((each[0], at) for at, each in enumerate(entries))
         )
-        byte_level = "'ByteLevel'" in str([content.get("pre_tokenizer"), content.get("decoder")])
+        byte_level = is_byte_level(content)
         self._bytes = {at: _bytes_of(piece, byte_level) for piece, at in pieces}
         self._bytes |= {each["id"]: each["content"].encode() for each in content.get("added_tokens", [])}
 
@@ -30,6 +31,10 @@ class Spelling:
         """A character of several tokens belongs to the last of them, so the strings join into the text."""
         decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
         return [decode(self._bytes.get(each, b"")) for each in ids]
+
+    def joined(self, ids: Iterable[int]) -> bytes:
+        """Returns the bytes that these tokens spell."""
+        return b"".join(self._bytes.get(token, b"") for token in ids)
 
 
 def _bytes_of(piece: str, byte_level: bool) -> bytes:

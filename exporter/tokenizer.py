@@ -1,5 +1,6 @@
 """Text to token ids, the same under tokenizers 0.2x and 1.x."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,23 @@ Ids = NDArray[np.int32]
 
 
 class Tokenizer:
-    """Adds no special token. Text that spells one is ordinary text, unless it `matches_special`."""
+    """Adds no special token. Text that spells one is ordinary text, unless it `matches_special`.
 
-    def __init__(self, path: Path, matches_special: bool = False) -> None:
+    `source` is a tokenizer.json, or the content of one.
+    """
+
+    def __init__(self, source: Path | dict[str, Any], matches_special: bool = False) -> None:
         self._compiled, self._as_text = hasattr(tokenizers.Tokenizer, "compile"), not matches_special
         try:
-            loaded: Any = tokenizers.Tokenizer.from_file(str(path))
+            loaded: Any = (
+                tokenizers.Tokenizer.from_file(str(source))
+                if isinstance(source, Path)
+                else tokenizers.Tokenizer.from_str(json.dumps(source))
+            )
             self._tokenizer = loaded.compile() if self._compiled else loaded
         except Exception as error:  # 0.2x raises Exception itself.
-            raise ModelError(f"tokenizers {tokenizers.__version__} cannot load {path}: {error}") from None
+            name = source if isinstance(source, Path) else "tokenizer.json"
+            raise ModelError(f"tokenizers {tokenizers.__version__} cannot load {name}: {error}") from None
         if not self._compiled:
             self._tokenizer.encode_special_tokens = self._as_text
 

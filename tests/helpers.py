@@ -55,8 +55,15 @@ def make_checkpoint(folder, name="gpt2", *, config=(), tokenizer=(), edit=None, 
 
     They are rounded to values that fp16 and bf16 both hold, so every dtype is the same model.
     """
+    tokenizer = byte_tokenizer() | dict(tokenizer)
+    start = END
+    if not tokenizer["added_tokens"]:  # END may then be a word piece, which cannot start a document.
+        start = len(tokenizer["model"]["vocab"])
+        tokenizer["added_tokens"] = [byte_tokenizer()["added_tokens"][0] | {"id": start}]
     config = (
-        CONFIGS[name] | {"vocab_size": VOCABULARY, "bos_token_id": END, "eos_token_id": END} | dict(config)
+        CONFIGS[name]
+        | {"vocab_size": VOCABULARY, "bos_token_id": start, "eos_token_id": start}
+        | dict(config)
     )
     random = np.random.RandomState(0)
     tensors = {}
@@ -68,7 +75,7 @@ def make_checkpoint(folder, name="gpt2", *, config=(), tokenizer=(), edit=None, 
         edit(tensors)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer() | dict(tokenizer)))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     if shards == 1:
         save_file(tensors, folder / "model.safetensors", {"format": "pt"})
         return folder

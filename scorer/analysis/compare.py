@@ -10,7 +10,7 @@ from ..metrics import Totals
 from ..store import SUFFIXES, SingleFile
 from .figures import Histogram
 from .joined import Differences, Joined
-from .pairing import differing_settings
+from .pairing import differing_settings, refuse_two_context_rules, rule_notes
 from .runs import Run, refuse_inside_run
 from .workspace import workspace
 
@@ -84,6 +84,13 @@ class Comparison:
     def notes(self) -> list[str]:
         """What a reader of the figures must know."""
         notes = [] if self.same_tokenizer else [_TOKENIZERS_DIFFER]
+        notes += rule_notes({entry.label: entry.run for entry in self.entries})
+        sized = [entry.totals for entry in self.entries if entry.totals.bytes is not None]
+        if sized and sized[0].without_bytes:
+            notes.append(
+                f"Bits per byte leaves out {sized[0].without_bytes:,} document(s) in every run, because "
+                "some run has unknown or unscored tokens in them."
+            )
         for each in self.entries:
             if not each.run.complete:
                 notes.append(f"{each.label} is not complete: {each.run.why_incomplete}.")
@@ -114,6 +121,7 @@ def compare(
     """
     if output:
         _check_output(output)
+    refuse_two_context_rules(list(runs.values()))
     with workspace(name for each in runs.values() for name in each.manifest.inputs) as space:
         joined = Joined(space, list(runs.values()), by, with_id=bool(output))
         metric = _leading_metric(joined)
@@ -135,8 +143,9 @@ def _leading_metric(joined: Joined) -> str:
         if all(metric in joined.metrics(at) for at in range(len(joined.runs))):
             return metric
     raise InputError(
-        "The tokenizers differ, so only bits per byte can be compared, and a run leaves tokens "
-        "unscored, so it has none. Score with the default protocol and start token."
+        "The tokenizers differ, so only bits per byte can be compared, and no document has that in every "
+        "run: its tokens are unscored, or unknown to a tokenizer. Score with the default protocol and start "
+        "token, and with models that know the text's script."
     )
 
 

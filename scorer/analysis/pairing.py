@@ -1,7 +1,7 @@
 """Whether two runs are of the same text, and how else they differ."""
 
 from collections import defaultdict, deque
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from ..errors import InputError
@@ -100,6 +100,28 @@ def _unpaired(baseline: Run, other: Run, sign: str) -> InputError:
 
 def different_text(baseline: Run, other: Run, sign: str) -> InputError:
     return InputError(f"{baseline.path} and {other.path} are runs of different text: {sign}.")
+
+
+def refuse_two_context_rules(runs: Sequence[Run]) -> None:
+    """Under the first rules other tokens are scored after a context, so the sums are of other text."""
+    by_rules = {run.settings["rules"]: run for run in runs if run.settings["context"]}
+    if len(by_rules) > 1:
+        older, newer = by_rules[min(by_rules)], by_rules[max(by_rules)]
+        raise InputError(
+            f"{older.path} was scored under an earlier rule for --context than {newer.path}, so they do "
+            f"not score the same tokens. Score {older.path} again, into a new folder."
+        )
+
+
+def rule_notes(runs: Mapping[str, Run]) -> list[str]:
+    """Names each run that was made under earlier rules than another. `runs` are by label."""
+    latest = max(run.settings["rules"] for run in runs.values())
+    return [
+        f"{label} was begun by an earlier fastppl, whose rules for the tokenizer, the start token and "
+        "unknown tokens can give the same model other scores."
+        for label, run in runs.items()
+        if run.settings["rules"] != latest
+    ]
 
 
 def differing_settings(baseline: Run, other: Run) -> dict[str, list[Any]]:

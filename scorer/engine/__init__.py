@@ -1,6 +1,6 @@
 """Texts to scores."""
 
-from ..exporter import Ids, ModelError
+from ..exporter import FIRST_RULES, Ids, ModelError
 from .capacity import ceiling, int8_speedup, possible_precisions
 from .columns import TAKEN, as_documents
 from .details import PER_TOKEN, SIGNALS
@@ -13,6 +13,7 @@ from .shipping import Shipment
 from .windows import Windowing
 
 __all__ = [
+    "FIRST_RULES",
     "PER_TOKEN",
     "SIGNALS",
     "TAKEN",

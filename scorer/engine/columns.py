@@ -1,10 +1,12 @@
 """What the engine takes from Python callers, and the columns that it gives back."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice, zip_longest
 from typing import Any
 
 import pyarrow as pa
+
+from ..errors import UsageError
 
 TAKEN = ("text", "context", "error")  # Of documents; their other columns pass through.
 SCORES = pa.schema(
@@ -27,8 +29,12 @@ def as_documents(texts: Iterable[Any], contexts: Iterable[Any] | None = None) ->
             raise TypeError(
                 f"Pass a sequence or column of texts, such as [text], not a {type(each).__name__}."
             )
-    rows = zip(*(map(_text_or_error, each) for each in given), strict=True)
+    if isinstance(texts, Sized) and isinstance(contexts, Sized) and len(texts) != len(contexts):
+        raise _unequal(is_shorter=len(contexts) < len(texts))
+    rows = zip_longest(*(map(_text_or_error, each) for each in given))
     while chunk := list(islice(rows, 1024)):
+        if None in chunk[-1]:
+            raise _unequal(is_shorter=chunk[-1][-1] is None)
         errors = [row[0][1] or (row[-1][1] and row[-1][1].replace("text", "context", 1)) for row in chunk]
         columns = {
             name: pa.array(
@@ -38,6 +44,13 @@ def as_documents(texts: Iterable[Any], contexts: Iterable[Any] | None = None) ->
             for at, name in enumerate(("text", "context")[: len(given)])
         }
         yield pa.record_batch(columns | {"error": pa.array(errors, pa.string())})
+
+
+def _unequal(is_shorter: bool) -> UsageError:
+    return UsageError(
+        f"`contexts` is {'shorter' if is_shorter else 'longer'} than `texts`. "
+        "Give one context for each text, with None for a text that has none."
+    )
 
 
 def _text_or_error(value: Any) -> tuple[str | None, str | None]:

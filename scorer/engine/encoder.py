@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from ..exporter import Ids, Tokenizer
+from ..exporter import Bundle, Coverage, Ids, Tokenizer
 from . import long_texts
+from .contexts import Contexts
 from .windows import Indices, Windowing
 
 _NO_IDS = np.empty(0, np.int32)
@@ -22,63 +24,88 @@ class Encoded(NamedTuple):
     contexts: Indices  # tokens at the start that only condition the rest
     unsourced: Indices  # tokens at the start that are not of the text: those, or special ones
     sizes: dict[str, Indices]
+    has_unknown: NDArray[np.bool_]  # The tokenizer could not spell some of the text.
     errors: list[str | None]
-    texts: pa.ChunkedArray  # with any whitespace that their contexts ended in
+    texts: pa.ChunkedArray  # with any end of their contexts that is scored with them
 
 
 class Encoder:
-    def __init__(self, tokenizer: Tokenizer, windowing: Windowing, vocabulary: int) -> None:
-        self._encode, self._windowing, self._vocabulary = tokenizer.encode, windowing, vocabulary
+    def __init__(
+        self, tokenizer: Tokenizer, windowing: Windowing, bundle: Bundle, finds_unknown: bool
+    ) -> None:
+        """With `finds_unknown`, each text is searched for what the tokenizer cannot spell."""
+        self._encode = tokenizer.encode
+        self._windowing = windowing
+        self._vocabulary = bundle.manifest.vocabulary
         self._before, self._after = tokenizer.affixes() if windowing.protocol.adds_special else ([], [])
+        self._contexts = Contexts(tokenizer, bundle.tokenizer, windowing)
+        self._coverage = Coverage(tokenizer, bundle.tokenizer) if finds_unknown else None
 
     def __call__(self, documents: pa.Table) -> Encoded:
         texts, errors = documents["text"], documents["error"].to_pylist()
-        contexts = None
-        if "context" in documents.column_names:
-            texts, contexts = _with_whitespace_moved(texts, documents["context"])
+        contexts = documents["context"].to_pylist() if "context" in documents.column_names else None
         sizes = pc.binary_length(texts).fill_null(0).to_numpy()
         values: Iterable[str | memoryview | None] = (
             texts.to_pylist() if sizes.max() <= long_texts.PART_BYTES else map(_text_or_bytes, texts, sizes)
         )
         ids, words = [_NO_IDS] * len(errors), np.zeros(len(errors), np.int64)
         unscored, unsourced = np.zeros_like(words), np.zeros_like(words)
+        has_unknown = np.zeros(len(errors), bool)
+        shared = [b""] * len(errors)
         for row, text in enumerate(values):
+            if not text:
+                continue
             try:
-                if text:
-                    ids[row], words[row] = self._plain(text)
-                if len(ids[row]) and (contexts or self._windowing.protocol.adds_special):
-                    ids[row], unscored[row], unsourced[row] = self._framed(
-                        ids[row], contexts[row] if contexts else ""
-                    )
+                if contexts:
+                    conditioned = self._contexts.condition(contexts[row] or "", text)
+                    ids[row], shared[row] = conditioned.ids, conditioned.shared
+                    unscored[row] = unsourced[row] = conditioned.context_tokens
+                else:
+                    ids[row] = self._plain(text)
+                    if self._windowing.protocol.adds_special and len(ids[row]):
+                        ids[row], unsourced[row] = self._framed(ids[row])
+                words[row] = _count_words(text)
+                if self._coverage:
+                    scored = ids[row][unsourced[row] :]
+                    has_unknown[row] = self._misses(self._coverage, text, scored, bool(contexts))
             except MemoryError:
                 raise
             except Exception as error:  # tokenizers 0.2x raises Exception itself.
                 ids[row], errors[row] = _NO_IDS, f"the tokenizer failed: {error}"
         if (tokens := np.concatenate(ids) if len(ids) > 1 else ids[0]).max(initial=0) >= self._vocabulary:
             tokens = self._drop_unknown(ids, errors)
+        if contexts:
+            sizes = sizes + [len(end) for end in shared]
+            # A token may hold only the last bytes of a character.
+            shared_texts = pa.array([end.decode(errors="ignore") for end in shared], texts.type)
+            texts = pc.binary_join_element_wise(shared_texts, texts, pa.scalar("", texts.type))
         if self._windowing.protocol.empty_words:
             ends = (pc.utf8_slice_codeunits(texts, *place) for place in ((0, 1), (-1,)))
             words += sum(pc.utf8_is_space(each).fill_null(False).to_numpy().astype(np.int64) for each in ends)
         counts = {"bytes": sizes, "chars": pc.utf8_length(texts).fill_null(0).to_numpy(), "words": words}
-        return Encoded(tokens, np.array(list(map(len, ids))), unscored, unsourced, counts, errors, texts)
+        lengths = np.array(list(map(len, ids)))
+        return Encoded(tokens, lengths, unscored, unsourced, counts, has_unknown, errors, texts)
 
-    def _plain(self, text: str | memoryview) -> tuple[Ids, int]:
-        """The ids, and the number of words."""
-        if isinstance(text, str):
-            return self._encode(text), len(text.split())
-        return long_texts.encode_in_parts(text, self._encode), long_texts.count_words(long_texts.parts(text))
+    def _plain(self, text: str | memoryview) -> Ids:
+        return self._encode(text) if isinstance(text, str) else long_texts.encode_in_parts(text, self._encode)
 
-    def _framed(self, ids: Ids, context: str) -> tuple[Ids, int, int]:
-        """The text's ids among the others; and the counts for `contexts` and `unsourced`."""
-        window, start = self._windowing.window, self._windowing.start_token
+    def _framed(self, ids: Ids) -> tuple[Ids, int]:
+        """Returns the text's ids among the protocol's special tokens, and how many of those come first."""
+        start = self._windowing.start_token
         before, after = self._before, self._after
         if (once := self._windowing.protocol.start == "once") and ids[0] == start:
             before, after = [], []  # The harness adds none to a text that spells its prefix.
-        given = self._encode(context) if context else _NO_IDS
-        given = given[max(len(given) - max(window - len(ids), window // 2), 0) :]
-        lead = np.concatenate([[start] * once, before, given])
-        whole = np.concatenate([lead, ids, after], dtype=np.int32, casting="unsafe")
-        return whole, len(lead) if len(given) else 0, len(lead)
+        lead = np.concatenate([[start] * once, before])
+        return np.concatenate([lead, ids, after], dtype=np.int32, casting="unsafe"), len(lead)
+
+    def _misses(self, coverage: Coverage, text: str | memoryview, scored: Ids, has_context: bool) -> bool:
+        """Tells whether the `scored` tokens fail to spell some of the text."""
+        return (
+            coverage.has_unknown_token(scored)
+            or coverage.drops_a_character([text] if isinstance(text, str) else long_texts.parts(text))
+            # The text's unknown start may have been fused into a context's last unknown token.
+            or (has_context and coverage.has_unknown_token(self._plain(text)))
+        )
 
     def _drop_unknown(self, ids: list[Ids], errors: list[str | None]) -> Ids:
         """Fails the documents with a token that the model lacks. Returns the tokens of the others."""
@@ -91,14 +118,8 @@ class Encoder:
         return np.concatenate(ids)
 
 
-def _with_whitespace_moved(
-    texts: pa.ChunkedArray, contexts: pa.ChunkedArray
-) -> tuple[pa.ChunkedArray, list[str]]:
-    """A word's token begins with the space before it, so that goes with the text."""
-    whole = [each or "" for each in contexts.to_pylist()]
-    bare = [each.rstrip() for each in whole]
-    moved = [text and a[len(b) :] + text for text, a, b in zip(texts.to_pylist(), whole, bare, strict=True)]
-    return pa.chunked_array([moved], pa.large_string()), bare
+def _count_words(text: str | memoryview) -> int:
+    return len(text.split()) if isinstance(text, str) else long_texts.count_words(long_texts.parts(text))
 
 
 def _text_or_bytes(text: pa.Scalar, size: int) -> str | memoryview | None:

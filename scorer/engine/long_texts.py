@@ -27,6 +27,14 @@ def count_words(pieces: Iterable[str]) -> int:
     return words
 
 
+def encode_joined(start: str, text: str | memoryview, encode: Callable[[str], Ids]) -> Ids:
+    """Returns the ids of `start` and `text` as one text, of any length. A long `text` is UTF-8."""
+    if isinstance(text, str) and len(start) + len(text) <= PART_BYTES:
+        return encode(start + text)
+    whole = start.encode() + (text.encode() if isinstance(text, str) else text)
+    return encode_in_parts(memoryview(whole), encode)
+
+
 def encode_in_parts(text: memoryview, encode: Callable[[str], Ids]) -> Ids:
     """The ids of the whole text.
 

@@ -92,8 +92,10 @@ class Pool:
         errors = pa.array(np.where(np.isfinite(nll), self._errors[ready], NOT_FINITE), pa.string())
         failed = errors.is_valid().to_numpy(zero_copy_only=False)
         ok = ~failed & (tokens > 0)
-        # Where a token of the text goes unscored, so does an unknown share of its bytes.
-        unknown = ok & (tokens < (self._encoded.lengths - self._encoded.unsourced)[ready])
+        # Where a token of the text goes unscored, or stands for any text at all, the model has predicted an
+        # unknown share of the bytes.
+        has_unscored = tokens < (self._encoded.lengths - self._encoded.unsourced)[ready]
+        unknown = ok & (has_unscored | self._encoded.has_unknown[ready])
         nll = np.where(ok, nll, 0.0)
         columns = {
             "status": _STATUSES.take(ok + 2 * failed),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ import pyarrow as pa
 
 from ..errors import DeviceError, InputError, UsageError, positive
 from ..exporter import (
+    FIRST_RULES,
     FUSED_VERSION,
+    RULES,
     Bundle,
     ModelError,
     Spelling,
@@ -24,6 +26,8 @@ from ..exporter import (
     allowed_cpus,
     is_bundle,
     load_bundle,
+    spells_any_text,
+    start_of_first_format,
 )
 from .batches import Batch, group, pack
 from .cards import try_out
@@ -34,7 +38,7 @@ from .drift import Drift, sample
 from .encoder import Encoder
 from .int8_graphs import FUSED, load_int8_bundle
 from .pools import NOT_FINITE, Pool, regroup
-from .protocols import protocol_named
+from .protocols import Protocol, protocol_named
 from .streams import Streams
 from .windows import Indices, StartToken, Windowing, check_sizes
 
@@ -43,11 +47,23 @@ _EARLY_ROWS_SECONDS = 0.5
 log = logging.getLogger("fastppl")
 
 
+@cache
+def _warn_of_first_format(folder: Path) -> None:
+    """Warns once for each bundle, however many scorers open it."""
+    log.warning(
+        "%s was exported by an earlier fastppl. It has no checksums, and it lacks any adapter, added token "
+        "or tokenizer setting that its checkpoint kept in other files. Export the model again to be sure of "
+        "its scores.",
+        folder,
+    )
+
+
 class Scorer:
     """Scores texts under `model`: a Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
 
     The keywords mirror the options of `fastppl score`. `precision` is fp32 unless `model` is a bundle that
     was exported at another. `int8_graph` is "fused" or "stock", and by default the faster on this machine.
+    `rules` is the version of the scoring rules. It is an earlier one only to resume a run that has that one.
     A pickle holds the arguments, not the weights.
     """
 
@@ -67,9 +83,14 @@ class Scorer:
         threads: int | None = None,
         trust_remote_code: bool = False,
         int8_graph: str | None = None,
+        rules: int = RULES,
     ) -> None:
         check_sizes(window, stride)
-        rules = protocol_named(protocol)
+        method = protocol_named(protocol)
+        if rules not in range(FIRST_RULES, RULES + 1):
+            raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
+        self.rules = rules
+        self.chose_start = start_token == "auto"
         self.threads = positive("--threads", threads) or allowed_cpus()
         self.from_bundle = is_bundle(Path(model))
         given = Bundle.open(Path(model)).manifest if self.from_bundle else None
@@ -89,15 +110,16 @@ class Scorer:
                 device=device.kind,
                 window=window,
                 trust_remote_code=trust_remote_code,
+                rules=rules,
             )
             if self.precision == "int8":
                 self.bundle, self.int8_graph = load_int8_bundle(load, int8_graph)
             else:
                 self.bundle = load()
-            self.tokenizer = Tokenizer(self.bundle.tokenizer, rules.matches_special)
-            added = self.tokenizer.affixes()[0] if rules.adds_special else []
+            self.tokenizer = Tokenizer(self.bundle.tokenizer, method.matches_special)
+            added = self.tokenizer.affixes()[0] if method.adds_special else []
             self.windowing = Windowing.for_model(
-                self.bundle.manifest, rules, window, stride, start_token, added
+                self.bundle.manifest, method, window, stride, start_token, added, self._own_start(method)
             )
             self._streams = Streams(
                 self.bundle,
@@ -113,22 +135,58 @@ class Scorer:
 
         self.device = first_working(device, self.precision, given, take)
         if self.precision == "int8":
-            self.windowing.require_start(self.bundle.manifest.start_token)
-        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle.manifest.vocabulary)
+            self._require_graphs_start()
+        if self.bundle.is_first_format and rules != FIRST_RULES:
+            _warn_of_first_format(self.bundle.folder)
+        self.spells_any_text = spells_any_text(self.tokenizer)
+        # The first rules count the bytes of unknown text like any others.
+        finds_unknown = not self.spells_any_text and rules != FIRST_RULES
+        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, finds_unknown)
         self._details = Details(Spelling(self.bundle.tokenizer) if per_token else None, signals)
         self.schema = pa.schema([*SCORES, *self._details.schema])
         self.options: dict[str, Any] = self.windowing.options | {
             "per_token": per_token,
             "signals": signals,
             "int8_graph": self.int8_graph,
+            "rules": rules,
         }
+
+    def _own_start(self, protocol: Protocol) -> int | None:
+        """Returns the start token that "auto" stands for."""
+        if protocol.start == "once":
+            return self.bundle.manifest.harness_token
+        if self.bundle.is_first_format and self.rules != FIRST_RULES:
+            return start_of_first_format(self.bundle, self.tokenizer.affixes()[0])
+        return self.bundle.manifest.start_token
+
+    def _require_graphs_start(self) -> None:
+        """An int8 graph has its start token built in."""
+        built_in = self.bundle.manifest.start_token
+        chosen = self.windowing.start_token
+        if self.windowing.protocol.start == "each" and chosen != built_in:
+            if self.chose_start:
+                raise ModelError(
+                    f"{self.bundle.folder} was exported by an earlier fastppl, which built the start token "
+                    f"{built_in} into its int8 graph. That marks a chat turn, and plain text begins with "
+                    f"{chosen}. Export its model again, or use --precision fp32."
+                )
+            if self.rules == FIRST_RULES and self.from_bundle:
+                raise ModelError(
+                    f"This run begins each window with token {chosen}, and the int8 graph of "
+                    f"{self.bundle.folder} with {built_in}. Name the model, or the bundle that began the run."
+                )
+        self.windowing.require_start(built_in)
 
     def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
         return self._constructor(), ()
 
     def with_int8_graph(self, graph: str) -> "Scorer":
         """Returns a scorer like this one that runs the int8 graph "fused" or "stock"."""
-        return self if graph == self.int8_graph else self._constructor()(int8_graph=graph)
+        return self if graph == self.int8_graph else self.with_options(int8_graph=graph)
+
+    def with_options(self, **options: Any) -> "Scorer":
+        """Returns a scorer like this one, but for these keywords."""
+        return self._constructor()(**options)
 
     def _constructor(self) -> Callable[..., "Scorer"]:
         revision = None if isinstance(self._model, Path) else self.bundle.manifest.revision
@@ -206,7 +264,7 @@ class Scorer:
         self.unload()
         # Each sampled text is a document, begun as this protocol begins its windows.
         options: dict[str, Any] = {"window": self.windowing.window, "start_token": self.windowing.first_input}
-        options["int8_graph"] = self.int8_graph
+        options |= {"int8_graph": self.int8_graph, "rules": self.rules}
         if is_plain := self.windowing.protocol.name == "document":
             options["stride"] = self.windowing.stride
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ..exporter import allowed_cpus, bundle_key, received_bundle
+from ..exporter import allowed_cpus, received_bundle
 from .scorer import Scorer
 
 
@@ -16,7 +16,7 @@ class Shipment:
 
     @classmethod
     def of(cls, scorer: Scorer) -> Self:
-        return cls(bundle_key(scorer.bundle), {"precision": scorer.precision, **scorer.options})
+        return cls(scorer.bundle.key, {"precision": scorer.precision, **scorer.options})
 
     def unpack(self, fill: Callable[[Path], None] | None, threads: int) -> Scorer | None:
         """None if this machine's cache lacks the bundle, and there is no `fill` to write its files."""

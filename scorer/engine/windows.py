@@ -45,8 +45,9 @@ class Windowing:
         stride: int | None,
         start: StartToken,
         added: Sequence[int],
+        own_start: int | None,
     ) -> Self:
-        """`added` is what the tokenizer by itself puts before a text."""
+        """`added` is what the tokenizer by itself puts before a text, and `own_start` what "auto" means."""
         window = min(model.context, protocol.window or model.context) if window is None else window
         if window > model.context:
             raise UsageError(f"--window {window} is more than the model's {model.context} positions.")
@@ -57,7 +58,7 @@ class Windowing:
             )
         if stride not in (None, window) and not protocol.takes_stride:
             raise UsageError(f"--protocol {protocol.name} takes no --stride.")
-        token = _start_token(model, protocol, start, added)
+        token = _start_token(model, protocol, start, added, own_start)
         return cls(int(window), int(window if stride is None else stride), token, protocol)
 
     @property
@@ -100,7 +101,9 @@ class Windowing:
         return Windows(document[scores], *((each + offset)[scores] for each in (start, first_scored, end)))
 
 
-def _start_token(model: Manifest, protocol: Protocol, wanted: StartToken, added: Sequence[int]) -> int | None:
+def _start_token(
+    model: Manifest, protocol: Protocol, wanted: StartToken, added: Sequence[int], own: int | None
+) -> int | None:
     wanted = None if wanted == "none" else wanted
     if protocol.start not in ("each", "once"):
         token = added[0] if added and protocol.start != "none" else None
@@ -108,9 +111,12 @@ def _start_token(model: Manifest, protocol: Protocol, wanted: StartToken, added:
             raise UsageError(f"--protocol {protocol.name} takes no --start-token.")
         return token
     if wanted == "auto":
-        if model.start_token is None:
-            raise UsageError("The model names no BOS or EOS token. Pass --start-token ID, or none.")
-        return model.start_token
+        if own is None:
+            raise UsageError(
+                "The model names no BOS or EOS token, or only an ordinary word piece or an id that it lacks. "
+                "Pass --start-token ID with the token that began its documents in training, or none."
+            )
+        return own
     if wanted is None and protocol.start == "each":
         return None
     if isinstance(wanted, int | np.integer) and 0 <= wanted < model.vocabulary:

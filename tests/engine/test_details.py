@@ -59,18 +59,16 @@ def test_signals_follow_from_the_whole_distribution(name, device, precision, tmp
     assert b"ReduceSum" not in bundle.graph(precision).read_bytes() or device == "webgpu"
 
 
-def test_a_context_conditions_the_text_and_gives_it_its_last_whitespace(precision, model):
+def test_a_context_conditions_the_text_and_is_not_scored(precision, model):
     scorer = Scorer(model, precision=precision)
     table = scorer.score(["answer", "answer", "", "answer"], contexts=["Question: \n", None, "Q ", 5])
     assert table["status"].to_pylist() == ["ok", "ok", "empty", "error"]
-    assert table["tokens"].to_pylist() == table["bytes"].to_pylist() == [8, 6, 0, 0]
+    assert table["tokens"].to_pylist() == table["bytes"].to_pylist() == [6, 6, 0, 0]
     expected = (
-        token_log_probs(scorer, [END, *b"Question: \nanswer"])[-8:],
+        token_log_probs(scorer, [END, *b"Question: \nanswer"])[-6:],
         token_log_probs(scorer, [END, *b"answer"]),
     )
     assert table["nll"].to_pylist()[:2] == pytest.approx([-each.sum() for each in expected], rel=1e-5)
-    with pytest.raises(ValueError, match="shorter"):
-        scorer.score(["a", "b"], contexts=["only one"])
 
 
 @pytest.mark.parametrize(("length", "kept"), [(3, 13), (12, 8), (40, 8)])

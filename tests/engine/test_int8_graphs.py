@@ -17,6 +17,7 @@ from fastppl.engine.batches import pack
 from fastppl.engine.session import FusedSession
 from fastppl.errors import DeviceError, UsageError
 from fastppl.exporter import ModelError, export
+from fastppl.exporter.checksums import write_checksums
 from fastppl.kernels import runnable_target
 from helpers import fastppl, make_checkpoint, random_texts, rows, write_jsonl
 
@@ -191,6 +192,7 @@ def rewritten(bundle, graph):
     manifest = json.loads((bundle.folder / "fastppl.json").read_bytes())
     manifest["files"][path.name] = path.stat().st_size
     (bundle.folder / "fastppl.json").write_text(json.dumps(manifest))
+    write_checksums(bundle.folder)
     return Scorer(bundle.folder)
 
 
@@ -215,6 +217,7 @@ def test_a_start_token_that_is_not_the_graphs_own_is_refused_when_the_session_op
     manifest = json.loads((tmp_path / "fastppl.json").read_bytes())
     manifest["start_token"] ^= 1
     (tmp_path / "fastppl.json").write_text(json.dumps(manifest))
+    write_checksums(tmp_path)
     with pytest.raises(ModelError, match="export again"):
         Scorer(tmp_path).load()
 

@@ -26,9 +26,8 @@ def test_a_uniform_model_over_bytes_gives_8_bits_per_byte(tmp_path):
     def uniform(tensors):
         tensors["transformer.wte.weight"][:] = 0
 
-    config = {"vocab_size": 256, "bos_token_id": 0}
-    folder = make_checkpoint(tmp_path, config=config, tokenizer={"added_tokens": []}, edit=uniform)
-    table = Scorer(folder).score(["plain", "🙂👩‍👩‍👧", "東京の天気" * 40, "crème brûlée"])
+    folder = make_checkpoint(tmp_path, config={"vocab_size": 256}, edit=uniform)
+    table = Scorer(folder, start_token=0).score(["plain", "🙂👩‍👩‍👧", "東京の天気" * 40, "crème brûlée"])
     assert table["bits_per_byte"].to_pylist() == pytest.approx([8] * 4, rel=1e-7)
     assert Totals.from_table(table).perplexity == pytest.approx(256, rel=1e-6)
     assert table.select(["bytes", "chars", "words"]).to_pylist()[3] == {"bytes": 15, "chars": 12, "words": 2}
@@ -67,9 +66,9 @@ def test_later_tokens_do_not_move_earlier_ones(name, precision, tmp_path):
     [
         (ADDS_BOS, {"bos_token": "<s>"}, {}, BOS),
         ({}, {"bos_token": {"content": "<s>"}}, {}, BOS),
-        ({}, {"bos_token": None, "eos_token": "</s>"}, {"bos_token_id": 7}, 7),
+        ({}, {"bos_token": None, "eos_token": "</s>"}, {"bos_token_id": BOS}, BOS),
         ({}, {"eos_token": "</s>"}, {"bos_token_id": None}, 258),
-        ({}, {}, {"bos_token_id": None, "eos_token_id": [9, 10]}, 9),
+        ({}, {}, {"bos_token_id": None, "eos_token_id": [258, END]}, 258),
         ({}, {}, {"bos_token_id": 50256}, END),
     ],
 )
@@ -136,7 +135,7 @@ def test_empty_and_tiny_texts_get_a_row_each_and_no_nan(scorer):
 def test_bytes_come_from_the_source_whatever_the_tokenizer_drops_or_normalizes(tmp_path):
     drop = {"type": "Replace", "pattern": {"String": "\x04"}, "content": ""}
     normalizer = {"type": "Sequence", "normalizers": [{"type": "NFC"}, drop]}
-    table = Scorer(make_checkpoint(tmp_path, tokenizer={"normalizer": normalizer})).score(
+    table = Scorer(make_checkpoint(tmp_path, "llama", tokenizer={"normalizer": normalizer})).score(
         ["e\u0301\x04", "\x04\x04"]
     )
     assert table.select(["status", "tokens", "bytes"]).to_pydict() == {
@@ -172,7 +171,7 @@ def test_a_model_that_is_never_finite_stops_the_run_early(tmp_path):
 
 
 def test_a_token_that_the_model_lacks_fails_its_row(tmp_path):
-    scorer = Scorer(make_checkpoint(tmp_path, config={"vocab_size": 128, "bos_token_id": 0}))
+    scorer = Scorer(make_checkpoint(tmp_path, config={"vocab_size": 128}), start_token=0)
     assert scorer.score(["é", "e"])["error"].to_pylist() == [
         "the tokenizer gave the id 195, but the model has 128 tokens",
         None,

@@ -1,11 +1,13 @@
 import json
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from fastppl import Scorer
-from fastppl.exporter import ModelError, export, load_bundle
+from fastppl.exporter import ModelError, checksums, export, load_bundle, received_bundle
 from helpers import command, make_checkpoint
 
 
@@ -49,6 +51,54 @@ def test_a_cut_copy_is_refused(model, tmp_path):
     data.write_bytes(data.read_bytes()[:-1])
     with pytest.raises(ModelError, match=r"fp32\.data.*Copy the bundle again"):
         Scorer(tmp_path)
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[content.index(b"256") if path.name == "fastppl.json" else len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def test_damage_to_any_file_of_a_users_bundle_is_refused(model, tmp_path):
+    paths = export(model, tmp_path, precision="int8").paths
+    assert set(paths) == set(tmp_path.iterdir())
+    for path in paths:
+        whole = path.read_bytes()
+        for damage in (flip_a_bit, Path.unlink)[: 1 if path.name == "fastppl.json" else 2]:
+            damage(path)
+            with pytest.raises(ModelError, match=r"(checksum|missing)\. Copy the bundle again"):
+                Scorer(tmp_path)
+            path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("name", ["fp32.data", "tokenizer.json", "fastppl.json"])
+def test_a_damaged_bundle_in_the_cache_is_exported_again(name, model, scorer, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTPPL_CACHE", str(tmp_path))
+    monkeypatch.setattr(checksums, "_WORTH_REMEMBERING", 0)
+    path = Scorer(model).bundle.folder / name
+    saved = path.stat()
+    flip_a_bit(path)
+    os.utime(path, ns=(saved.st_atime_ns, saved.st_mtime_ns))
+    assert Scorer(model).score(["some text"]) == scorer.score(["some text"])
+    assert Scorer(model).bundle.key == scorer.bundle.key
+
+
+def test_untouched_files_are_not_read_again_for_their_checksums(model, monkeypatch):
+    monkeypatch.setattr(checksums, "_WORTH_REMEMBERING", 0)
+    first = load_bundle(model)
+    monkeypatch.delattr(checksums, "_read_digest")
+    assert load_bundle(model) == first
+
+
+def test_a_damaged_copy_from_another_machine_is_received_again(scorer):
+    def fill(folder):
+        for path in scorer.bundle.paths:
+            shutil.copy(path, folder)
+
+    key = scorer.bundle.key
+    flip_a_bit(received_bundle(key, fill).folder / "fp32.data")
+    assert received_bundle(key, None) is None
+    assert received_bundle(key, fill).key == key
 
 
 def test_a_later_format_is_refused(model, tmp_path):

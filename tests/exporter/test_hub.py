@@ -28,7 +28,11 @@ def hub(tmp_path):
             revision, _, name = self.path.removeprefix("/team/tiny/resolve/").partition("/")
             commit = COMMITS.get(revision, revision)
             body, headers = b"", {"X-Repo-Commit": commit}
-            if self.headers["Authorization"] != "Bearer dummy":
+            if self.headers["Authorization"] == "Bearer unlicensed":
+                status, headers = 403, {"X-Error-Code": "GatedRepo"}
+            elif self.headers["Authorization"] == "Bearer narrow":
+                status, headers = 403, {}
+            elif self.headers["Authorization"] != "Bearer dummy":
                 status, headers = 401, {"X-Error-Code": "RepoNotFound"}
             elif commit not in folders:
                 status, headers = 404, {"X-Error-Code": "RevisionNotFound"}
@@ -89,6 +93,20 @@ def test_only_needed_files_are_fetched_and_then_come_from_the_cache(hub, scorer)
 def test_a_revision_is_honoured(hub):
     assert json.loads(hub("--revision", "v2").stdout)["settings"]["revision"] == COMMITS["v2"]
     assert "no revision 'v3'" in hub("--revision", "v3").stderr
+
+
+@pytest.mark.parametrize("token", ["unlicensed", "narrow"])
+def test_a_gated_model_says_to_accept_its_licence(token, hub):
+    assert "accept its licence" in hub(HF_TOKEN=token).stderr
+
+
+@pytest.mark.parametrize("has_base", [False, True])
+def test_an_adapter_on_the_hub_is_refused_before_any_weights_are_fetched(has_base, hub, tmp_path):
+    (tmp_path / "main" / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    if not has_base:
+        (tmp_path / "main" / "config.json").unlink()
+    assert "LoRA" in hub().stderr
+    assert not any("safetensors" in path for _, path in hub.requests)
 
 
 def test_a_model_out_of_reach_says_why(hub):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from fastppl.exporter import ModelError, export
+from fastppl.exporter import ModelError, export, load_bundle
 from helpers import make_checkpoint
 
 
@@ -86,6 +86,31 @@ def test_int8_is_refused_by_name_for_a_graph_from_optimum(tmp_path):
     (make_checkpoint(tmp_path) / "config.json").write_text('{"model_type": "opt"}')
     with pytest.raises(ModelError, match=r"int8 is not available.*--precision fp32"):
         export(tmp_path, tmp_path / "bundle", precision="int8")
+
+
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 548105171\n"
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", "model-00002-of-00002.safetensors"])
+def test_a_git_lfs_pointer_is_named(file, tmp_path):
+    (make_checkpoint(tmp_path / "model", shards=2) / file).write_text(LFS_POINTER)
+    with pytest.raises(ModelError, match=f"{file} is a Git LFS pointer.*git lfs pull"):
+        export(tmp_path / "model", tmp_path / "bundle")
+
+
+def test_a_git_lfs_pointer_in_a_bundle_is_named(model, tmp_path):
+    export(model, tmp_path).weights("fp32").write_text(LFS_POINTER)
+    with pytest.raises(ModelError, match="Git LFS pointer"):
+        load_bundle(tmp_path)
+
+
+@pytest.mark.parametrize("has_base", [False, True])
+def test_an_adapter_is_refused_and_not_passed_over(has_base, tmp_path):
+    if has_base:
+        load_bundle(make_checkpoint(tmp_path))
+    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    with pytest.raises(ModelError, match=r"LoRA.*merge_and_unload"):
+        load_bundle(tmp_path)
 
 
 def test_integer_weights_are_refused(tmp_path):

@@ -32,8 +32,7 @@ def long_text():
 @pytest.mark.parametrize("name", MODELS)
 def test_each_documents_cross_entropy_is_within_1e_4_of_transformers(name):
     import torch
-    from huggingface_hub import hf_hub_download
-    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     from reference.oracle import document_log_probs
 
@@ -41,8 +40,8 @@ def test_each_documents_cross_entropy_is_within_1e_4_of_transformers(name):
     model = AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float64 if "pythia" in name else torch.float32
     )
-    tokenizer = PreTrainedTokenizerFast(tokenizer_file=hf_hub_download(name, "tokenizer.json"))
-    start = AutoTokenizer.from_pretrained(name).bos_token_id
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    start = tokenizer.bos_token_id
     window = min(model.config.max_position_embeddings, 2048)
     ids = tokenizer.encode(long_text(), add_special_tokens=False)
     assert len(ids) > 2 * window + 100

@@ -2,11 +2,11 @@
 
 `format-1.zip` has an int8 bundle of a tiny random model, a dump, shard 0/2 of its run, and in `nll.json` what
 transformers gives for each document. The others are unpacked over it: each has shard 0/2 of an int8 run of
-one graph, and `format-1-fused.zip` the same model's bundle with both graphs.
+one graph, and `format-1-fused.zip` the same model's bundle with both graphs. `bundle-format-2.zip`
+has that bundle in format 2.
 """
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -38,9 +38,11 @@ def scores(folder):
     return {f"{row['file']} {row['row']}": row["nll"] for row in found if row["status"] == "ok"}
 
 
+@pytest.mark.parametrize("archive", ["format-1.zip", "bundle-format-2.zip"])
 @pytest.mark.parametrize("signals", [False, True])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("int8", 1e-2)])
-def test_the_bundle_scores(precision, tolerance, signals, stored):
+def test_the_bundle_scores(precision, tolerance, signals, archive, stored):
+    shutil.unpack_archive(Path(__file__).with_name(archive), stored)
     texts = list(filter(None, read(stored / "dump")))
     table = Scorer(stored / "bundle", precision=precision, signals=signals).score(texts)
     assert table["nll"].to_pylist() == pytest.approx(list(expected(stored).values()), rel=tolerance)
@@ -79,7 +81,7 @@ def test_an_int8_run_resumes_with_its_own_graph(archive, graph, stored):
 def test_a_stock_run_goes_on_with_the_cached_bundle_that_began_it(stored, monkeypatch):
     """The model is named, and the cache has only its bundle of one graph. That one's weights must be used."""
     monkeypatch.setenv("FASTPPL_CACHE", str(stored / "cache"))
-    model = make_checkpoint(stored / "model", config=TINY)
+    make_checkpoint(stored / "model", config=TINY)
     fingerprint = json.loads((stored / "bundle" / "fastppl.json").read_bytes())["fingerprint"]
     cached = shutil.copytree(
         stored / "bundle", stored / "cache" / "bundles" / f"{fingerprint[:32]}-int8-cpu-v2"
@@ -89,8 +91,3 @@ def test_a_stock_run_goes_on_with_the_cached_bundle_that_began_it(stored, monkey
     whole = result(stored, "score model dump -o int8-run --precision int8")
     assert (whole["complete"], whole["settings"]["int8_graph"]) == (True, "stock")
     assert list(cached.parent.iterdir()) == [cached]
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "access", lambda *_: False)  # Permissions would not stop root.
-        assert Scorer(model, precision="int8").bundle.folder == cached
-    assert Scorer(model, precision="int8").with_int8_graph("stock").bundle.folder == cached
