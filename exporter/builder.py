@@ -27,11 +27,15 @@ _PAGE = 4096  # onnxruntime maps weights into memory, so each begins on a page.
 class Builder(ABC):
     """Arrays and integers given as operands become constants.
 
-    The graph is for a `device`. If it is `half`, its products are in fp16.
+    The graph is for a `device`. If it is `half`, its matrices are stored in fp16, and so are its products,
+    except on WebGPU: that sums a product in fp16, which costs a 1B model a tenth of a nat in each token.
     """
 
     def __init__(self, device: str = "cpu", half: bool = False, opsets: Mapping[str, int] = _OPSETS) -> None:
-        self.device, self.half, self.opset = device, half, opsets[""]
+        self.device = device
+        self.opset = opsets[""]
+        self._half_matrices = half
+        self.half = half and device != "webgpu"
         self._graph = ir.Graph([], [], nodes=[], opset_imports=dict(opsets), name="fastppl")
         self._scope = self._graph
         self._small: dict[tuple[object, ...], Value] = {}
@@ -73,8 +77,23 @@ class Builder(ABC):
 
     def floats(self, weight: Array) -> Array:
         """In the type of the graph's products."""
-        with np.errstate(over="ignore"):  # The check at a GPU's start finds the infinity.
-            return weight.astype(np.float16 if self.half else np.float32, copy=False)
+        return _as_floats(weight, self.half)
+
+    def matrix(self, weight: Array) -> Operand:
+        """Stores a large weight, and gives it in the type of the graph's products."""
+        stored = _as_floats(weight, self._half_matrices)
+        if self.half == self._half_matrices:
+            return stored
+        widened = self.op("Cast", stored, to=ir.DataType.FLOAT)
+        # Of a node's inputs, onnxruntime computes the one that comes first in the file last. So a cast at
+        # the file's start runs just before its product, and only one widened matrix exists at a time.
+        self._graph.insert_before(self._graph[0], self._graph[-1])
+        return widened
+
+    def embedded(self, table: Array, ids: Value) -> Value:
+        """Stores `table` as a matrix, and gives its rows in fp32."""
+        rows = self.op("Gather", _as_floats(table, self._half_matrices), ids)
+        return self.op("Cast", rows, to=ir.DataType.FLOAT) if self._half_matrices else rows
 
     def narrow(self, x: Value) -> Value:
         """From fp32 to the type of the graph's products."""
@@ -213,6 +232,11 @@ def _prune(model: ir.Model) -> None:
     RemoveUnusedNodesPass()(model)
     for unused in [given for given in graph.inputs if not given.uses()]:
         graph.inputs.remove(unused)
+
+
+def _as_floats(weight: Array, half: bool) -> Array:
+    with np.errstate(over="ignore"):  # The check at a GPU's start finds the infinity.
+        return weight.astype(np.float16 if half else np.float32, copy=False)
 
 
 def _data_type(dtype: Any) -> ir.DataType:

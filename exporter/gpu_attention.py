@@ -50,16 +50,16 @@ class GpuAttention:
     def _spelled_out(self, window: int | None, query: Value, key: Value, value: Value) -> Value:
         """WebGPU has no Attention. Its fused operators are wrong on SwiftShader, and little faster."""
         g, shape = self._g, self._shape
-        query = g.times(g.widen(query), shape.score_scale or shape.head_size**-0.5)
+        query = g.times(query, shape.score_scale or shape.head_size**-0.5)
         query = g.op("Transpose", g.op("Reshape", query, [0, 0, shape.heads, -1]), perm=[0, 2, 1, 3])
-        key = g.op("Transpose", self._by_head(g.widen(key)), perm=[0, 2, 3, 1])
+        key = g.op("Transpose", self._by_head(key), perm=[0, 2, 3, 1])
         value = g.op("Transpose", self._by_head(value), perm=[0, 2, 1, 3])
         attended = []
         for first in range(0, shape.heads, _HEADS_AT_ONCE):
             heads = [first], [first + _HEADS_AT_ONCE], [1]  # the start, end and axis of a slice
             scores = g.op("MatMul", g.op("Slice", query, *heads), g.op("Slice", key, *heads))
             scores = g.op("Add", capped(g, scores, shape.score_cap), self._mask(window))
-            attended.append(g.op("MatMul", g.narrow(g.op("Softmax", scores)), g.op("Slice", value, *heads)))
+            attended.append(g.op("MatMul", g.op("Softmax", scores), g.op("Slice", value, *heads)))
         return g.op("Transpose", g.join(attended, axis=1), perm=[0, 2, 1, 3])
 
     def _by_head(self, x: Value) -> Value:

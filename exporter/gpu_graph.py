@@ -1,7 +1,7 @@
 """The decoder's forward pass for a GPU. It has the inputs and output of graph.py, and no control flow.
 
-In fp16 the products and attention are in fp16. The residual stream, the norms and the softmax over the
-vocabulary stay in fp32.
+In fp16 on CUDA the products and attention are in fp16. The residual stream, the norms and the softmax over
+the vocabulary stay in fp32. On WebGPU only the stored matrices are in fp16.
 """
 
 from pathlib import Path
@@ -25,7 +25,7 @@ def write_gpu_graph(decoder: Decoder, path: Path, device: str, half: bool) -> No
         positions, targets = (g.input(name, np.int64, "scored") for name in ("positions", "targets"))
         attention = GpuAttention(g, shape, g.op("Shape", ids))
 
-        x = g.times(g.widen(g.op("Gather", g.floats(decoder.embedding), ids)), shape.embedding_gain)
+        x = g.times(g.embedded(decoder.embedding, ids), shape.embedding_gain)
         if decoder.position_embedding is not None:
             x = g.op("Add", x, g.op("Gather", decoder.position_embedding, attention.positions))
         x = g.op("Reshape", x, [-1, shape.width])

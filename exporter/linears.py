@@ -27,7 +27,7 @@ class Rows:
         g = self._g
         # A weight is written as it lies, except for WebGPU, whose transposed product is several times slower.
         transposed = not linear.weight.T.flags.c_contiguous and g.device != "webgpu"
-        weight = g.floats(linear.weight if transposed else linear.weight.T)
+        weight = g.matrix(linear.weight if transposed else linear.weight.T)
         if linear.bias is None and not g.half:
             return g.op("Gemm", self._x, weight, residual, transB=int(transposed))
         bias = None if linear.bias is None else g.floats(linear.bias)

@@ -1,14 +1,18 @@
 """The graphs built for GPUs, on the CPU provider, against transformers' values."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer
 from fastppl.engine.batches import Batch
 from fastppl.engine.session import Session
-from fastppl.exporter import ModelError, export, mean_error
+from fastppl.exporter import ModelError, export, mean_error, session_options
 from helpers import REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, token_log_probs
 
 
@@ -27,12 +31,33 @@ def test_fp32_matches_transformers_and_fp16_is_near(name, device, tmp_path, monk
     session, _ = scorer._streams.open(1)
     assert mean_error(lambda inputs: session.run(Batch(**inputs)), [bundle.manifest.probe]) < 2e-5
     half = Session(bundle.graph("fp16"), 1).run(Batch(ids[None, :-1], np.arange(len(ids) - 1), ids[1:]))
-    assert 1e-5 < np.abs(half - expected).mean() < 0.01
+    error = np.abs(half - expected).mean()
+    assert 1e-5 < error < 0.01 if device == "cuda" else error < 0.002  # WebGPU rounds the weights alone.
 
 
-@pytest.mark.parametrize("device", ["cuda", "webgpu"])
-def test_fp16_multiplies_in_fp16_and_normalizes_in_fp32(device, model, tmp_path):
-    graph = ir.load(export(model, tmp_path, device=device, precision="fp16").graph("fp16")).graph
+def test_fp16_on_webgpu_stores_in_fp16_and_multiplies_in_fp32(model, tmp_path):
+    graph = ir.load(export(model, tmp_path, device="webgpu", precision="fp16").graph("fp16")).graph
+    casts = [node.inputs[1].producer() for node in graph if node.op_type == "Gemm"]
+    types = {(cast.inputs[0].dtype, cast.attributes.get_int("to")) for cast in casts}
+    assert types == {(ir.DataType.FLOAT16, ir.DataType.FLOAT)}
+
+
+def test_fp16_on_webgpu_widens_each_matrix_only_when_it_is_needed(model, tmp_path):
+    path = export(model, tmp_path / "bundle", device="webgpu", precision="fp16").graph("fp16")
+    options = session_options(1)
+    options.enable_profiling = True
+    options.profile_file_prefix = str(tmp_path / "profile")
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session.run(None, vars(Batch(np.array([[1, 2, 3]]), np.arange(3), np.arange(3))))
+    events = json.loads(Path(session.end_profiling()).read_text())
+    order = [event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"]
+    products = [node for node in ir.load(path).graph if node.op_type == "Gemm"]
+    gaps = {order.index(node.name) - order.index(node.inputs[1].producer().name) for node in products}
+    assert gaps == {1}
+
+
+def test_fp16_on_cuda_multiplies_in_fp16_and_normalizes_in_fp32(model, tmp_path):
+    graph = ir.load(export(model, tmp_path, device="cuda", precision="fp16").graph("fp16")).graph
     products = [node for node in graph if node.op_type == "Gemm"]
     assert {node.inputs[1].dtype for node in products} == {ir.DataType.FLOAT16}
     (after_head,) = products[-1].outputs[0].consumers()
