@@ -67,9 +67,10 @@ reading = _together(
     click.option("--delimiter", help="Of CSV.  [default: as the header shows]"),
     click.option(
         "--quoting",
-        type=click.Choice(["auto", "csv", "none"]),
+        type=click.Choice(["auto", "csv", "none", "backslash", "r"]),
         default="auto",
-        help="Whether quotes enclose cells.  [default: in CSV yes; in TSV as the file shows]",
+        help="How CSV writes a quote within a cell: csv doubles it, none has no quoted cells, and backslash "
+        'and r write \\".  [default: csv; in TSV, as the file shows]',
     ),
     click.option("--column-names", metavar="A,B", help="For CSV without a header."),
     click.option(

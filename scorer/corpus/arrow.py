@@ -1,7 +1,8 @@
 """Arrow files (Feather) and Arrow streams, which `datasets` writes."""
 
-import io
 import mmap
+import os
+import tempfile
 from collections.abc import Iterator
 from itertools import chain
 from typing import TypeAlias
@@ -12,10 +13,11 @@ import pyarrow as pa
 from . import tables
 from .labels import BINARIES
 from .reading import Reading
-from .records import Header, Keep, Lot, Unreadable
-from .streams import File, as_file, chunks_of
+from .records import LOT_BYTES, Header, Keep, Lot, Unreadable
+from .streams import File, as_file, chunks_of, first_bytes
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
+_LARGE_BATCH = 32 << 20
 _AS_BYTES = {
     pa.string(): pa.binary(),
     pa.large_string(): pa.large_binary(),
@@ -26,42 +28,85 @@ _AS_BYTES = {
 _Reader: TypeAlias = pa.RecordBatchFileReader | pa.RecordBatchStreamReader
 
 
+class _Source:
+    """The bytes for Arrow's readers, which ask for a whole batch at a time.
+
+    One batch may be all of a file, so a large one is copied to a temporary file and mapped. To map the input
+    itself would crash the process if that were cut.
+    """
+
+    closed = False
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.seek = file.seek
+        self.tell = file.tell
+        self._mapped: mmap.mmap | None = None
+        self.has_run_out = False
+
+    def read(self, size: int) -> bytes | mmap.mmap:
+        content = self._file.read(size) if size <= _LARGE_BATCH else self._read_mapped(size)
+        self.has_run_out |= len(content) < size
+        return content
+
+    def release_pages(self) -> None:
+        """Otherwise the pages that have been read would count as our memory."""
+        if self._mapped is not None and hasattr(self._mapped, "madvise"):
+            self._mapped.madvise(mmap.MADV_DONTNEED)
+
+    def _read_mapped(self, size: int) -> bytes | mmap.mmap:
+        with tempfile.TemporaryFile() as copy:
+            while chunk := self._file.read(min(size - copy.tell(), LOT_BYTES)):
+                copy.write(chunk)
+            if not copy.tell():
+                return b""
+            copy.flush()
+            self._mapped = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+        return self._mapped
+
+
 def check(file: File, reading: Reading) -> Header:
-    reader, _ = _open(file, _mapped(file))
+    reader, _ = _open(file)
     return tables.header(reader.schema, reading)
 
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    mapped = _mapped(file)
-    reader, source = _open(file, mapped)
+    size = 0
+    if file.seekable():
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+    reader, source = _open(file)
     is_file = isinstance(reader, pa.RecordBatchFileReader)
     columns = tables.needed(reader.schema, reading)
     before = after = 0.0
     for number, batch in enumerate(_batches(reader), 1):
         if is_file:
             after = number / reader.num_record_batches
-        elif mapped:
-            after = source.tell() / len(mapped)
+        elif size:
+            after = source.tell() / size
         for lot in tables.lots(_checked(batch.select(columns)), reading, before, after):
             yield lot if after else lot._replace(share=None)
-            if mapped and hasattr(mapped, "madvise"):
-                mapped.madvise(mmap.MADV_DONTNEED)  # Or the pages read would count as our memory.
+            source.release_pages()
         before = after
-    if not is_file and source.read(4) == _STREAM_MAGIC:
+    if is_file:
+        return
+    if source.has_run_out:
+        raise Unreadable("it lacks the mark that ends an Arrow stream, so it is cut short")
+    if source.read(4) == _STREAM_MAGIC:
         raise Unreadable("a second Arrow stream follows the first. Keep each in a file of its own")
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
-    mapped = _mapped(file)
-    head = file.read(len(_FILE_MAGIC))
-    reader, _ = _open(as_file(chain([head], chunks_of(file))), mapped)
-    new_writer = pa.ipc.new_file if head == _FILE_MAGIC else pa.ipc.new_stream
+    is_file = first_bytes(file, len(_FILE_MAGIC)) == _FILE_MAGIC
+    reader, source = _open(file)
+    new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
     with new_writer(out, reader.schema) as writer:
         for batch in map(_checked, _batches(reader)):
             step = 64 * tables.lot_rows(len(batch), batch.nbytes)
             for start in range(0, len(batch), step):
                 part = batch[start : start + step]
                 writer.write_batch(tables.kept_rows(part, keep(len(part))))
+                source.release_pages()
 
 
 def _batches(reader: _Reader) -> Iterator[pa.RecordBatch]:
@@ -90,18 +135,11 @@ def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch
 
 
-def _mapped(file: File) -> mmap.mmap | None:
-    """A local file is mapped, since one batch may be all of it."""
-    if isinstance(getattr(file, "raw", None), io.FileIO):
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return None
-
-
-def _open(file: File, mapped: mmap.mmap | None) -> tuple[_Reader, pa.NativeFile | File]:
+def _open(file: File) -> tuple[_Reader, _Source]:
     head = file.read(len(_FILE_MAGIC))
-    source = pa.BufferReader(pa.py_buffer(mapped)) if mapped else file
-    if head == _FILE_MAGIC and (mapped or file.seekable()):
-        return pa.ipc.open_file(source), source
-    if not mapped:  # After its magic, an Arrow file is a stream.
-        source = as_file(chain([head.removeprefix(_FILE_MAGIC)], chunks_of(file)))
-    return pa.ipc.open_stream(source), source
+    if head == _FILE_MAGIC and file.seekable():
+        source = _Source(file)
+        return pa.ipc.open_file(pa.PythonFile(source, "r")), source
+    # After its magic, an Arrow file is a stream.
+    source = _Source(as_file(chain([head.removeprefix(_FILE_MAGIC)], chunks_of(file))))
+    return pa.ipc.open_stream(pa.PythonFile(source, "r")), source

@@ -36,7 +36,8 @@ def missing_column(wanted: str, names: Iterable[str], hint: str = "") -> WrongCo
     )
 
 
-def not_text(wanted: str, kind: object) -> WrongColumn:
+def not_text(wanted: str, kind: object, hint: str = "") -> WrongColumn:
     return WrongColumn(
         f"has {kind} in column {wanted!r}, not text. Pass --text-column; a dotted path reaches into a value."
+        + hint
     )

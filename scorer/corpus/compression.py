@@ -15,7 +15,7 @@ from typing import Any, cast
 from xopen import xopen
 
 from .records import Garbled
-from .streams import File, as_file, chunks_of
+from .streams import File, as_file, chunks_of, first_bytes
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -36,12 +36,8 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 def compression_of(file: File) -> str | None:
     """As its first bytes show."""
-    if file.seekable():
-        head = file.read(10)
-        file.seek(0)
-    else:
-        head = file.peek(10)  # type: ignore[attr-defined]
-    return magic.lastgroup if (magic := _MAGIC.match(head)) else None
+    magic = _MAGIC.match(first_bytes(file, 10))
+    return magic.lastgroup if magic else None
 
 
 def decompressed(file: File) -> File:

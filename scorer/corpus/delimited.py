@@ -1,168 +1,150 @@
 """CSV and TSV. Cells are strings, taken as they are."""
 
 import csv
-import io
-from collections import deque
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from . import records
 from .columns import find_column
-from .decoding import encoded, escaped, like, utf8
+from .csv_lines import Lines, LongRow
+from .decoding import encoded, escaped, like
 from .dialect import Dialect, find_dialect
+from .quoting import quoting_shown, refuse_escaped_quotes
 from .reading import Reading
-from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
-from .streams import File, as_file
+from .records import MAX_RECORD, Ambiguous, Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from .streams import Dropped, File
 
-_HEAD_LINES, _HEAD_CHARS = 1000, 1 << 18
 _HEADER_AGAIN = "the row repeats the header. If it is a text, remove the header and pass --column-names"
-_LONGEST_DOUBT = 20  # So many lines that each have a row's tabs are rows, and not one cell.
 
 
-def check(file: File, reading: Reading) -> Header:
-    dialect, _, _ = _open(file, reading)
-    kept = [name for name in reading.columns if find_column(name, dialect.names) is not None]
-    return Header(list(map(escaped, dialect.names)), dict.fromkeys(kept, pa.string()))
+@dataclass(frozen=True)
+class Delimited:
+    is_csv: bool  # Otherwise it is TSV. The header tells the delimiter of both.
 
+    def check(self, file: File, reading: Reading) -> Header:
+        lines, _ = self._open(file, reading)
+        names = lines.dialect.names
+        self._check_quoting(lines, reading)
+        kept = [name for name in reading.columns if find_column(name, names) is not None]
+        return Header(list(map(escaped, names)), dict.fromkeys(kept, pa.string()))
 
-def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    dialect, _, lines = _open(file, reading)
-    text, *labels = (
-        None if (name := find_column(wanted, dialect.names)) is None else dialect.names.index(name)
-        for wanted in (reading.text_column, *reading.labels)
-    )
+    def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+        lines, _ = self._open(file, reading)
+        names = lines.dialect.names
+        text, *labels = (
+            None if (name := find_column(wanted, names)) is None else names.index(name)
+            for wanted in (reading.text_column, *reading.labels)
+        )
 
-    def record(cells: list[str]) -> Record:
-        found = [None if at is None or at >= len(cells) else cells[at] for at in labels]
-        return Record(encoded(cells[text or 0]), None, found)
+        def record(cells: list[str]) -> Record:
+            found = [None if at is None or at >= len(cells) else cells[at] for at in labels]
+            return Record(encoded(cells[text or 0]), None, found)
 
-    rows = _rows(_Lines(lines, dialect), dialect)
-    return in_lots(rows, record, lambda cells: sum(map(len, cells)), len(labels))
+        return in_lots(self._rows(lines, reading), record, lambda cells: sum(map(len, cells)), len(labels))
 
+    def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
+        file, write = like(file, reading.encoding, out)
+        lines, header = self._open(file, reading)
+        write(encoded("".join(header)))
+        for _ in self._rows(lines, reading):
+            if keep(1)[0]:
+                write(encoded("".join(lines.taken)))
 
-def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
-    file, write = like(file, reading.encoding, out)
-    dialect, header, lines = _open(file, reading)
-    write(encoded("".join(header)))
-    for _ in _rows(source := _Lines(lines, dialect), dialect):
-        if keep(1)[0]:
-            write(encoded("".join(source.taken)))
-
-
-def _open(file: File, reading: Reading) -> tuple[Dialect, list[str], Iterator[str]]:
-    """The dialect, the lines up to the header's last, and those below."""
-    csv.field_size_limit(max(csv.field_size_limit(), records.MAX_RECORD))  # It has no limit by reader.
-    text = io.TextIOWrapper(as_file(utf8(file, reading.encoding)), "utf-8", "surrogatepass", newline="")
-    lines = iter(partial(text.readline, records.MAX_RECORD + 1), "")
-    head: list[str] = []
-    size, rest = 0, lines
-    try:
-        while len(head) < _HEAD_LINES and size < _HEAD_CHARS and (line := next(lines, "")):
-            head.append(line)
-            size += len(line)
-    except Exception as error:  # The rows before the damage are still good.
-        if not head:
-            raise
-        rest = _failing(error)
-    if not any(line.strip(" \t\r\n,;") for line in head):
-        return Dialect(",", [reading.text_column], 0), [], rest
-    dialect = find_dialect(head, reading)
-    return dialect, head[: dialect.header_lines], chain(iter(head[dialect.header_lines :]), rest)
-
-
-def _failing(error: Exception) -> Iterator[str]:
-    yield from ()
-    raise error
-
-
-class _TooLong(Exception):
-    pass
-
-
-class _Lines:
-    """Feeds csv.reader, and takes back the lines that a stray quote made it swallow."""
-
-    def __init__(self, lines: Iterator[str], dialect: Dialect) -> None:
-        self._lines, self._dialect = lines, dialect
-        self._again: deque[str] = deque()
-        self._size = 0
-        self._credit = 1 << 20  # Keeps what is read again in proportion to the file.
-        self.taken: list[str] = []
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        if self._again:
-            line = self._again.popleft()
+    def _open(self, file: File, reading: Reading) -> tuple[Lines, list[str]]:
+        """The lines below the header, and those up to its last."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))  # It has no limit by reader.
+        lines = Lines(file, reading.encoding)
+        head, _ = lines.ahead()
+        if any(line.strip(" \t\r\n,;") for line in head):
+            lines.dialect = find_dialect(head, reading, self.is_csv)
         else:
-            line = next(self._lines)
-            line = line if self.taken else self._dialect.without_bom(line)
-            self._credit += 8 * len(line)
-        self._size = len(line) + (self._size if self.taken else 0)
-        self.taken.append(line)
-        if self._size > records.MAX_RECORD:
-            raise _TooLong
-        if len(self.taken) == _LONGEST_DOUBT and self.in_doubt:
-            raise csv.Error
-        return line
+            lines.dialect = Dialect(",", [reading.text_column], 0)
+        return lines, lines.skip(lines.dialect.header_lines)
 
-    @property
-    def in_doubt(self) -> bool:
-        """Whether the lines of this record would all be good rows in a file without quoting."""
-        dialect = self._dialect
-        return dialect.quoted is None and len(self.taken) > 1 and all(map(dialect.plain_cells, self.taken))
-
-    def give_back_all_but_first(self) -> None:
-        self._credit -= self._size
-        if self._credit < 0:
-            raise Unreadable("too many of its quotes are unbalanced")
-        self._again.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
-
-
-def _rows(source: _Lines, dialect: Dialect) -> Iterator[list[str] | Record]:
-    """With each row, `source.taken` has its lines."""
-    names = list(dialect.names)
-    least = max(at for at, name in enumerate(names, 1) if name)
-    reader = dialect.reader(source)
-    while True:
-        source.taken.clear()
-        try:
-            cells = next(reader)
-        except StopIteration:
+    def _check_quoting(self, lines: Lines, reading: Reading) -> None:
+        """Raises Ambiguous if the first rows read two ways, so that no run is begun that must be given up."""
+        head, _ = lines.ahead()
+        if reading.quoting != "auto" or not any('"' in line for line in head):
             return
-        except _TooLong:
-            yield Record(error=RECORD_TOO_LONG)
-            raise Unreadable("the end of a record over the limit cannot be found") from None
-        except csv.Error:
-            source.give_back_all_but_first()
-            yield dialect.plain_cells(source.taken[0]) or Record(error="the row has an unbalanced quote")
-            continue
-        if source.in_doubt:
-            raise Unreadable(
-                f"{len(source.taken)} lines may be one row with a quoted cell, or rows with stray quotes. "
-                "Pass --quoting csv or --quoting none"
-            )
-        if len(names) == 1:
-            if source.taken[0].isspace():
+        left = len(head)
+        try:
+            for _ in self._parsed(lines, may_ask=True):
+                left -= max(len(lines.taken), 1)
+                if left <= 0:
+                    return
+        except Ambiguous:
+            raise
+        except Exception:  # The rows before any damage are still good, and the run reports it.
+            return
+
+    def _rows(self, lines: Lines, reading: Reading) -> Iterator[list[str] | Record]:
+        """With each row, `lines.taken` has its lines."""
+        dialect = lines.dialect
+        names = list(dialect.names)
+        least = max(at for at, name in enumerate(names, 1) if name)
+        for cells in self._parsed(lines, may_ask=reading.quoting == "auto"):
+            if isinstance(cells, Record):
+                yield cells
                 continue
-            if dialect.header_lines and cells == names:
-                yield Record(error=_HEADER_AGAIN)
+            if len(names) == 1:
+                if lines.taken[0].isspace():
+                    continue
+                if dialect.header_lines and cells == names:
+                    yield Record(error=_HEADER_AGAIN)
+                    continue
+            elif not any(map(str.strip, cells)):
                 continue
-        elif not any(map(str.strip, cells)):
-            continue
-        elif dialect.has_names(cells):
-            if list(map(str.strip, cells)) == names:
-                continue  # The header of a file joined on by cat.
-            raise Unreadable("a second header has the columns in another order")
-        if len(cells) >= least and not any(cells[len(names) :]):
-            yield cells
-        elif plain := dialect.plain_cells(source.taken[0]):
-            source.give_back_all_but_first()
-            yield plain
-        else:
-            yield Record(error=f"the row has {len(cells)} cell(s), and the header {len(names)}")
+            elif dialect.has_names(cells):
+                if list(map(str.strip, cells)) == names:
+                    continue  # The header of a file joined on by cat.
+                raise Unreadable("a second header has the columns in another order")
+            if len(cells) >= least and not any(cells[len(names) :]):
+                yield cells
+            elif plain := dialect.plain_cells(lines.taken[0]):
+                lines.give_back(keeping=1)
+                yield plain
+            else:
+                yield Record(error=f"the row has {len(cells)} cell(s), and the header {len(names)}")
+
+    def _parsed(self, lines: Lines, may_ask: bool) -> Iterator[list[str] | Record]:
+        """The cells of each row, however many. Quoting that is still open is settled at the first quote."""
+        dialect = lines.dialect
+        reader = dialect.reader(lines)
+        taken = lines.taken
+        width = len(dialect.names)
+        while True:
+            taken.clear()
+            cells: list[str] | Dropped | None = None
+            try:
+                try:
+                    cells = next(reader)
+                except LongRow:
+                    if dialect.quoting or '"' not in taken[0]:
+                        cells = lines.long_row()
+            except StopIteration:
+                return
+            except csv.Error:
+                pass
+            if isinstance(cells, Dropped):
+                yield dropped_record(cells)
+                continue
+            if dialect.quoting is None and '"' in taken[0]:
+                ahead, is_cut = lines.ahead()
+                text = "".join([*taken, *ahead])
+                shown = quoting_shown(text, is_cut, dialect.delimiter, width, self.is_csv and width == 1)
+                lines.give_back(keeping=0)
+                lines.dialect = dialect = replace(dialect, quoting=shown)
+                reader = dialect.reader(lines)
+                continue
+            if may_ask and dialect.quoting == "csv" and (len(taken) > 1 or "\\" in taken[0]):
+                refuse_escaped_quotes("".join(taken), dialect.delimiter)
+            if cells is None:
+                lines.give_back(keeping=1)
+                yield dialect.plain_cells(taken[0]) or Record(error="the row has an unbalanced quote")
+            else:
+                yield cells
+
+
+CSV = Delimited(is_csv=True)
+TSV = Delimited(is_csv=False)

@@ -1,19 +1,19 @@
 """How a CSV or TSV file is laid out, as its first lines tell."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from .columns import find_column, missing_column
 from .decoding import NO_BOM
+from .quoting import ESCAPED_QUOTE, has_escapes, has_quoted_cell, with_plain_backslashes_doubled
 from .reading import Reading
+from .records import Ambiguous
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\udbff"  # No text holds it, so a file of one column keeps its commas.
 _SEARCHED_ROWS = 50
-_QUOTED = re.compile(r'(?<![^\t\r\n])"(?:[^"]++|"")*+"(?![^\t\r\n])')  # A whole cell of TSV.
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,17 @@ class Dialect:
     delimiter: str
     names: Sequence[str]
     header_lines: int  # with any title above the header
-    # TSV is written both with CSV's quoting and with none. None where the first lines do not show which.
-    quoted: bool | None = True
+    # A value of --quoting. TSV and a lone column are written both ways, so it is None until a first quote.
+    quoting: str | None = "csv"
     spaced: bool = False  # A space follows each delimiter, and is no part of the cell.
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Iterator[list[str]]:
+        escapes = has_escapes(self.quoting)
         return csv.reader(
-            lines,
+            with_plain_backslashes_doubled(lines, str(self.quoting)) if escapes else lines,
             delimiter=self.delimiter,
-            quoting=csv.QUOTE_NONE if self.quoted is False else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_NONE if self.quoting in (None, "none") else csv.QUOTE_MINIMAL,
+            escapechar="\\" if escapes else None,
             skipinitialspace=self.spaced,
             strict=strict,
         )
@@ -47,27 +49,41 @@ class Dialect:
 
     def plain_cells(self, line: str) -> list[str] | None:
         """The line as a whole row without quoting, where the file may be written so."""
+        if has_escapes(self.quoting):
+            return None
         cells = line.rstrip("\r\n").split(self.delimiter)
         return cells if self.delimiter in ("\t", _NO_DELIMITER) and len(cells) == len(self.names) else None
 
 
-def find_dialect(head: list[str], reading: Reading) -> Dialect:
+def find_dialect(head: list[str], reading: Reading, is_csv: bool) -> Dialect:
     tables = {each: _rows(head, each) for each in reading.delimiter or _DELIMITERS}
     if names := reading.column_names:
         if find_column(reading.text_column, names) is None:
             raise missing_column(reading.text_column, names)
         fitting = {each: sum(len(row) == len(names) for row, _ in rows) for each, rows in tables.items()}
-        delimiter, header_lines = max(fitting, key=fitting.__getitem__), 0
+        delimiter = max(fitting, key=fitting.__getitem__)
+        # A header that lacks the cell for the rows' names is no row.
+        header_lines = sum(line for row, line in tables[delimiter][:1] if row == names[1:])
     else:
         delimiter, names, header_lines = _find_header(tables, reading.text_column)
+    header = head[header_lines - 1] if header_lines else ""
+    if not reading.column_names:
+        possible = reading.delimiter or (delimiter if len(names) > 1 else _DELIMITERS + " ")
+        body = head[header_lines:]
+        if has_escapes(reading.quoting):
+            body = [line.replace(ESCAPED_QUOTE, "") for line in body]
+        after_row_names = _row_names_delimiter(header, len(names), body, possible, is_csv)
+        if after_row_names:
+            delimiter = after_row_names
+            names = ["", *names]
     if len(names) == 1 and not reading.delimiter:
         delimiter = _NO_DELIMITER
-    header = head[header_lines - 1] if header_lines else ""
-    quoted: bool | None = reading.quoting != "none"
-    if delimiter == "\t" and reading.quoting == "auto" and not _QUOTED.search(header):
-        quoted = _is_quoted(head[header_lines:], len(names))
+    quoting: str | None = reading.quoting
+    if quoting == "auto":
+        is_open = delimiter in ("\t", _NO_DELIMITER) and not has_quoted_cell(header, delimiter)
+        quoting = None if is_open else "csv"
     spaced = not delimiter.isspace() and header.count(delimiter + " ") >= len(names) - 1 > 0
-    return Dialect(delimiter, [name.strip() for name in names], header_lines, quoted, spaced)
+    return Dialect(delimiter, [name.strip() for name in names], header_lines, quoting, spaced)
 
 
 def _rows(head: list[str], delimiter: str) -> list[tuple[list[str], int]]:
@@ -105,18 +121,31 @@ def _find_header(tables: dict[str, list[tuple[list[str], int]]], wanted: str) ->
     return delimiter, row, line
 
 
-def _is_quoted(body: list[str], width: int) -> bool | None:
-    """By which reading has fewer faults. Doubled quotes in a quoted cell are one in a plain reading."""
-
-    def faults(text: str, stray: str | None) -> int:
-        lines = filter(str.strip, re.split(r"[\r\n]", text))
-        return sum(line.count("\t") + 1 != width or bool(stray and stray in line) for line in lines)
-
-    text = "".join(body)
-    doubled = sum('""' in cell[1:-1] for cell in _QUOTED.findall(text))
-    plain = faults(text, None) + doubled
-    quoted = faults(_QUOTED.sub("cell", text), '"')
-    return quoted <= plain if plain != quoted or doubled else None
+def _row_names_delimiter(
+    header: str, width: int, body: list[str], delimiters: str, is_csv: bool
+) -> str | None:
+    """The delimiter, if each row begins with a name that the header has no cell for, as R writes tables."""
+    for delimiter in delimiters:
+        rows = [row for row, _ in _rows(body, delimiter)]
+        if not rows or any(len(row) != width + 1 for row in rows) or not any(row[-1] for row in rows):
+            continue
+        row_names = {row[0] for row in rows}
+        if len(row_names) < len(rows):
+            continue
+        are_numbers = all(map(str.isdecimal, row_names))
+        if header[0] == body[0][0] == '"' and body[0].startswith(f'"{rows[0][0]}"{delimiter}'):
+            return delimiter
+        if delimiter == "\t" and are_numbers:
+            return delimiter
+        is_doubtful = (delimiter == "\t" and not is_csv) or (
+            delimiter != " " and are_numbers and len(rows) > 1
+        )
+        if width == 1 and is_doubtful:
+            raise Ambiguous(
+                f"its header has one cell, and each row two, divided by {delimiter!r}. If the first is the "
+                f"row's name, pass --column-names row,{header.strip()}. Otherwise put the texts in quotes"
+            )
+    return None
 
 
 def _reach(row: list[str]) -> int:

@@ -7,17 +7,22 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import cast
 
 from ..errors import InputError, UsageError
+from .archives import inside_archives, is_archive, split_at_archive, with_archives_opened
 from .decoding import escaped
 from .formats import FORMATS
 from .inputs import Input
 from .listing import Entry, Listing, is_url, local
-from .names import format_of, is_code
+from .names import format_of, is_code, is_tar
+from .patterns import as_patterns, no_match
 from .pipes import Pipe
-from .remote import remote
+from .remote import remote, without_secrets
+from .side_files import is_note, is_side_file
+from .signatures import IS_TAR
 from .streams import File
 
 _DATASETS_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
@@ -34,16 +39,14 @@ def find_inputs(
     roots: list[str] = []
     entries: list[Entry] = []
     pipes = []
-    for pattern in dict.fromkeys(os.fspath(each) for each in patterns):
+    for pattern in as_patterns(patterns):
         if pattern == "-" or (not is_url(pattern) and Path(pattern).is_fifo()):
             pipes.append(_pipe(pattern, format))
             continue
         pattern = pattern.removeprefix("file://")
-        listing = remote(pattern) if is_url(pattern) else local(pattern, is_output)
-        if not (found := _chosen(listing, format, pattern)):
-            raise InputError(
-                f"{pattern} holds no file to score." if listing.folders else f"No file matches {pattern}."
-            )
+        listing = _listing(pattern, is_output)
+        found = _chosen(listing, format, pattern)
+        _require_data(found, listing, format, pattern)
         roots.append(listing.root)
         entries += found
     if not entries and not pipes:
@@ -55,6 +58,50 @@ def find_inputs(
     if len({each.name for each in inputs}) < len(inputs):
         raise UsageError("A pipe has the name of another input. Rename it.")
     return inputs
+
+
+def _listing(pattern: str, is_output: Callable[[Path], bool]) -> Listing:
+    def listed(pattern: str) -> Listing:
+        return remote(pattern) if is_url(pattern) else local(pattern, is_output)
+
+    split = split_at_archive(pattern)
+    if split and (is_url(pattern) or not Path(pattern).exists()):
+        archives_pattern, members_pattern = split
+        archives = Listing("/", [], {})
+        with suppress(InputError):  # A server need not list a folder that has an archive's name.
+            archives = listed(archives_pattern)
+        if any(map(is_archive, archives.named)):
+            return inside_archives(archives, members_pattern)
+    return with_archives_opened(listed(pattern))
+
+
+def _require_data(found: list[Entry], listing: Listing, format: str | None, pattern: str) -> None:
+    """A README must not stand in for the files beside it whose names tell no format."""
+    if not all(map(is_note, found)):
+        return
+    unknown = [
+        entry
+        for folder, files in listing.folders.items()
+        for entry in files
+        if not (format or format_of(entry.path) or is_note(entry) or _is_leftover(entry, folder))
+    ]
+    if unknown:
+        raise InputError(f"{_shown(pattern)} holds no file to score. {_no_format(unknown[0])}")
+    if found:
+        return
+    if listing.folders or listing.named:
+        raise InputError(f"{_shown(pattern)} holds no file to score.")
+    raise no_match(_shown(pattern))
+
+
+def _shown(pattern: str) -> str:
+    return without_secrets(pattern) if is_url(pattern) else pattern
+
+
+def _no_format(entry: Entry) -> str:
+    if is_tar(entry.path):
+        return f"{entry.location} cannot be read: {IS_TAR}."
+    return f"The name of {entry.location} does not tell its format. Pass --format {'|'.join(FORMATS)}."
 
 
 def _pipe(pattern: str, format: str | None) -> Input:
@@ -70,11 +117,11 @@ def _input(entry: Entry, root: str, format: str | None) -> Input:
     if entry.size is None:
         raise InputError(f"{entry.location} is a broken link, or not a regular file.")
     if (format := format or format_of(entry.path)) is None:
-        raise InputError(
-            f"The name of {entry.location} does not tell its format. Pass --format {'|'.join(FORMATS)}."
-        )
+        raise InputError(_no_format(entry))
     name = escaped(entry.path.removeprefix(root).lstrip("/"))
-    return Input(name, entry.location, format, entry.size, entry.opener, stamp=entry.stamp)
+    return Input(
+        name, entry.location, format, entry.size, entry.opener, stamp=entry.stamp, archive=entry.archive
+    )
 
 
 def _chosen(listing: Listing, format: str | None, pattern: str) -> list[Entry]:
@@ -106,15 +153,12 @@ def _is_data(entry: Entry, folder: str, format: str | None) -> bool:
 
 
 def _passing_over(files: list[Entry], taken: list[Entry], format: str | None) -> list[Entry]:
-    if any((format or format_of(each.path)) != "text" for each in taken):
-        taken = [each for each in taken if not _is_beside_data(each.path)]
-    if others := {each.location for each in files} - {each.location for each in taken}:
+    has_records = any((format or format_of(entry.path)) != "text" for entry in taken)
+    taken = [entry for entry in taken if not is_side_file(entry, has_records)]
+    others = {entry.location for entry in files} - {entry.location for entry in taken}
+    if others and taken:
         log.warning("Passing over %d other file(s), such as %s.", len(others), min(others))
     return taken
-
-
-def _is_beside_data(path: str) -> bool:
-    return is_code(path) or PurePosixPath(path).stem.lower() in ("readme", "license", "licence")
 
 
 def _without_datasets_notes(files: list[Entry]) -> list[Entry]:

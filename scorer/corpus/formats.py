@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from . import arrow, delimited, parquet, text, wet
+from . import arrow, parquet, text, wet
+from .delimited import CSV, TSV
 from .json_files import JSON, JSONL
 from .reading import Reading
 from .records import Header, Keep, Lot
@@ -26,8 +27,8 @@ FORMATS: dict[str, Format] = {
     "json": JSON,
     "parquet": parquet,
     "arrow": arrow,
-    "csv": delimited,
-    "tsv": delimited,
+    "csv": CSV,
+    "tsv": TSV,
     "wet": wet,
     "text": text,
 }

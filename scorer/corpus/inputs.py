@@ -28,6 +28,7 @@ class Input:
     opener: Callable[[bool], File]
     pipe: Pipe | None = None
     stamp: str | None = None  # Its time stamp or ETag when it was listed, which any edit would change.
+    archive: str | None = None  # The location of the zip archive that holds it. Its stamp is then its CRC.
 
     def open(self, whole: bool = False) -> File:
         """The bytes as they are stored. `whole` is for the run itself, and not for a look."""
@@ -46,6 +47,8 @@ class Input:
         if self.pipe:
             return None
         size = self.size if size is None else size
+        if self.archive:  # To reach the places would take decompressing it all.
+            return hashlib.sha256(f"{size} {self.stamp}".encode()).hexdigest()[:32]
         digest = hashlib.sha256()
         try:
             with self.open() as file:

@@ -13,8 +13,8 @@ from itertools import chain
 from . import json_records, records
 from .decoding import NO_BOM, like, utf8
 from .reading import Reading
-from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
-from .streams import File, lines
+from .records import Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from .streams import BoundedBuffer, Dropped, File, lines
 
 # A string, which may be cut by the chunk's end, even inside an escape; or a mark of structure.
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)|[][{},]', re.DOTALL)
@@ -27,11 +27,13 @@ class Json:
 
     def check(self, file: File, reading: Reading) -> Header:
         _, raws = self._open(file, reading)
-        return json_records.header(raws, reading)
+        are_strings, raws = json_records.look_for_strings(raws)
+        return json_records.header(raws, reading, are_strings)
 
     def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
         _, raws = self._open(file, reading)
-        parse = partial(json_records.record, reading.text_column, reading.labels)
+        are_strings, raws = json_records.look_for_strings(raws)
+        parse = partial(json_records.record, reading.text_column, reading.labels, are_strings)
         return in_lots(raws, parse, len, len(reading.labels))
 
     def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
@@ -60,35 +62,37 @@ class Json:
         if b"\0" in head[:2] and b"\0" in head[2:4]:
             raise Unreadable(NO_BOM)
         if self.holds_lines(head):
-            return head, filter(None, map(_line, lines(chain([head], chunks), records.MAX_RECORD)))
+            # A lone CR ends a line too, where a record follows it. No chunk of `utf8` ends in one.
+            mended = (chunk.replace(b"\r{", b"\n{") for chunk in chain([head], chunks))
+            return head, filter(None, map(_line, lines(mended, records.MAX_RECORD)))
         return head, _values(chain([head], chunks))
 
 
-JSON = Json(re.compile(rb"\s*(\[|\{\s*\n)"))
+JSON = Json(re.compile(rb"\s*(\[|\{\s*[\r\n])"))
 # Only by its indenting, since a first line may be damaged, or an array that is no record.
-JSONL = Json(re.compile(rb"\s*(\[\s*\n|\{\s*\n[ \t])"))
+JSONL = Json(re.compile(rb"\s*(\[\s*[\r\n]|\{\s*[\r\n][ \t])"))
 
 
-def _line(line: bytes | None) -> bytes | Record:
-    if line is None:
-        return Record(error=RECORD_TOO_LONG)
+def _line(line: bytes | Dropped) -> bytes | Record:
+    if isinstance(line, Dropped):
+        return dropped_record(line)
     line = line.removeprefix(codecs.BOM_UTF8)  # Files joined by cat keep their BOMs.
     return b"" if line.isspace() else line
 
 
 def _values(chunks: Iterable[bytes]) -> Iterator[bytes | Record]:
     """The elements of each top-level array, and each top-level object."""
-    held: list[bytes] = []
-    size = depth = 0
+    held = BoundedBuffer(records.MAX_RECORD)
+    depth = 0
     in_array, carry = False, b""
 
     def finished(last: bytes) -> bytes | Record:
-        nonlocal size
-        over = size + len(last) > records.MAX_RECORD
-        whole = Record(error=RECORD_TOO_LONG) if over else b"".join([*held, last]).strip()
-        held.clear()
-        size = 0
-        return whole
+        if not held.size and len(last) <= held.limit:
+            return last.strip()
+        # Stripping it all at the end would copy it.
+        held.write(last.rstrip())
+        whole = held.take()
+        return whole.strip() if isinstance(whole, bytes) else dropped_record(whole)
 
     for chunk in chunks:
         start = len(carry)  # The carry reopens a string that the last chunk cut, and is held already.
@@ -111,7 +115,6 @@ def _values(chunks: Iterable[bytes]) -> Iterator[bytes | Record]:
                 if value := finished(chunk[start : at + (not in_array)]):
                     yield value
                 depth, start = int(mark == ord(",")), at + 1
-        if (size := size + len(chunk) - start) <= records.MAX_RECORD:
-            held.append(chunk[start:])
+        held.write(chunk[start:] if held.size else chunk[start:].lstrip())
     if depth or finished(b""):
         raise Unreadable("its JSON is cut short or malformed")

@@ -1,19 +1,25 @@
 """The text and labels of a JSON record, however the file holds its records."""
 
 import json
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from .columns import first_step, missing_column, not_text
 from .decoding import decoded, encoded, escaped
+from .json_pruning import pruned
 from .reading import Reading
-from .records import Header, Record, Unreadable
+from .records import LOT_BYTES, Header, Record, Unreadable, failing
 
 _CHECKED_RECORDS = 1000
+_LARGE_RECORD = 1 << 20
 _MISSING = object()
+_BY_COLUMN = (
+    " If this one object is a whole table, save it with a record for each row: in pandas, "
+    'to_json(path, orient="records", lines=True).'
+)
 
 
 class _Number(str):
@@ -24,18 +30,43 @@ _DECODER = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_consta
 _KINDS = {_Number: "a number", bool: "a boolean", list: "an array", dict: "an object"}
 
 
-def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
+def look_for_strings(raws: Iterator[bytes | Record]) -> tuple[bool, Iterator[bytes | Record]]:
+    """Whether the records are bare strings, each of which is a text; and all of the records again."""
+    head: list[bytes | Record] = []
+    openings = b""
+    size = 0
+    try:
+        for raw in raws:
+            head.append(raw)
+            if isinstance(raw, bytes):
+                openings += raw[:100].lstrip()[:1]
+                size += len(raw)
+            if b"{" in openings or len(head) >= _CHECKED_RECORDS or size > LOT_BYTES:
+                break
+    except Exception as error:  # The records before the damage are still good.
+        raws = failing(error)
+    head.reverse()  # Each is let go as it is given, since it may be huge.
+    return b'"' in openings and b"{" not in openings, chain((head.pop() for _ in range(len(head))), raws)
+
+
+def header(raws: Iterable[bytes | Record], reading: Reading, are_strings: bool) -> Header:
     """Reads until every column has been seen, since a record need not have them all."""
     names: dict[str, None] = {}
     kept: dict[str, pa.DataType] = {}
     cause = kind = None
     has_text = False
+    may_be_table = False
     for raw in islice(raws, _CHECKED_RECORDS):
         if isinstance(raw, Record):
             continue
-        if isinstance(row := _object(raw), str):
+        try:
+            row = _object(raw, reading.text_column, reading.labels, are_strings)
+        except MemoryError:
+            continue
+        if isinstance(row, str):
             cause = cause or row
             continue
+        may_be_table = not names and all(isinstance(value, dict | list) for value in row.values())
         for name, value in row.items():
             inner = [f"{name}.{key}" for key in value] if isinstance(value, dict) else []
             names |= dict.fromkeys(map(escaped, inner or [name]))
@@ -46,10 +77,11 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
         if has_text and len(kept) == len(set(reading.columns)):
             break
     if not has_text:
+        hint = _BY_COLUMN if may_be_table else ""
         if kind:
-            raise not_text(reading.text_column, kind)
+            raise not_text(reading.text_column, kind, hint)
         if names:
-            raise missing_column(reading.text_column, names)
+            raise missing_column(reading.text_column, names, hint)
         if cause:
             raise Unreadable(
                 f"it does not hold JSON objects: {cause}. "
@@ -58,8 +90,8 @@ def header(raws: Iterable[bytes | Record], reading: Reading) -> Header:
     return Header(list(names), kept)
 
 
-def record(text_column: str, labels: list[str], raw: bytes) -> Record:
-    if isinstance(row := _object(raw), str):
+def record(text_column: str, labels: list[str], are_strings: bool, raw: bytes) -> Record:
+    if isinstance(row := _object(raw, text_column, labels, are_strings), str):
         return Record(None, row)
     found = []
     for path in labels:
@@ -73,15 +105,19 @@ def record(text_column: str, labels: list[str], raw: bytes) -> Record:
     return Record(None, kind and f"{text_column!r} is {kind}, not a string", found)
 
 
-def _object(raw: bytes) -> dict[str, Any] | str:
+def _object(raw: bytes, text_column: str, labels: Sequence[str], are_strings: bool) -> dict[str, Any] | str:
     """The record's object, or why it has none."""
+    if len(raw) > _LARGE_RECORD:
+        raw = pruned(raw, [text_column, *labels])
     try:
         row = _parsed(decoded(raw))
     except RecursionError:
         return "the record is nested too deeply"
     except json.JSONDecodeError as error:
         return f"the record is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-    return row if isinstance(row, dict) else "the record is not a JSON object"
+    if isinstance(row, dict):
+        return row
+    return {"text": row} if are_strings else "the record is not a JSON object"
 
 
 def _parsed(text: str) -> Any:

@@ -31,6 +31,10 @@ def is_code(name: str) -> bool:
     return _suffix(name) in _CODE_SUFFIXES
 
 
+def is_tar(name: str) -> bool:
+    return _suffix(name) in (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
+
+
 def without_compression(name: str) -> str:
     return name.rpartition(".")[0] if is_compressed(name) else name
 

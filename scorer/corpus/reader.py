@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from .formats import FORMATS
 from .inputs import Input, each_input
 from .pipes import PipeChanged
 from .reading import Reading
-from .records import Garbled, Header, Indices, Keep, Lot, Unreadable, cause_of
+from .records import Ambiguous, Garbled, Header, Indices, Keep, Lot, Unreadable, cause_of
+from .signatures import refuse_wrappers
 from .streams import File
 
 
@@ -27,13 +28,15 @@ class Piece(NamedTuple):
 
 
 def check_inputs(inputs: Sequence[Input], reading: Reading) -> list[Header | Unreadable]:
-    """Raises InputError for a wrong column. Damage is left for the run to report."""
+    """Raises InputError for a wrong column, or a file that reads two ways. The run reports any damage."""
 
     def check(source: Input) -> Header | Unreadable:
         try:
             return _check(source, reading)
         except WrongColumn as error:
             raise InputError(f"{source.location} {error}") from None
+        except Ambiguous as doubt:
+            raise Ambiguous(f"{source.location} reads two ways: {cause_of(doubt)}.") from None
         except Exception as error:
             return Unreadable(cause_of(error))
 
@@ -49,7 +52,8 @@ def pieces(source: Input, reading: Reading, schema: pa.Schema, first: int = 0) -
 
     row = 0
     with _as_unreadable():
-        _check(source, reading)
+        with suppress(Ambiguous):  # The rows before the doubt are good, and reading meets it again.
+            _check(source, reading)
         _same_size(source)
         with source.open(whole=True) as file:
             for lot in FORMATS[source.format].read(source.content(file), reading, first):
@@ -81,7 +85,9 @@ def _same_size(source: Input) -> None:
 
 def _check(source: Input, reading: Reading) -> Header:
     with source.open() as file:
-        header = FORMATS[source.format].check(source.content(file), reading)
+        content = source.content(file)
+        refuse_wrappers(content)
+        header = FORMATS[source.format].check(content, reading)
     has_records = header.names or source.format == "text"
     if has_records and (missing := [name for name in reading.context_columns if name not in header.kept]):
         raise WrongColumn(f"has no column {missing[0]!r} for --context; it has {listed(header.names)}.")

@@ -25,8 +25,8 @@ class Reading:
     def __post_init__(self) -> None:
         if self.split not in ("file", "line", "paragraph"):
             raise UsageError(f"--split is {self.split!r}; give file, line or paragraph.")
-        if self.quoting not in ("auto", "csv", "none"):
-            raise UsageError(f"--quoting is {self.quoting!r}; give auto, csv or none.")
+        if self.quoting not in ("auto", "csv", "none", "backslash", "r"):
+            raise UsageError(f"--quoting is {self.quoting!r}; give auto, csv, none, backslash or r.")
         try:
             "".encode(self.encoding)
         except LookupError:

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..errors import one_line
+from ..errors import InputError, one_line
 from .decoding import encoded
+from .streams import Dropped
 
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]
@@ -19,6 +20,7 @@ MAX_DOCUMENT = 256 << 20
 MAX_RECORD = 3 * MAX_DOCUMENT  # As stored: JSON's escapes can triple a text.
 TOO_LONG = "the document is over the limit of 256 MiB"
 RECORD_TOO_LONG = "the record is over the limit of 768 MiB"
+NO_MEMORY = "the record does not fit in the memory that is free"
 
 LOT_ROWS, LOT_BYTES = 1024, 1 << 20
 
@@ -31,8 +33,20 @@ class Garbled(Unreadable):
     """Compressed data is wrong. That shows late, so the records before it may be wrong too."""
 
 
+class Ambiguous(Unreadable, InputError):
+    """The file reads two ways. At its start, that stops the run before it begins. Later, it ends the file."""
+
+
+def failing(error: Exception) -> Iterator[Any]:
+    """Raises, in its turn, an error that a look ahead has met."""
+    yield from ()
+    raise error
+
+
 def cause_of(error: Exception) -> str:
     """In one line, to go into a sentence."""
+    if isinstance(error, MemoryError):
+        return "there is too little free memory to read on"
     return one_line(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
 
 
@@ -48,6 +62,10 @@ class Record(NamedTuple):
     text: bytes | None = None  # meant to be UTF-8, and not yet checked
     error: str | None = None
     labels: Sequence[str | None] = ()  # as in Reading.labels, or empty
+
+
+def dropped_record(cause: Dropped, too_long: str = RECORD_TOO_LONG) -> Record:
+    return Record(error=too_long if cause is Dropped.TOO_LONG else NO_MEMORY)
 
 
 class Columns(NamedTuple):
@@ -93,7 +111,11 @@ def _take(parse: Callable[[Raw], Record], width: int, raws: list[Raw | Record], 
     labels: list[str | None] = []
     blank = [None] * width
     for at in chosen.tolist():
-        text, error, found = raw if isinstance(raw := raws[at], Record) else parse(raw)
+        raw = raws[at]
+        try:
+            text, error, found = raw if isinstance(raw, Record) else parse(raw)
+        except MemoryError:
+            text, error, found = dropped_record(Dropped.NO_MEMORY)
         texts.append(text)
         errors.append(error)
         labels += found or blank

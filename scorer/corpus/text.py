@@ -4,7 +4,6 @@ Every line ending reads as a line feed.
 """
 
 import codecs
-import io
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -12,8 +11,8 @@ from itertools import groupby
 from . import records
 from .decoding import NO_BOM, like, utf8
 from .reading import Reading
-from .records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
-from .streams import File, as_file, chunks_of, lines
+from .records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from .streams import BoundedBuffer, Dropped, File, as_file, chunks_of, lines
 
 _LONGEST_CHARACTER = 4
 
@@ -36,32 +35,44 @@ def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
     for document in _documents(file, replace(reading, max_bytes=None)):
         if keep(1)[0]:
             if isinstance(document, Record):
-                raise Unreadable(TOO_LONG)
+                raise Unreadable(document.error)
             write(document + (b"\n" if reading.split == "line" else b"\n\n"))
 
 
 def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:
     chunks = utf8(file, reading.encoding, line_feeds=True)
     if reading.split == "file":
-        yield _joined(chunks, reading.max_bytes)
+        whole = _joined(chunks, reading.max_bytes)
+        yield whole if isinstance(whole, bytes) else _failed(whole)
         return
     limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT
     # Files joined by cat keep their BOMs.
-    found = (line and line.removeprefix(codecs.BOM_UTF8) for line in lines(chunks, limit))
-    for blank, run in groupby(found, key=lambda line: line is not None and (not line or line.isspace())):
+    found = (
+        line.removeprefix(codecs.BOM_UTF8) if isinstance(line, bytes) else line
+        for line in lines(chunks, limit)
+    )
+    for blank, run in groupby(
+        found, key=lambda line: isinstance(line, bytes) and (not line or line.isspace())
+    ):
         if blank:
             continue
         for document in run if reading.split == "line" else [_joined(run, reading.max_bytes)]:
-            yield document.removesuffix(b"\n") if isinstance(document, bytes) else Record(error=TOO_LONG)
+            yield document.removesuffix(b"\n") if isinstance(document, bytes) else _failed(document)
 
 
-def _joined(parts: Iterable[bytes | None], max_bytes: int | None) -> bytes | Record:
+def _joined(parts: Iterable[bytes | Dropped], max_bytes: int | None) -> bytes | Dropped:
     """Reads no further than --max-bytes needs, so the start of a document of any size can be scored."""
-    whole = io.BytesIO()
+    whole = BoundedBuffer(records.MAX_RECORD)
     for part in parts:
-        if part is None or whole.tell() > records.MAX_DOCUMENT + 1:
-            return Record(error=TOO_LONG)
+        if isinstance(part, Dropped):
+            return part
+        if whole.size > records.MAX_DOCUMENT + 1:
+            return Dropped.TOO_LONG
         whole.write(part)
-        if max_bytes and whole.tell() > max_bytes + _LONGEST_CHARACTER:
+        if max_bytes and whole.size > max_bytes + _LONGEST_CHARACTER:
             break
-    return whole.getvalue()
+    return whole.take()
+
+
+def _failed(cause: Dropped) -> Record:
+    return dropped_record(cause, TOO_LONG)

@@ -1,7 +1,7 @@
 """Finds a file that lies beside a compressed or archived copy of itself, and so would be scored twice."""
 
 import hashlib
-import posixpath
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -37,7 +37,12 @@ def check_twins(inputs: Sequence[Input]) -> None:
 
 
 def _unpacked_paths(source: Input) -> set[str]:
-    return {posixpath.normpath(without_compression(source.location))}
+    """An archive is unpacked either where it lies, or into a folder of its own name."""
+    path = without_compression(source.location)
+    if not source.archive:
+        return {path}
+    member = path.removeprefix(source.archive)
+    return {os.path.dirname(source.archive) + member, source.archive[: -len(".zip")] + member}  # noqa: PTH120
 
 
 def _start(source: Input) -> bytes:

@@ -11,8 +11,8 @@ from warcio.statusandheaders import StatusAndHeaders
 from . import records
 from .columns import find_column, missing_column
 from .reading import Reading
-from .records import RECORD_TOO_LONG, Header, Keep, Lot, Record, Unreadable, in_lots
-from .streams import File
+from .records import Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from .streams import BoundedBuffer, Dropped, File
 
 _FIELDS = {
     "id": "WARC-Record-ID",
@@ -24,7 +24,7 @@ _FIELDS = {
 _PAGE, _NOTES = "conversion", ("warcinfo", "metadata")
 _LONGEST_LINE = 100  # Of those between records.
 
-_Warc = tuple[StatusAndHeaders, bytes | None]  # a record's headers, and its body unless that is too long
+_Warc = tuple[StatusAndHeaders, bytes | Dropped]  # a record's headers and its body
 
 
 def check(file: File, reading: Reading) -> Header:
@@ -38,25 +38,31 @@ def check(file: File, reading: Reading) -> Header:
 
 def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     parse = partial(_record, reading.labels)
-    return in_lots(_pages(file), parse, lambda page: len(page[1] or b""), len(reading.labels))
+    return in_lots(_pages(file), parse, _size, len(reading.labels))
 
 
 def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
     """A record to each write, since each has a gzip member of its own. Those about the file all stay."""
     for headers, body in _records(file):
         if headers.get_header("WARC-Type") in _NOTES or keep(1)[0]:
-            if body is None:
-                raise Unreadable(RECORD_TOO_LONG)
+            if isinstance(body, Dropped):
+                raise Unreadable(dropped_record(body).error)
             out.write(headers.to_bytes() + body + b"\r\n\r\n")
 
 
 def _record(labels: list[str], page: _Warc) -> Record:
     headers, text = page
     values = {name.casefold(): value for name, value in headers.headers}
-    if text is not None and "text" in labels:
+    if isinstance(text, bytes) and "text" in labels:
         values["text"] = text.decode(errors="backslashreplace")
     found = [values.get(_FIELDS.get(name.casefold(), name).casefold()) for name in labels]
-    return Record(text, RECORD_TOO_LONG if text is None else None, found)
+    if isinstance(text, Dropped):
+        return dropped_record(text)._replace(labels=found)
+    return Record(text, None, found)
+
+
+def _size(page: _Warc) -> int:
+    return len(page[1]) if isinstance(page[1], bytes) else 0
 
 
 def _pages(file: File) -> Iterator[_Warc]:
@@ -76,11 +82,11 @@ def _records(file: File) -> Iterator[_Warc]:
             raise Unreadable("a record has no length, so the file is cut short or damaged")
         if record.rec_type not in (_PAGE, *_NOTES):
             raise Unreadable(f"a record's WARC-Type is {record.rec_type!r}, which no WET file has")
-        body = record.raw_stream.read() if record.length <= records.MAX_RECORD else None
-        while record.raw_stream.read(records.LOT_BYTES):
-            pass
+        body = BoundedBuffer(records.MAX_RECORD if record.length <= records.MAX_RECORD else 0)
+        while chunk := record.raw_stream.read(records.LOT_BYTES):
+            body.write(chunk)
         if record.raw_stream.tell() < record.length:
             raise Unreadable("it ends in the middle of a record")
         if file.readline(_LONGEST_LINE).strip():
             raise Unreadable("a record does not end where its Content-Length says")
-        yield record.rec_headers, body
+        yield record.rec_headers, body.take()

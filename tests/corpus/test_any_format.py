@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import sys
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -219,3 +220,27 @@ def test_nested_times_keep_their_nanoseconds_as_text(scorer, tmp_path):
     first, second = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert json.loads(first["id"]) == first["meta"] == {"seen": ["1970-01-01 00:00:00.000000001"]}
     assert (second["id"], second["meta"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    "name", ["x.txt", "x.csv", "x.json", "x.jsonl.gz", "x.parquet", "x.arrow", "x.warc.wet.gz", "x.zip"]
+)
+def test_a_git_lfs_pointer_is_named(name, tmp_path):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 12345\n"
+    with pytest.raises((Unreadable, InputError), match="Git LFS"):
+        read(written(tmp_path / name, pointer))
+
+
+class SmallMemory(io.BytesIO):
+    def write(self, data):
+        if self.tell() + len(data) > 100_000:
+            raise MemoryError
+        return super().write(data)
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, "wet"])
+def test_a_record_that_does_not_fit_in_memory_fails_alone(suffix, tmp_path, monkeypatch):
+    path = save(tmp_path, suffix, ["a", "x" * 1_200_000, "b"])
+    monkeypatch.setattr("fastppl.corpus.streams.io", SimpleNamespace(**vars(io) | {"BytesIO": SmallMemory}))
+    assert read(path, split="line") == ["a", None, "b"]
+    assert "does not fit in the memory" in read(path, split="line", column="error")[1]

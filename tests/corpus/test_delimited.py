@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fastppl.corpus import Unreadable
+from fastppl.corpus import Reading, Unreadable, copy_records, find_inputs
 from fastppl.errors import InputError
 from helpers import DATA, documents, read, written
 
@@ -139,3 +139,136 @@ def test_a_space_after_each_delimiter_of_the_header_is_layout(tmp_path):
 def test_one_stray_quote_does_not_unquote_a_tsv(tmp_path):
     assert read(written(tmp_path / "x.tsv", '"id"\t"text"\n1\t"a"\n2\t5" nail\n')) == ["a", '5" nail']
     assert read(written(tmp_path / "x.tsv", 'id\ttext\n1\t"""a"""\n2\t5" nail\n')) == ['"a"', '5" nail']
+
+
+QUOTING = ['She said "stop", and left.', "plain", 'It was "fine"', r"C:\temp", 'two\n"lines"']
+
+
+def with_backslashes(text):
+    return '"' + text.replace('"', '\\"') + '"'
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("x.csv", ","), ("x.tsv", "\t")])
+@pytest.mark.parametrize("header", ["id,text", '"id","text"', "text"])
+@pytest.mark.parametrize("plain_rows", [0, 1500])
+def test_quotes_escaped_by_a_backslash_ask_for_the_option(name, delimiter, header, plain_rows, tmp_path):
+    texts = ["plain"] * plain_rows + QUOTING
+    cells = [text if text == "plain" else with_backslashes(text) for text in texts]
+    lines = [f"{at}{delimiter}{cell}" if "id" in header else cell for at, cell in enumerate(cells)]
+    path = written(tmp_path / name, "\n".join([header.replace(",", delimiter), *lines]))
+    with pytest.raises(Unreadable if plain_rows else InputError, match="--quoting backslash"):
+        read(path)
+    assert read(path, quoting="backslash") == read(path, quoting="r") == texts
+
+
+def test_only_r_leaves_its_backslashes_single(tmp_path):
+    texts = [r'a \\ "b"', "ends in \\"]
+    escaping = table([["id", "text"], *enumerate(texts)], escapechar="\\", doublequote=False)
+    path = written(tmp_path / "x.csv", escaping)
+    with pytest.raises(InputError, match="--quoting backslash"):
+        read(path)
+    assert read(path, quoting="backslash") == texts
+    assert read(written(path, f'"text"\n{with_backslashes(texts[0])}\n'), quoting="r") == texts[:1]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_backslash_before_a_quote_in_standard_csv_is_text(delimiter, tmp_path):
+    texts = [json.dumps({"say": 'a "b"'}), "a,\tb\\", '\\"']
+    path = written(tmp_path / "x.csv", table([["id", "text"], *enumerate(texts)], delimiter=delimiter))
+    assert read(path) == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("x.tsv", '"text"\n"1"\t"a, b"\n"2"\t"c"\n'),
+        ("x.csv", '"text"\n"Mazda" "a, b"\n"Fiat" "c"\n'),
+        ("x.csv", '"text","n"\n"1","a, b",5\n"2","c",6\n'),
+        ("x.tsv", "n\ttext\n3\t5\ta, b\n7\t6\tc\n"),
+        ("x.tsv", "text\n1\ta, b\n2\tc\n"),
+    ],
+)
+def test_the_row_names_that_r_writes_are_not_text(name, content, tmp_path):
+    assert read(written(tmp_path / name, content)) == ["a, b", "c"]
+
+
+def test_a_table_as_r_writes_it_has_both_row_names_and_backslashes(tmp_path):
+    path = written(tmp_path / "x.tsv", '"text"\t"n"\n"1"\t"say \\"a\\""\t5\n"2"\t"b"\t6\n')
+    with pytest.raises(InputError, match="--quoting r"):
+        read(path)
+    assert read(path, quoting="r") == ['say "a"', "b"]
+
+
+@pytest.mark.parametrize(("name", "body"), [("x.csv", "1,a\n2,b\n"), ("x.tsv", "Mazda\ta\nFiat\tb\n")])
+def test_what_may_be_row_names_asks_for_the_columns(name, body, tmp_path):
+    path = written(tmp_path / name, "text\n" + body)
+    with pytest.raises(InputError, match="--column-names row,text"):
+        read(path)
+    assert read(path, column_names="row,text") == ["a", "b"]
+
+
+def test_a_comma_in_every_text_makes_no_row_names(tmp_path):
+    assert read(written(tmp_path / "x.csv", "id,text\n1,Hello, you\n2,Well, then\n")) == [None, None]
+    assert read(written(tmp_path / "x.csv", "text\nHello, you\nWell, then\n")) == ["Hello, you", "Well, then"]
+
+
+@pytest.mark.parametrize("plain_rows", [0, 1500])
+def test_a_lone_column_is_not_read_both_with_quoting_and_without(plain_rows, tmp_path):
+    texts = ["plain"] * plain_rows + ['second "row"', '"third" row', '"fourth row"']
+    assert read(written(tmp_path / "x.tsv", "\n".join(["text", *texts]))) == texts
+    path = written(tmp_path / "x.csv", "\n".join(["text", *texts]))
+    with pytest.raises(Unreadable, match="--quoting"):
+        read(path)
+    assert read(path, quoting="none") == texts
+
+
+def test_a_tsv_whose_only_quotes_enclose_a_plain_cell_asks_before_scoring(tmp_path):
+    path = written(tmp_path / "x.tsv", 'id\ttext\n1\tfirst\n2\t"second"\n')
+    with pytest.raises(InputError, match=r"x\.tsv reads two ways.*--quoting csv or --quoting none"):
+        read(path)
+
+
+@pytest.mark.parametrize("quoting", ["csv", "backslash", "none"])
+@pytest.mark.parametrize("seed", range(15))
+def test_long_rows_are_read_back_wherever_their_parts_end(quoting, seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.csv_lines.LONG_ROW", 12 + seed)
+    monkeypatch.setattr("fastppl.corpus.csv_lines._AHEAD_LINES", 1 + seed % 4)
+    choice = random.Random(seed)
+    characters = 'a "\\é' if quoting == "none" else 'ax ,""\\\r\né'
+    rows = [["".join(choice.choices(characters, k=choice.randrange(60))) for _ in "ab"] for _ in range(40)]
+    rows = [["a", "text", "n"], *([*row, "1"] for row in rows)]
+    content = {
+        "csv": table(rows),
+        "backslash": table(rows[:1]) + table(rows[1:], escapechar="\\", doublequote=False, quoting=1),
+        "none": "\r\n".join(map(",".join, rows)),
+    }[quoting]
+    found = documents(written(tmp_path / "x.csv", content), quoting=quoting, keep_columns="a")
+    assert found["text"].to_pylist() == [row[1] for row in rows[1:]]
+    assert found["input.a"].to_pylist() == [row[0] for row in rows[1:]]
+
+
+@pytest.mark.parametrize("cell", ["x" * 900, 'a line, "quoted"\n' * 60, '"' * 200])
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_row_over_the_limit_fails_alone(cell, delimiter, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.csv_lines.LONG_ROW", 50)
+    monkeypatch.setattr("fastppl.corpus.records.MAX_RECORD", 400)
+    rows = [["id", "text"], *enumerate(["a", cell, "b"])]
+    path = written(tmp_path / "x.csv", table(rows, delimiter=delimiter))
+    assert read(path) == ["a", None, "b"]
+    assert "limit of 768 MiB" in read(path, column="error")[1]
+
+
+def test_long_rows_are_copied_as_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.csv_lines.LONG_ROW", 20)
+    rows = [["id", "text"], *enumerate(["a" * 50, 'b "c"\n' * 20, "d\n" * 30, "e"])]
+    (source,) = find_inputs([written(tmp_path / "x.csv", table(rows))], None, lambda _: False)
+    wanted = iter([True, True, False, True])
+    copy_records(source, Reading(), lambda _: [next(wanted)], out := io.BytesIO())
+    assert out.getvalue().decode() == table([*rows[:3], rows[4]])
+
+
+def test_a_stray_quote_swallows_no_row_however_far_the_next_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.csv_lines.LONG_ROW", 50)
+    for last in ("3,c", '3,"c"'):
+        path = written(tmp_path / "x.csv", 'id,text\n1,"open\n' + "2,b\n" * 100 + last)
+        assert read(path) == [None, *"b" * 100, "c"]

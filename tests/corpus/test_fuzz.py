@@ -155,6 +155,8 @@ def test_damage_spares_the_records_before_it_and_hides_no_other(kind, capfd):
         parts = [each.encode() for each in write(texts, choice)]
         data, at = damaged(whole := b"".join(parts), choice)
         found, damage = outcome(format, data)
+        if "--quoting" in str(damage):
+            found, damage = outcome(format, data, quoting="csv")
         if format == "text" and b"\0" in data:
             assert "NUL" in str(damage), data
             continue

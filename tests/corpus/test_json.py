@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import tracemalloc
 
 import pytest
 
@@ -115,3 +116,62 @@ def test_a_wrong_column_is_named_with_those_there_are(tmp_path):
         read(path, text_column="doc")
     with pytest.raises(InputError, match=r"'url', but .* id, doc\.body"):
         read(path, text_column="doc.body", keep_columns="url")
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.jsonl"])
+def test_bare_strings_are_texts(name, tmp_path):
+    texts = [None, 'a "b"', "", "é"]
+    content = json.dumps(texts) if name == "x.json" else "\n".join(map(json.dumps, texts))
+    path = written(tmp_path / name, content)
+    assert read(path) == texts
+    assert read(path, column="error") == [None] * 4
+    with pytest.raises(InputError, match="no column 'body'"):
+        read(path, text_column="body")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"id": {"0": 1}, "text": {"0": "a"}},
+        {"0": {"id": 1, "text": "a"}},
+        {"columns": ["text"], "index": [0], "data": [["a"]]},
+        {"text": ["a"]},
+    ],
+)
+def test_a_table_in_one_object_names_the_form_that_is_read(table, tmp_path):
+    with pytest.raises(InputError, match='orient="records"'):
+        read(written(tmp_path / "x.json", json.dumps(table)))
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.jsonl"])
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("chunk", [1, 1 << 16])
+def test_carriage_returns_alone_may_end_the_lines(name, indent, chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.streams._CHUNK", chunk)
+    texts = ["a", "b\r{", "c"]
+    content = "".join(json.dumps({"text": text}, indent=indent) + "\n" for text in texts)
+    assert read(written(tmp_path / name, content.replace("\n", "\r"))) == texts
+
+
+@pytest.mark.parametrize("unused", [[1] * 50_000, [[], "xy"] * 15_000])
+def test_an_unused_value_takes_no_more_memory_than_its_json(unused, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.json_records._LARGE_RECORD", 1000)
+    monkeypatch.setattr("fastppl.corpus.streams._CHUNK", 1000)
+    path = write_jsonl(tmp_path / "x.jsonl", [{"doc": {"vector": unused, "body": "a"}}])
+    tracemalloc.start()
+    try:
+        assert read(path, text_column="doc.body") == ["a"]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * path.stat().st_size
+
+
+def test_a_large_record_keeps_all_that_the_options_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.json_records._LARGE_RECORD", 0)
+    turns = [{"n": ["]"], "say": "no"}, {"n": [{"}": '"['}], "say": "yes"}]
+    record = {"say": [1], "Tür.ns": turns, "id": [1, {"a": [2]}], "meta": {"x": {}, "tags": [["t"]]}}
+    path = written(tmp_path / "x.jsonl", json.dumps(record) + '\n{"other": [1, 2')
+    good, cut = documents(path, text_column="tür.ns.1.say", keep_columns="meta.tags").to_pylist()
+    assert (good["text"], good["id"], good["input.meta.tags"]) == ("yes", '[1, {"a": [2]}]', '[["t"]]')
+    assert "not valid JSON" in cut["error"]

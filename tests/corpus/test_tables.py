@@ -2,6 +2,7 @@ import datetime
 import gzip
 import io
 import json
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -165,3 +166,34 @@ def test_public_files_read_as_pyarrow_reads_them(path):
         found = documents(path, text_column=name, keep_columns=table.column_names)
         assert found["text"].to_pylist() == table[name].cast(pa.string()).to_pylist()
         assert all(found[f"input.{each}"] == table[each] for each in table.column_names if each != "id")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_an_arrow_stream_cut_between_batches_is_a_cut_file(pack, scorer, tmp_path):
+    batch = pa.record_batch({"text": ["a", "b"]})
+    with pa.ipc.new_stream(out := pa.BufferOutputStream(), batch.schema) as writer:
+        writer.write_batch(batch)
+        cut = out.tell()
+        writer.write_batch(batch)
+    summary = score_corpus(scorer, written(tmp_path / "x.arrow", pack(out.getvalue().to_pybytes()[:cut])))
+    assert (summary.documents, summary.complete) == (2, False)
+    assert "cut short" in str(summary.failed_files[0])
+
+
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("large_batch", [1000, 1 << 30])
+def test_an_arrow_file_cut_while_it_is_read_gives_its_rows_so_far(
+    new_writer, large_batch, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fastppl.corpus.arrow._LARGE_BATCH", large_batch)
+    batch = pa.record_batch({"text": [f"{at:100}" for at in range(3000)]})
+    path = tmp_path / "x.arrow"
+    with new_writer(str(path), batch.schema) as writer:
+        writer.write_table(pa.Table.from_batches([batch] * 2))
+    (source,) = find_inputs([path], None, lambda _: False)
+    texts = []
+    with pytest.raises(Unreadable):
+        for piece in pieces(source, Reading(), document_schema({})):
+            os.truncate(path, 100)
+            texts += piece.documents(np.array(piece.rows))["text"].to_pylist()
+    assert texts == batch["text"].to_pylist()
