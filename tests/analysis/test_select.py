@@ -11,8 +11,9 @@ import pytest
 from xopen import xopen
 
 from fastppl import score_corpus
-from fastppl.analysis import Band, Run, select
+from fastppl.analysis import Band, Run, mirror, select
 from fastppl.errors import InputError, OutputError, UsageError
+from fastppl.store import is_selection, publish
 from helpers import fastppl, random_texts, read, rows, write_jsonl, written
 
 TEXTS = ["é", 'a "long" one,\nof two lines', "ab", "another long one"]
@@ -147,6 +148,33 @@ def test_it_goes_on_after_a_kill_and_touches_nothing_else(runs, corpus, tmp_path
         select(job[0], corpus, "bytes", LONG)
     with pytest.raises(UsageError, match="has the numbers"):
         select(job[0], tmp_path, "id", LONG)
+
+
+def test_many_small_files_appear_whole_although_the_disk_fails_once(scorer, tmp_path, monkeypatch):
+    texts = {f"{number:03}.txt": f"the text of file {number}" for number in range(150)}
+    for name, text in texts.items():
+        written(tmp_path / "in" / name, text)
+    score_corpus(scorer, tmp_path / "in", tmp_path / "run")
+    out = tmp_path / "out"
+
+    def copies():
+        return {path.name: path.read_text() for path in out.glob("*.txt")}
+
+    def failing_publish(staging, path):
+        if path.name == "149.txt":
+            raise OSError("The disk is full.")
+        publish(staging, path)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(mirror, "publish", failing_publish)
+        select(Run(tmp_path / "run"), out, "bytes", LONG)
+    assert copies().items() < texts.items()
+    assert is_selection(out)
+    assert not is_selection(tmp_path / "in")
+    written(out / ".fastppl-select.writing-7", "left by a kill")
+    assert select(Run(tmp_path / "run"), out, "bytes", LONG).files == len(texts)
+    assert copies() == texts
+    assert not list(out.glob("*writing*"))
 
 
 @pytest.mark.parametrize(
