@@ -65,7 +65,7 @@ def _look(url: str) -> tuple[HttpSource, bool]:
             return source, not source.is_html or source.size > _PAGE_BYTES
         if reply.status == 200 and encoding == "identity" and length is not None:
             source = replace(_described(url, reply, length, _head(reply, length)), has_ranges=False)
-            return source, source.size > _PAGE_BYTES
+            return source, False  # A cache may ignore a range once.
     return _measured(url)
 
 
