@@ -159,7 +159,7 @@ def test_a_mistyped_host_fails_soon(clock, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
     with pytest.raises(InputError, match=r"https://localhost/a\.jsonl could not be listed.*not known"):
         listed("https://localhost/a.jsonl")
-    assert clock.seconds <= 30
+    assert clock.seconds < 11
 
 
 @pytest.mark.parametrize("seconds_per_request", [0, 20])

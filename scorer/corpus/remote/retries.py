@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 OUTAGE_SECONDS = 30 * 60.0  # The wait for a host that has served a request before.
 BUSY_START_SECONDS = 60.0  # The wait for a host whose first answers are errors, such as 503.
-SILENT_START_SECONDS = 15.0  # The wait for a host that has never answered, and may be mistyped.
+SILENT_START_SECONDS = 10.0  # The wait for a host that has never answered, and may be mistyped.
 GRACE_SECONDS = (
     120.0  # For so long after the wait, further files are still tried: the fault may be one file's.
 )
@@ -80,6 +80,10 @@ class Host:
                 return refusals >= _LEAST_ATTEMPTS
             return seconds_left(fault) <= 0 and state.attempt_number >= _LEAST_ATTEMPTS
 
+        def pause(state: tenacity.RetryCallState) -> float:
+            seconds = tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)(state)
+            return min(seconds, max(seconds_left(fault_in(state)), FIRST_PAUSE_SECONDS))
+
         def give_up(state: tenacity.RetryCallState) -> None:
             fault = fault_in(state)
             if fault.lasting:
@@ -95,7 +99,7 @@ class Host:
         result = tenacity.Retrying(
             after=note_failure,
             stop=is_hopeless,
-            wait=tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS),
+            wait=pause,
             sleep=sleep,
             retry=tenacity.retry_if_exception_type(Exception),
             retry_error_callback=give_up,
