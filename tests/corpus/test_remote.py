@@ -256,9 +256,12 @@ def test_large_parquet_needs_ranges(server, monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
 @pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
-def test_replies_that_are_compressed_unasked_are_decoded(encoding, pack, name, server):
+@pytest.mark.parametrize("least_bytes", [0, 2000])
+def test_replies_that_are_compressed_unasked_are_decoded(least_bytes, encoding, pack, name, server):
     def reply_to(request, healthy=server.reply_to):
         reply = healthy(request)
+        if len(reply.body) < least_bytes:
+            return reply
         return Reply(reply.status, pack(reply.body), reply.headers | {"Content-Encoding": encoding})
 
     server.reply_to = reply_to

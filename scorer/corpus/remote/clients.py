@@ -31,7 +31,7 @@ class Reply(Protocol):
 class WebReply:
     """The reply to a GET through fsspec's session, so that fsspec's configuration for HTTP holds."""
 
-    def __init__(self, url: str, headers: dict[str, str], decode: bool = False) -> None:
+    def __init__(self, url: str, headers: dict[str, str], decode: bool = True) -> None:
         configured = fsspec.filesystem("http").client_kwargs
         system = fsspec.filesystem("http", client_kwargs={"requote_redirect_url": False} | configured)
         options = system.kwargs | {

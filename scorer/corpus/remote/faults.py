@@ -1,5 +1,6 @@
 """What went wrong with a request, whichever library made it."""
 
+import ftplib
 import json
 from collections.abc import Iterator
 from http.client import responses
@@ -16,6 +17,7 @@ _LASTING_ERRORS = (
     IsADirectoryError,
     NotADirectoryError,
     PermissionError,
+    ftplib.error_perm,
     ImportError,
     NotImplementedError,
     TypeError,
@@ -24,8 +26,8 @@ _LASTING_ERRORS = (
 
 
 class BadStatus(Exception):
-    def __init__(self, status: int) -> None:
-        super().__init__(status)
+    def __init__(self, status: int, explanation: str = "") -> None:
+        super().__init__(explanation)
         self.status = status
 
 
@@ -62,7 +64,7 @@ def fault_of(error: BaseException, url: str) -> Fault:
     detail = cause_of(Exception(redacted(str(error), url) or type(error).__name__))
     if status:
         cause = f"the server answered {status} {responses.get(status, '')}".rstrip()
-        if not isinstance(error, BadStatus):
+        if str(error):
             cause += f" ({detail})"
         return Fault(cause, lasting=status not in _PASSING_STATUSES, answered=True, missing=missing)
     if missing:

@@ -98,13 +98,13 @@ def _checked_span(reply: Reply, source: HttpSource, start: int) -> tuple[int, in
     """Where the reply's body begins and ends in the file."""
     headers = reply.headers
     if reply.status >= 400 and reply.status != 416:
-        raise BadStatus(reply.status)
+        raise BadStatus(reply.status, headers.get("X-Error-Message", ""))  # The Hub explains itself there.
     if is_html(headers) and not source.is_html and not _is_vouched_for(reply, source):
         raise BadReply("the server sent a web page in place of the file")
     if reply.status == 416:
         raise Replaced
     if reply.status == 200 and "Content-Range" not in headers:
-        is_other_size = source.asks_ranges and length_of(headers) not in (None, source.size)
+        is_other_size = length_of(headers) not in (None, source.size)
         if is_other_size or _has_other_etag(headers, source):
             # A page that stands in for the file ignores ranges, and seldom has an ETag or a time stamp.
             is_a_file = "ETag" in headers or "Last-Modified" in headers
@@ -137,7 +137,14 @@ def content_range(headers: Mapping[str, str]) -> ContentRange | None:
 
 
 def length_of(headers: Mapping[str, str]) -> int | None:
-    return int(headers["Content-Length"]) if "Content-Length" in headers else None
+    """The length of the body, unless an encoding hides it."""
+    if "Content-Length" in headers and encoding_of(headers) == "identity":
+        return int(headers["Content-Length"])
+    return None
+
+
+def encoding_of(headers: Mapping[str, str]) -> str:
+    return headers.get("Content-Encoding", "").lower() or "identity"
 
 
 def etag_of(headers: Mapping[str, str]) -> str | None:

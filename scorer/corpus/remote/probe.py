@@ -12,7 +12,7 @@ from ..names import format_of, is_code
 from .clients import Reply, WebReply
 from .faults import BadReply, BadStatus
 from .file import RUN_BLOCK, check_length
-from .http import PLAIN, HttpSource, content_range, etag_of, is_html, length_of
+from .http import PLAIN, ContentRange, HttpSource, content_range, encoding_of, etag_of, is_html, length_of
 from .retries import host_at
 from .urls import location_of
 
@@ -48,22 +48,22 @@ def probe(url: str) -> HttpSource:
 
 def _look(url: str) -> tuple[HttpSource, bool]:
     """The file, and whether one reply is proof of it."""
-    with closing(WebReply(url, PLAIN | {"Range": f"bytes=0-{_HEAD_BYTES - 1}"})) as reply:
+    get_raw = partial(WebReply, url, decode=False)
+    with closing(get_raw(PLAIN | {"Range": f"bytes=0-{_HEAD_BYTES - 1}"})) as reply:
         if reply.status == 416:
-            return HttpSource(url, partial(WebReply, url), size=0), False
+            return HttpSource(url, get_raw, size=0), False
         if reply.status not in (200, 206):
             raise BadStatus(reply.status)
         sent = content_range(reply.headers)
-        length = length_of(reply.headers)
-        encoding = reply.headers.get("Content-Encoding", "").lower() or "identity"
-        # A file that is stored as gzip and labelled so is unpacked like any other gzip file.
-        is_stored_gzip = encoding == "gzip" and sent and length == sent.end and not _is_table(url)
-        if sent and (encoding == "identity" or is_stored_gzip):
-            if sent.start:
-                raise BadReply("the server sent another range than was asked for")
+        if sent and sent.start:
+            raise BadReply("the server sent another range than was asked for")
+        if sent and _is_stored_as_gzip(url, reply, sent):  # It is unpacked like any other gzip file.
+            return replace(_described(url, reply, sent.size, _head(reply, sent.end)), get=get_raw), True
+        if sent and encoding_of(reply.headers) == "identity":
             source = _described(url, reply, sent.size, _head(reply, sent.end))
             return source, not source.is_html or source.size > _PAGE_BYTES
-        if reply.status == 200 and encoding == "identity" and length is not None:
+        length = length_of(reply.headers)
+        if reply.status == 200 and length is not None:
             source = replace(_described(url, reply, length, _head(reply, length)), has_ranges=False)
             return source, False  # A cache may ignore a range once.
     return _measured(url)
@@ -71,8 +71,7 @@ def _look(url: str) -> tuple[HttpSource, bool]:
 
 def _measured(url: str) -> tuple[HttpSource, bool]:
     """A file whose size the server does not tell is read through once, to count its bytes."""
-    get = partial(WebReply, url, decode=True)
-    with closing(get(PLAIN)) as reply:
+    with closing(WebReply(url, PLAIN)) as reply:
         if reply.status != 200:
             raise BadStatus(reply.status)
         head = reply.read(_HEAD_BYTES)
@@ -81,7 +80,7 @@ def _measured(url: str) -> tuple[HttpSource, bool]:
             log.info("The server does not tell the size of %s, so it is read to find out.", location_of(url))
         while block := reply.read(RUN_BLOCK):
             size += len(block)
-    source = replace(_described(url, reply, size, head), get=get, has_ranges=False, asks_ranges=False)
+    source = replace(_described(url, reply, size, head), has_ranges=False, asks_ranges=False)
     has_end_mark = "Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers
     return source, has_end_mark and size > _PAGE_BYTES
 
@@ -107,5 +106,10 @@ def _described(url: str, reply: Reply, size: int, head: bytes) -> HttpSource:
     )
 
 
-def _is_table(url: str) -> bool:
-    return format_of(location_of(url)) in ("parquet", "arrow")
+def _is_stored_as_gzip(url: str, reply: Reply, sent: ContentRange) -> bool:
+    """Then the range is one of the compressed bytes, and was not compressed on its way."""
+    return (
+        encoding_of(reply.headers) == "gzip"
+        and reply.headers.get("Content-Length") == str(sent.end)
+        and format_of(location_of(url)) not in ("parquet", "arrow")
+    )
