@@ -8,6 +8,9 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -19,12 +22,66 @@ import random_models
 
 from fastppl.exporter import export
 
-SETUP = "from fastppl import cli, store; store.parts.SAVE_SECONDS"
 FLOATS = ["nll", "cross_entropy", "perplexity", "bits_per_byte"]
 
 
 def rows(run: Path) -> pa.Table:
     return pq.read_table(run).sort_by([("file", "ascending"), ("row", "ascending")])
+
+
+class Trial:
+    """A run that is killed and one that is not. `setup` is Python to run before each sitting."""
+
+    def __init__(self, folder: Path, save_seconds: float, setup: str = "pass") -> None:
+        self.plain = folder / "plain"
+        self.broken = folder / "broken"
+        self.log = folder / "log.txt"
+        random_models.make("small", folder / "model")
+        model = export(folder / "model", folder / "bundle").folder
+        program = (
+            f"from fastppl import cli, store; store.parts.SAVE_SECONDS = {save_seconds}; {setup}; cli.main()"
+        )
+        self._command = [sys.executable, "-c", program, "score", model]
+
+    def kill_repeatedly(
+        self, inputs: Sequence[str], kills: int, seconds: float, seed: int, after_a_save: bool = False
+    ) -> None:
+        """With `after_a_save`, a sitting's life is counted from when it first saves rows."""
+        choice = random.Random(seed)
+        saved = 0
+        for kill in range(1, kills + 1):
+            life = choice.uniform(0, seconds)
+            with self._start([*inputs, "--threads", choice.choice("12")], self.broken) as sitting:
+                while after_a_save and sitting.poll() is None and self._saved() == saved:
+                    time.sleep(0.2)
+                with suppress(subprocess.TimeoutExpired):
+                    status = sitting.wait(life)
+                    print(self.log.read_text())
+                    raise SystemExit(f"The run ended before kill {kill}, with status {status}.")
+                sitting.kill()
+            saved = self._saved()
+            print(f"kill {kill:>2} after {life:4.1f} s: {saved:,} rows saved", flush=True)
+
+    def finish(self, inputs: Sequence[str], plain_inputs: Sequence[str]) -> None:
+        """Finishes the run that was killed, and compares it with an unbroken run over `plain_inputs`."""
+        if self._start(inputs, self.broken).wait() or self._start(plain_inputs, self.plain).wait():
+            raise SystemExit(self.log.read_text())
+        ours, theirs = rows(self.broken), rows(self.plain)
+        if ours.drop_columns(FLOATS) != theirs.drop_columns(FLOATS):
+            raise SystemExit(f"The rows differ: {len(ours):,} against {len(theirs):,}.")
+        nll, expected = ours["nll"].to_numpy(), theirs["nll"].to_numpy()
+        worst = np.max(np.abs(nll - expected) / np.maximum(expected, 1e-9))
+        total = abs(nll.sum() / expected.sum() - 1)
+        print(f"The same {len(ours):,} rows. nll differs by {total:.1e} in all, {worst:.1e} in a row.")
+        if total > 1e-6:
+            raise SystemExit(1)
+
+    def _start(self, arguments: Sequence[str], run: Path) -> subprocess.Popen:
+        with self.log.open("a") as log:
+            return subprocess.Popen([*self._command, *arguments, "-o", run], stdout=log, stderr=log)
+
+    def _saved(self) -> int:
+        return sum(pq.read_metadata(part).num_rows for part in self.broken.glob("part-*.parquet"))
 
 
 @click.command(help=__doc__)
@@ -34,39 +91,10 @@ def rows(run: Path) -> pa.Table:
 @click.option("--save-seconds", default=0.05, show_default=True, help="Short, so that kills meet writes.")
 @click.option("--seed", default=0, show_default=True)
 def main(inputs: tuple[str, ...], kills: int, seconds: float, save_seconds: float, seed: int) -> None:
-    choice = random.Random(seed)
     with tempfile.TemporaryDirectory() as folder:
-        plain, broken = Path(folder) / "plain", Path(folder) / "broken"
-        random_models.make("small", Path(folder) / "model")
-        model = export(Path(folder) / "model", Path(folder) / "bundle").folder
-        command = [
-            sys.executable,
-            "-c",
-            f"{SETUP} = {save_seconds}; cli.main()",
-            "score",
-            model,
-            *inputs,
-            "-o",
-        ]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        for kill in range(1, kills + 1):
-            life, threads = choice.uniform(0, seconds), choice.choice("12")
-            try:
-                status = subprocess.run([*command, broken, "--threads", threads], timeout=life, **quiet)
-            except subprocess.TimeoutExpired:  # It has sent SIGKILL.
-                saved = len(rows(broken)) if any(broken.glob("*.parquet")) else 0
-                print(f"kill {kill:>2} after {life:4.1f} s: {saved:,} rows saved", flush=True)
-            else:
-                raise SystemExit(f"The run ended before kill {kill}, with status {status.returncode}.")
-        for run in (broken, plain):
-            subprocess.run([*command, run], check=True, **quiet)
-        ours, theirs = rows(broken), rows(plain)
-    if ours.drop_columns(FLOATS) != theirs.drop_columns(FLOATS):
-        raise SystemExit(f"The rows differ: {len(ours):,} against {len(theirs):,}.")
-    nll, expected = ours["nll"].to_numpy(), theirs["nll"].to_numpy()
-    worst, total = np.max(np.abs(nll - expected) / np.maximum(expected, 1e-9)), nll.sum() / expected.sum() - 1
-    print(f"The same {len(ours):,} rows. nll differs by {abs(total):.1e} in all, {worst:.1e} in a row.")
-    sys.exit(int(abs(total) > 1e-6))
+        trial = Trial(Path(folder), save_seconds)
+        trial.kill_repeatedly(inputs, kills, seconds, seed)
+        trial.finish(inputs, inputs)
 
 
 if __name__ == "__main__":
