@@ -8,6 +8,7 @@ import logging
 import socket
 import threading
 import traceback
+import zipfile
 import zlib
 from itertools import repeat
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastppl import score_corpus
-from fastppl.corpus import Unreadable, find_inputs
+from fastppl.corpus import Unreadable, archives, find_inputs
 from fastppl.corpus.cancellation import Cancelled, CancellingExecutor
 from fastppl.corpus.remote import clients, file, probe, retries, without_secrets
 from fastppl.errors import Failure, InputError
@@ -45,10 +46,17 @@ def write_arrow(new_writer):
     return write
 
 
+def zipped(name, content):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, content)
+    return sink.getvalue()
+
+
 WET = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
 FILES = {
     "a.jsonl": LINES,
     "a.jsonl.gz": gzip.compress(LINES),
+    "a.zip": zipped("a.jsonl", LINES),
     "a.json": json.dumps([{"text": text} for text in TEXTS]).encode(),
     "a.csv": "".join(f'"{text}"\n' for text in ["text", *TEXTS]).encode(),
     "a.wet": "".join(WET.format(len(text), text) for text in TEXTS).encode(),
@@ -203,6 +211,7 @@ def test_a_resume_mends_what_a_lost_network_left(name, server, scorer, tmp_path,
     with monkeypatch.context() as patch:
         patch.setattr(file._RemoteFile, "_fetch", fetch)
         patch.setattr(file, "LOOK_BLOCK", BLOCK)
+        patch.setattr(archives, "_SMALL_MEMBER", 0)
         broken = score_corpus(scorer, f"{server.url}/{name}", tmp_path / "remote")
     assert (broken.complete, broken.failed, len(broken.failed_files)) == (False, 0, 1)
     server.fault = in_turn()
@@ -223,6 +232,14 @@ def test_a_file_that_is_replaced_in_mid_run_is_not_spliced(has_etags, other, ser
         with pytest.raises(Unreadable, match="replaced"):
             opened.read()
     assert clock.seconds < 1
+
+
+def test_a_stream_is_not_taken_up_again_in_a_newer_file(server):
+    server.reply_to = lambda request: Reply(200, LINES, {"Last-Modified": "Monday"})
+    source = listed(f"{server.url}/a.jsonl")
+    server.reply_to = lambda request: Reply(200, LINES, {"Last-Modified": "Tuesday"})
+    with pytest.raises(Unreadable, match="replaced"):
+        content(source)
 
 
 def test_a_page_that_is_served_by_ranges_is_waited_out(server, monkeypatch):

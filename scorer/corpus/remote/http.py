@@ -105,7 +105,7 @@ def _checked_span(reply: Reply, source: HttpSource, start: int) -> tuple[int, in
         raise Replaced
     if reply.status == 200 and "Content-Range" not in headers:
         is_other_size = length_of(headers) not in (None, source.size)
-        if is_other_size or _has_other_etag(headers, source):
+        if is_other_size or _is_other_version(headers, source):
             # A page that stands in for the file ignores ranges, and seldom has an ETag or a time stamp.
             is_a_file = "ETag" in headers or "Last-Modified" in headers
             raise Replaced if is_a_file and not source.has_ranges else BadReply(_NOT_THE_FILE)
@@ -113,8 +113,7 @@ def _checked_span(reply: Reply, source: HttpSource, start: int) -> tuple[int, in
     sent = content_range(headers)
     if sent is None or not sent.start <= start < sent.end <= sent.size:
         raise BadReply(f"the server answered {reply.status}, without the range that was asked for")
-    is_modified = source.modified and headers.get("Last-Modified", source.modified) != source.modified
-    if sent.size != source.size or _has_other_etag(headers, source) or (is_modified and not source.etag):
+    if sent.size != source.size or _is_other_version(headers, source):
         raise Replaced
     if length_of(headers) not in (None, sent.end - sent.start):
         raise BadReply("the length of the reply is not that of its range")
@@ -127,8 +126,12 @@ def _is_vouched_for(reply: Reply, source: HttpSource) -> bool:
     return sent is not None and sent.size == source.size
 
 
-def _has_other_etag(headers: Mapping[str, str], source: HttpSource) -> bool:
-    return source.etag is not None and etag_of(headers) not in (None, source.etag)
+def _is_other_version(headers: Mapping[str, str], source: HttpSource) -> bool:
+    if source.etag:
+        return etag_of(headers) not in (None, source.etag)
+    # A server that makes its replies on demand may give the present time for the file's.
+    harmless = (None, source.modified, headers.get("Date"))
+    return source.modified is not None and headers.get("Last-Modified") not in harmless
 
 
 def content_range(headers: Mapping[str, str]) -> ContentRange | None:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import tenacity
 
@@ -19,9 +19,7 @@ T = TypeVar("T")
 OUTAGE_SECONDS = 30 * 60.0  # The wait for a host that has served a request before.
 BUSY_START_SECONDS = 60.0  # The wait for a host whose first answers are errors, such as 503.
 SILENT_START_SECONDS = 10.0  # The wait for a host that has never answered, and may be mistyped.
-GRACE_SECONDS = (
-    120.0  # For so long after the wait, further files are still tried: the fault may be one file's.
-)
+GRACE_SECONDS = 120.0  # Further files are tried for so much longer, since the fault may be one file's.
 REST_SECONDS = 60.0  # After that, the host is tried only this often.
 QUIET_SECONDS = 2.0  # A shorter wait is not worth a line.
 FIRST_PAUSE_SECONDS = 0.03
@@ -54,68 +52,38 @@ class Host:
         """The result of the first attempt that succeeds. Raises RequestFailed, chained to no other error."""
         if self._last_failure and time.monotonic() < self._resting_until:
             raise RequestFailed(*self._last_failure)
-        first_failed_at = math.inf
-        refusals = 0  # in a row
-
-        def fault_in(state: tenacity.RetryCallState) -> Fault:
-            assert state.outcome
-            return fault_of(state.outcome.exception() or Exception(), url)
-
-        def seconds_left(fault: Fault) -> float:
-            return self._patience(fault) - (time.monotonic() - min(first_failed_at, self._failing_since))
-
-        def note_failure(state: tenacity.RetryCallState) -> None:
-            nonlocal first_failed_at, refusals
-            first_failed_at = min(first_failed_at, time.monotonic())
-            fault = fault_in(state)
-            refusals = refusals + 1 if fault.lasting else 0
-            if not fault.lasting:
-                self._failing_since = min(self._failing_since, time.monotonic())
-                if (state.seconds_since_start or 0) >= QUIET_SECONDS:
-                    self._report_waiting(fault, seconds_left(fault))
-
-        def is_hopeless(state: tenacity.RetryCallState) -> bool:
-            fault = fault_in(state)
-            if fault.lasting:
-                return refusals >= _LEAST_ATTEMPTS
-            return seconds_left(fault) <= 0 and state.attempt_number >= _LEAST_ATTEMPTS
-
-        def pause(state: tenacity.RetryCallState) -> float:
-            seconds = tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)(state)
-            return min(seconds, max(seconds_left(fault_in(state)), FIRST_PAUSE_SECONDS))
-
-        def give_up(state: tenacity.RetryCallState) -> None:
-            fault = fault_in(state)
-            if fault.lasting:
-                raise RequestFailed(fault.cause, fault)
-            self._last_failure = (
-                f"{fault.cause}, and waiting did not help. The same command tries again",
-                fault,
-            )
-            if seconds_left(fault) <= -GRACE_SECONDS:
-                self._resting_until = time.monotonic() + REST_SECONDS
-            raise RequestFailed(*self._last_failure)
-
-        result = tenacity.Retrying(
-            after=note_failure,
-            stop=is_hopeless,
-            wait=pause,
-            sleep=sleep,
+        failures = _Failures(self, url)
+        retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Exception),
-            retry_error_callback=give_up,
-        )(attempt)
+            after=failures.add,
+            stop=failures.are_final,
+            wait=failures.pause,
+            sleep=sleep,
+            retry_error_callback=failures.give_up,
+        )
+        result = retrying(attempt)
         self._has_served = True
         self.forget_outage()
-        if first_failed_at < math.inf:
+        if failures.count:
             self._report_recovery()
         return result
 
-    def _patience(self, fault: Fault) -> float:
+    def seconds_left(self, fault: Fault, since: float) -> float:
+        """Of the wait for a request that first failed at the time `since`."""
+        patience = BUSY_START_SECONDS if fault.answered else SILENT_START_SECONDS
         if self._has_served:
-            return OUTAGE_SECONDS
-        return BUSY_START_SECONDS if fault.answered else SILENT_START_SECONDS
+            patience = OUTAGE_SECONDS
+        return min(since, self._failing_since) + patience - time.monotonic()
 
-    def _report_waiting(self, fault: Fault, seconds_left: float) -> None:
+    def note_fault(self) -> None:
+        self._failing_since = min(self._failing_since, time.monotonic())
+
+    def rest(self, failure: RequestFailed) -> None:
+        """For a while, each request fails at once in this way."""
+        self._last_failure = str(failure), failure.fault
+        self._resting_until = time.monotonic() + REST_SECONDS
+
+    def report_waiting(self, fault: Fault, seconds_left: float) -> None:
         with self._report_lock:
             if seconds_left > 0 and time.monotonic() - self._reported_at >= _REMINDER_SECONDS:
                 self._reported_at = time.monotonic()
@@ -126,6 +94,53 @@ class Host:
             if self._reported_at > -math.inf:
                 self._reported_at = -math.inf
                 log.info("%s answers again.", self._name)
+
+
+class _Failures:
+    """The failed attempts at one request. Its methods are tenacity's callbacks."""
+
+    def __init__(self, host: Host, url: str) -> None:
+        self.count = 0
+        self._host = host
+        self._url = url
+        self._refusals_in_a_row = 0
+        self._since = math.inf
+
+    def add(self, state: tenacity.RetryCallState) -> None:
+        assert state.outcome
+        self._fault = fault_of(state.outcome.exception() or Exception(), self._url)
+        self._since = min(self._since, time.monotonic())
+        self.count += 1
+        if self._fault.lasting:
+            self._refusals_in_a_row += 1
+            return
+        self._refusals_in_a_row = 0
+        self._host.note_fault()
+        if (state.seconds_since_start or 0) >= QUIET_SECONDS:
+            self._host.report_waiting(self._fault, self._seconds_left())
+
+    def are_final(self, state: tenacity.RetryCallState) -> bool:
+        if self._fault.lasting:
+            return self._refusals_in_a_row >= _LEAST_ATTEMPTS
+        return self._seconds_left() <= 0 and self.count >= _LEAST_ATTEMPTS
+
+    def pause(self, state: tenacity.RetryCallState) -> float:
+        back_off = tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        return min(back_off(state), max(self._seconds_left(), FIRST_PAUSE_SECONDS))
+
+    def give_up(self, state: tenacity.RetryCallState) -> NoReturn:
+        fault = self._fault
+        if fault.lasting:
+            raise RequestFailed(fault.cause, fault)
+        failure = RequestFailed(
+            f"{fault.cause}, and waiting did not help. The same command tries again", fault
+        )
+        if self._seconds_left() <= -GRACE_SECONDS:
+            self._host.rest(failure)
+        raise failure
+
+    def _seconds_left(self) -> float:
+        return self._host.seconds_left(self._fault, self._since)
 
 
 def host_at(url: str) -> Host:
