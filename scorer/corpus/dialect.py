@@ -132,14 +132,12 @@ def _row_names_delimiter(
         row_names = {row[0] for row in rows}
         if len(row_names) < len(rows):
             continue
-        are_numbers = all(map(str.isdecimal, row_names))
+        are_numbers = len(rows) > 1 and all(map(str.isdecimal, row_names))
         if header[0] == body[0][0] == '"' and body[0].startswith(f'"{rows[0][0]}"{delimiter}'):
             return delimiter
         if delimiter == "\t" and are_numbers:
             return delimiter
-        is_doubtful = (delimiter == "\t" and not is_csv) or (
-            delimiter != " " and are_numbers and len(rows) > 1
-        )
+        is_doubtful = (delimiter == "\t" and not is_csv) or (delimiter != " " and are_numbers)
         if width == 1 and is_doubtful:
             raise Ambiguous(
                 f"its header has one cell, and each row two, divided by {delimiter!r}. If the first is the "

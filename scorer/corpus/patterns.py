@@ -10,7 +10,7 @@ from ..errors import InputError, UsageError
 from .listing import is_url
 from .names import format_of
 
-_HUB_NAME = re.compile(r"(?:hf://|datasets/)?(?P<name>\w[\w.-]*/\w[\w.-]*)")
+_HUB_NAME = re.compile(r"(?:datasets/)?(?P<name>\w[\w.-]*/\w[\w.-]*)")
 _HUB_PAGE = re.compile(
     r"https://(?:huggingface|hf)\.co/datasets/(?P<name>[\w.-]+/[\w.-]+)(?:/?|/(?:tree|blob|viewer)\b.*)"
 )

@@ -207,7 +207,8 @@ def test_what_may_be_row_names_asks_for_the_columns(name, body, tmp_path):
     assert read(path, column_names="row,text") == ["a", "b"]
 
 
-def test_a_comma_in_every_text_makes_no_row_names(tmp_path):
+def test_a_delimiter_within_the_texts_makes_no_row_names(tmp_path):
+    assert read(written(tmp_path / "x.tsv", "id\ttext\n1\tone\ttab\n")) == [None]
     assert read(written(tmp_path / "x.csv", "id,text\n1,Hello, you\n2,Well, then\n")) == [None, None]
     assert read(written(tmp_path / "x.csv", "text\nHello, you\nWell, then\n")) == ["Hello, you", "Well, then"]
 
