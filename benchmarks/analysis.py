@@ -19,7 +19,7 @@ STEP = 100_000
 def make_run(path: Path, rows: int, seed: int) -> None:
     from fastppl.corpus import Reading
     from fastppl.metrics import ratio_columns
-    from fastppl.store import MARK, Known, Manifest, RunFolder
+    from fastppl.store import MARKS, Known, Manifest, RunFolder
 
     def scores(start: int) -> pa.Table:
         text, noise = np.random.default_rng(start), np.random.default_rng([seed, start])
@@ -39,7 +39,12 @@ def make_run(path: Path, rows: int, seed: int) -> None:
         folder.write_manifest(Manifest(settings, inputs, {}, None))
         with contextlib.closing(folder.writer(scores(0).schema, folder.parts())) as writer:
             for start in range(0, rows, STEP):
-                writer.add(scores(start).append_column(MARK, pa.repeat(pa.scalar(0, pa.uint64()), STEP)))
+                table = scores(start)
+                for mark in MARKS:
+                    table = table.append_column(
+                        mark, pa.array(np.arange(start, start + STEP, dtype=np.uint64))
+                    )
+                writer.add(table)
 
 
 def run(*arguments: str) -> str:

@@ -8,11 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..corpus import KEPT, find_column
 from ..errors import InputError, UsageError
-from ..store import REPAIR, is_run_folder, read_run
+from ..store import REPAIR, Part, is_run_folder, read_run, stopped_at_limit
 from .sources import Sources
 
 Place = tuple[str, int]  # file, row
@@ -27,8 +26,10 @@ class Run:
     def __init__(self, path: str, inputs: str | None = None, skip_damaged: bool = False) -> None:
         self.path = path
         self.manifest, self.parts = read_run(Path(path))
-        if not self.parts.paths:
+        if not self.parts:
             raise InputError(f"{path} holds no scores yet.")
+        # Most bytes of a run with --per-token are in its lists, which nothing here reads.
+        self.parts.verify(every_byte=not self.manifest.settings["per_token"])
         failures = self.manifest.failures(self.parts.ledger)
         self.failures = [] if skip_damaged else failures
         self.skipped = [each.file for each in failures] if skip_damaged else []
@@ -38,10 +39,9 @@ class Run:
             raise InputError(f"No input of {path} could be read to its end.")
         self.settings = self.manifest.settings
         self.complete = self.manifest.is_complete(self.parts.ledger)
-        with self.parts.paths[0].open("rb") as opened:
-            self.schema: pa.Schema = pq.read_schema(opened)
+        self.schema = next(iter(self.parts)).schema()
         self.sources = Sources(self.manifest, self.parts, inputs)
-        self._files_in: defaultdict[Path, list[str]] = defaultdict(list)
+        self._files_in: defaultdict[Part, list[str]] = defaultdict(list)
         for file in self.manifest.inputs:
             for part in self.parts.holding(file):
                 self._files_in[part].append(file)
@@ -53,7 +53,7 @@ class Run:
         if self.only_damaged:
             count, first = len(self.failures), self.failures[0].file
             return f"{count:,} input(s) could not be read, such as {first}. {REPAIR}"
-        if self.parts.ledger.totals.documents == self.settings["limit"]:
+        if stopped_at_limit(self.settings, self.parts.ledger.totals.documents):
             return "it stopped at --limit. Score again without that"
         return (
             "it is still going, was stopped, or lacks a shard. The score command without --shard finishes it"
@@ -79,13 +79,12 @@ class Run:
         )
 
     def batches(self, columns: Iterable[str], file: str | None = None) -> Iterator[pa.RecordBatch]:
-        """With `file` and `row`. A part may grow: files that it took in since the opening are left out."""
+        """With `file` and `row`."""
         columns = list(dict.fromkeys(["file", "row", *columns]))
-        for part in self.parts.paths if file is None else self.parts.holding(file):
+        for part in self.parts if file is None else self.parts.holding(file):
             files = pa.array(self._files_in[part] if file is None else [file], pa.string())
-            with part.open("rb") as opened:
-                for batch in pq.ParquetFile(opened).iter_batches(1 << 16, columns=columns, use_threads=False):
-                    yield batch.filter(pc.is_in(batch["file"], files))
+            for batch in part.batches(columns):
+                yield batch.filter(pc.is_in(batch["file"], files))
 
     def rows(self, places: Iterable[Place], columns: Sequence[str]) -> dict[Place, dict[str, Any]]:
         return {

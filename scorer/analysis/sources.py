@@ -1,24 +1,26 @@
 """A run's inputs, read again for what its rows do not hold."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ..corpus import (
     KEPT,
-    Indices,
+    Choice,
     Input,
+    MarkSums,
     Reading,
     Unreadable,
     check_inputs,
     document_schema,
     find_inputs,
+    in_bitmap,
     listed,
-    marks,
-    pieces,
+    reread,
 )
 from ..errors import InputError, UsageError
 from ..store import Manifest, Parts
@@ -74,23 +76,21 @@ class Sources:
         """The beginnings of some documents."""
         most = 4 * characters
         reading = replace(self.reading, max_bytes=min(most, self.reading.max_bytes or most))
-        span = range(min(rows), max(rows) + 1)
-        found = _documents(self.open(name), reading, span, lambda some: np.intersect1d(some, rows))
+        among = partial(np.intersect1d, rows)
+        found = _documents(self.open(name), reading, among, len(set(rows)), min(rows))
         return {
             each["row"]: (each["text"] or "")[:characters] for batch in found for each in batch.to_pylist()
         }
 
     def _saved_rows(self, source: Input, reading: Reading) -> Iterator[pa.RecordBatch]:
         """Raises InputError at the end if their texts are not those that were scored."""
-        saved = np.unpackbits(self._parts.saved(source.name), bitorder="little")
-        end = len(saved) - int(saved[::-1].argmax()) if len(saved) else 0
-        mark = count = 0
-        for batch in _documents(source, reading, range(end), lambda rows: rows[saved[rows] > 0]):
-            mark += int(marks(batch).sum())
-            count += len(batch)
+        ledger = self._parts.ledger
+        saved = in_bitmap(self._parts.saved(source.name))
+        sums = MarkSums()
+        for batch in _documents(source, reading, saved, ledger.rows[source.name]):
+            sums.add(batch)
             yield batch
-        ledger = self._parts.ledger  # A run that is still going may have saved more since that was read.
-        if count <= ledger.rows[source.name] and mark % 2**64 != ledger.marks[source.name]:
+        if not ledger.holds(source.name, sums.rows, sums.texts, None):
             raise changed(source)
 
 
@@ -99,15 +99,10 @@ def changed(source: Input) -> InputError:
 
 
 def _documents(
-    source: Input, reading: Reading, span: range, among: Callable[[Indices], Indices]
+    source: Input, reading: Reading, among: Choice, count: int, first: int = 0
 ) -> Iterator[pa.RecordBatch]:
     schema = document_schema(dict.fromkeys(reading.keep_columns, pa.string()))
     try:
-        for piece in pieces(source, reading, schema, span.start):
-            rows = among(np.arange(max(piece.rows.start, span.start), min(piece.rows.stop, span.stop)))
-            if len(rows):
-                yield piece.documents(rows)
-            if piece.rows.stop >= span.stop:
-                return
+        yield from reread(source, reading, schema, among, count, first)
     except Unreadable as damage:
         raise InputError(f"{source.location} could not be read: {damage}.") from None

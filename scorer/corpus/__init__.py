@@ -1,7 +1,7 @@
 """Files to Arrow batches of documents."""
 
 from .applicability import check_options
-from .checksums import marks
+from .checksums import Choice, MarkSums, in_bitmap, reread, was_touched
 from .columns import find_column, listed
 from .discovery import find_inputs
 from .documents import KEPT, document_schema
@@ -12,15 +12,19 @@ from .names import is_compressed
 from .reader import check_inputs, copy_records, pieces
 from .reading import Reading
 from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
-from .survey import survey
+from .survey import PLACE_BYTES, SURVEY_BYTES, survey
 from .twins import check_twins
 
 __all__ = [
     "KEPT",
     "MAX_DOCUMENT",
+    "PLACE_BYTES",
+    "SURVEY_BYTES",
+    "Choice",
     "Garbled",
     "Indices",
     "Input",
+    "MarkSums",
     "Reading",
     "Unreadable",
     "as_strings",
@@ -32,11 +36,13 @@ __all__ = [
     "each_input",
     "find_column",
     "find_inputs",
+    "in_bitmap",
     "is_compressed",
     "is_url",
     "kept_types",
     "listed",
-    "marks",
     "pieces",
+    "reread",
     "survey",
+    "was_touched",
 ]

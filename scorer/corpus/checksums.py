@@ -1,20 +1,98 @@
-"""What tells whether a file still holds the texts that were scored."""
+"""What tells whether a file still holds the records that were scored.
+
+A row's mark is a checksum of its number and its content. Marks are summed, so their order does not matter.
+"""
 
 import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .inputs import Input
+from .labels import as_bytes
+from .reader import pieces
+from .reading import Reading
+from .records import Indices
 
-def marks(documents: pa.RecordBatch) -> NDArray[np.uint64]:
-    """A checksum of each row's number and text. Their sum does not depend on the order."""
-    texts = documents["text"].fill_null("")
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1].tolist()
-    content = memoryview(data or b"")
-    sums = np.array([zlib.crc32(content[start:end]) for start, end in pairwise(ends)], np.uint64)
-    rows = documents["row"].to_numpy().astype(np.uint64)
-    mixed = (sums << 32 | 1) * (2 * rows + 1)
+Marks = NDArray[np.uint64]
+Choice = Callable[[Indices], Indices]  # Picks some of the rows that it is given, which are in order.
+
+_NOT_LABELS = ("file", "row", "text", "error")
+
+
+@dataclass
+class MarkSums:
+    """The number of some rows, and the sums of their marks."""
+
+    rows: int = 0
+    texts: int = 0
+    labels: int = 0
+
+    def add(self, documents: pa.RecordBatch) -> tuple[Marks, Marks]:
+        """Counts these rows in. Returns the marks of their texts, and of their ids, columns and contexts."""
+        texts = _marks(documents["row"], documents["text"])
+        labels = _marks(documents["row"], _joined_labels(documents))
+        self.rows += len(documents)
+        self.texts = (self.texts + int(texts.sum())) % 2**64
+        self.labels = (self.labels + int(labels.sum())) % 2**64
+        return texts, labels
+
+
+def reread(
+    source: Input, reading: Reading, schema: pa.Schema, among: Choice, count: int, first: int = 0
+) -> Iterator[pa.RecordBatch]:
+    """Yields the first `count` documents that `among` picks, none of which lies before the row `first`.
+
+    Damage before the last of them raises Unreadable.
+    """
+    for piece in pieces(source, reading, schema, first):
+        rows = among(np.arange(max(piece.rows.start, first), piece.rows.stop))[:count]
+        if len(rows):
+            yield piece.documents(rows)
+        count -= len(rows)
+        if not count:
+            return
+
+
+def in_bitmap(bits: NDArray[np.uint8]) -> Choice:
+    """Returns the choice of those rows whose bits are set."""
+
+    def among(rows: Indices) -> Indices:
+        rows = rows[rows < 8 * len(bits)]
+        return rows[bits[rows >> 3] >> (rows & 7) & 1 > 0]
+
+    return among
+
+
+def was_touched(source: Input) -> bool:
+    """Whether this is a local file that has its listed size still, but another stamp."""
+    path = Path(source.location)
+    if source.pipe or not source.stamp or not path.is_file():
+        return False
+    status = path.stat()
+    return status.st_size == source.size and f"{status.st_mtime_ns} {status.st_ctime_ns}" != source.stamp
+
+
+def _joined_labels(documents: pa.RecordBatch) -> pa.Array:
+    names = [name for name in documents.schema.names if name not in _NOT_LABELS]
+    columns = [as_bytes(documents[name]).fill_null(b"") for name in names]
+    return pc.binary_join_element_wise(*columns, pa.scalar(b"\0", pa.large_binary()))
+
+
+def _marks(rows: pa.Array, values: pa.Array) -> Marks:
+    """`values` are large strings or large binaries."""
+    values = values.fill_null("")
+    _, offsets, data = values.buffers()
+    ends = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
+    checksums = np.zeros(len(values), np.uint64)  # That of no bytes is zero.
+    if ends[-1] > ends[0]:
+        content = memoryview(data)
+        checksums[:] = [zlib.crc32(content[start:end]) for start, end in pairwise(ends.tolist())]
+    mixed = (checksums << 32 | 1) * (2 * rows.to_numpy().astype(np.uint64) + 1)
     return np.asarray((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9)

@@ -1,12 +1,15 @@
 """A quick look across inputs of any size: some of their texts, and how much text they hold in all."""
 
 import io
+import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +23,14 @@ from .reading import Reading
 from .records import MAX_DOCUMENT, Lot
 from .streams import File, as_file
 
-PLACES, PLACE_BYTES = 32, 1 << 20
+PLACES = 32
+PLACE_BYTES = 1 << 20  # So much is read at each place of a file that can be entered anywhere, and of a pipe.
+SURVEY_BYTES = 128 << 20  # So much is read, in all, of the files that must be read from their start.
 
-_TEXTS_PER_PLACE, _TEXT_CHARS = 32, 50_000
-_MIN_RECORDS = 16
-_MAX_EXPANSION = 32  # A place gives at most this many times its bytes in text.
+_TEXTS_PER_PLACE = 32
+_TEXT_CHARS = 50_000
+_FEWEST_STRETCHES = 8  # that are parsed of a file which has more
+_GOLDEN_RATIO = 0.6180339887  # Its multiples are spread evenly between whole numbers.
 
 
 @dataclass(frozen=True)
@@ -33,51 +39,154 @@ class Survey:
     text_bytes: float | None  # an estimate, unless the inputs are small; None for a pipe
 
 
+class _Stretch(NamedTuple):
+    """Consecutive records, which are parsed only if their texts are asked for."""
+
+    rows: int
+    texts: Callable[[], Sequence[str | None]]
+    end: float  # the bytes of the file that have been read by now
+
+
+@dataclass
+class _Sample:
+    """The texts of evenly spaced stretches, however many stretches come."""
+
+    places: int
+    rows: int = 0
+    _parsed_rows: int = 0
+    _parsed_bytes: int = 0
+    _stretches: int = 0
+    _stride: int = 1
+    _kept: list[list[str]] = field(default_factory=list)
+
+    def add(self, stretch: _Stretch) -> None:
+        if not stretch.rows:
+            return
+        if self._stretches % self._stride == 0:
+            texts = list(filter(None, stretch.texts()))
+            self._parsed_rows += stretch.rows
+            self._parsed_bytes += sum(len(text.encode()) for text in texts)
+            self._kept.append(_thinned(texts, self.places))
+            if len(self._kept) > 2 * max(self.places, _FEWEST_STRETCHES):
+                self._kept = self._kept[::2]
+                self._stride *= 2
+        self._stretches += 1
+        self.rows += stretch.rows
+
+    @property
+    def texts(self) -> list[str]:
+        return _thinned(list(chain.from_iterable(self._kept)), self.places)
+
+    @property
+    def text_bytes(self) -> float:
+        """An estimate for all the stretches."""
+        return self._parsed_bytes * self.rows / max(self._parsed_rows, 1)
+
+
 def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) -> Survey:
-    """Reads at PLACES evenly spaced places. Some files, and all compressed ones, give only their start."""
-    piped = any(each.pipe for each in inputs)
-    if limit is None and not piped and (spread := _spread(inputs, reading)).texts:
-        return spread
-    # From the start, until there is text: so a sample is empty only if the run has nothing to score.
-    found = chain.from_iterable(_whole(each, reading) for each in inputs)
-    texts, _, size = _thinned(islice(found, limit), PLACES, (1 if piped else 2 * PLACES) * PLACE_BYTES)
-    return Survey(texts, None if piped else size)
+    """Samples all of the inputs, or their first `limit` records.
+
+    Of inputs that are larger than SURVEY_BYTES and cannot be entered anywhere, and of pipes, it sees only the
+    beginnings.
+    """
+    is_piped = any(source.pipe for source in inputs)
+    if limit is None and not is_piped:
+        found = _spread(inputs, reading)
+    else:
+        sample = _from_start(inputs, reading, limit, PLACE_BYTES if is_piped else SURVEY_BYTES)
+        found = Survey(sample.texts, None if is_piped else sample.text_bytes)
+    if found.texts:
+        return found
+    # This reads until there is text, so a sample is empty only if the run has nothing to score.
+    stretches = chain.from_iterable(_whole(source, reading) for source in inputs)
+    texts = islice(chain.from_iterable(stretch.texts() for stretch in stretches), limit)
+    return Survey(_thinned(list(islice(filter(None, texts), _TEXTS_PER_PLACE)), 1), found.text_bytes)
+
+
+def _from_start(inputs: Sequence[Input], reading: Reading, limit: int | None, most_bytes: int) -> _Sample:
+    sample = _Sample(PLACES)
+    for source in inputs:
+        for stretch in _whole(source, reading):
+            if limit is not None and sample.rows + stretch.rows >= limit:
+                texts = stretch.texts()[: limit - sample.rows]
+                sample.add(_Stretch(len(texts), partial(list, texts), stretch.end))
+                return sample
+            sample.add(stretch)
+            if stretch.end >= most_bytes:
+                return sample
+        most_bytes -= source.size
+    return sample
 
 
 def _spread(inputs: Sequence[Input], reading: Reading) -> Survey:
-    ends = np.cumsum([each.size for each in inputs])
+    """Gives each input its share of PLACES evenly spaced places."""
+    ends = np.cumsum([source.size for source in inputs])
     places = Counter(np.searchsorted(ends, (np.arange(PLACES) + 0.5) * ends[-1] / PLACES).tolist())
     # How many bytes of the inputs each file that is opened stands for.
     stands_for = {index: count * ends[-1] / PLACES for index, count in places.items()}
     if len(inputs) <= PLACES:
-        stands_for = {index: each.size for index, each in enumerate(inputs)}
-    found, total = [], 0.0
-    for index, weight in stands_for.items():
-        look = {"parquet": _in_parquet, "arrow": _in_arrow}.get(inputs[index].format, _in_bytes)
-        with suppress(Exception), inputs[index].open() as file:  # Damage is the run's to report.
-            texts, expansion = look(file, inputs[index], reading, max(places[index], 1))
-            found += texts
-            total += weight * expansion
-    return Survey(found, float(total))
+        stands_for = {index: source.size for index, source in enumerate(inputs)}
+    texts = []
+    text_bytes = 0.0
+    for number, (index, weight) in enumerate(stands_for.items()):
+        source = inputs[index]
+        sample = _Sample(max(places[index], 1))
+        # Files are often alike in their order, so each is entered at other shares of its length.
+        shares = (np.arange(sample.places) + number * _GOLDEN_RATIO % 1) / sample.places
+        most_bytes = math.inf if ends[-1] <= SURVEY_BYTES else SURVEY_BYTES * sample.places / PLACES
+        bytes_read = float(source.size)
+        with suppress(Exception):  # Damage is the run's to report.
+            bytes_read = _look(source, reading, sample, shares.tolist(), most_bytes)
+        texts += sample.texts
+        text_bytes += weight * sample.text_bytes / max(bytes_read, 1)
+    return Survey(texts, float(text_bytes))
 
 
-def _in_bytes(file: File, source: Input, reading: Reading, places: int) -> tuple[list[str], float]:
-    """Texts, and the bytes of text for each byte of the file."""
-    budget = places * PLACE_BYTES
-    if source.size > budget and _is_plain_lines(file, source, reading):
-        pieces = (_lines_at(file, source.size * number // places) for number in range(places))
-        found, _, text_bytes, file_bytes = zip(
-            *(_in_piece(each, source, reading, 1) for each in pieces), strict=True
-        )
-        return list(chain.from_iterable(found)), sum(text_bytes) / max(sum(file_bytes), 1)
-    file.seek(0)
-    piece = file.read(budget)
-    while True:
-        texts, count, size, used = _in_piece(piece, source, reading, places)
-        # The record that the piece cuts is lost, which must be a small part of it.
-        if count >= _MIN_RECORDS or used < len(piece) or len(piece) >= min(source.size, MAX_DOCUMENT):
-            return texts, size / max(used, 1)
-        piece += file.read(len(piece))
+def _look(source: Input, reading: Reading, sample: _Sample, shares: list[float], most_bytes: float) -> float:
+    """Adds stretches of a file to `sample`. Returns the bytes of the file that they stand for."""
+    with source.open() as file:
+        if source.size > len(shares) * PLACE_BYTES:
+            if source.format == "parquet":
+                groups = parquet.group_rows(file)
+                if len(groups) >= PLACES:
+                    _look_at_groups(file, source, reading, sample, groups, shares)
+                    return source.size * sample.rows / max(sum(groups), 1)
+            elif _is_plain_lines(file, source, reading):
+                return _look_at_lines(file, source, reading, sample, shares)
+    for stretch in _whole(source, reading, in_parts=True):
+        sample.add(stretch)
+        if stretch.end >= most_bytes:
+            return stretch.end
+    return source.size
+
+
+def _look_at_groups(
+    file: File, source: Input, reading: Reading, sample: _Sample, groups: list[int], shares: list[float]
+) -> None:
+    for share in shares:
+        group = int(share * len(groups))
+        rows = 0
+        text_bytes = sample.text_bytes
+        for stretch in _stretches(file, source, reading, first=sum(groups[:group])):
+            sample.add(stretch)
+            rows += stretch.rows
+            if rows >= groups[group] or sample.text_bytes - text_bytes >= PLACE_BYTES:
+                break
+
+
+def _look_at_lines(file: File, source: Input, reading: Reading, sample: _Sample, shares: list[float]) -> int:
+    """Returns the bytes that were read. Each place counts alike, however short its lines are."""
+    bytes_read = 0
+    for share in shares:
+        file.seek(int(share * (source.size - PLACE_BYTES)))
+        if share:
+            file.readline(MAX_DOCUMENT)
+        lines = file.read(PLACE_BYTES) + file.readline(MAX_DOCUMENT)
+        bytes_read += len(lines)
+        stretches = _until_damage(_stretches(io.BytesIO(lines), source, reading, in_parts=True))
+        texts = [text for stretch in stretches for text in stretch.texts()]
+        sample.add(_Stretch(len(texts), partial(list, texts), bytes_read))
+    return bytes_read
 
 
 def _is_plain_lines(file: File, source: Input, reading: Reading) -> bool:
@@ -91,94 +200,43 @@ def _is_plain_lines(file: File, source: Input, reading: Reading) -> bool:
     return isinstance(reader, Json) and reader.holds_lines(head.getvalue())
 
 
-def _in_piece(piece: bytes, source: Input, reading: Reading, places: int) -> tuple[list[str], int, int, int]:
-    """As `_thinned`, and then the bytes of the piece that were used."""
-    stream = io.BytesIO(piece)
-    most = _MAX_EXPANSION * max(len(piece), PLACE_BYTES)
-    is_one = source.format == "text" and reading.split == "file"
-    found = _stretches(source.content(stream), reading) if is_one else _texts(stream, source, reading)
-    texts, count, size = _thinned(found, places, most)
-    if is_one and reading.max_bytes and size > reading.max_bytes - 4:  # That is all of it that is scored.
-        return texts, _MIN_RECORDS, size, source.size
-    return texts, count, size, len(piece) if size < most else stream.tell()
+def _whole(source: Input, reading: Reading, in_parts: bool = False) -> Iterator[_Stretch]:
+    # Reading a pipe for the run itself would use it up. Of a remote file, it takes fewer requests.
+    with suppress(Exception), source.open(whole=not source.pipe) as file:
+        yield from _stretches(file, source, reading, in_parts=in_parts)
 
 
-def _lines_at(file: File, offset: int) -> bytes:
-    file.seek(offset)
-    if offset:
-        file.readline(MAX_DOCUMENT)
-    return file.read(PLACE_BYTES) + file.readline(MAX_DOCUMENT)
+def _until_damage(stretches: Iterable[_Stretch]) -> Iterator[_Stretch]:
+    with suppress(Exception):
+        yield from stretches
 
 
-def _stretches(content: File, reading: Reading) -> Iterator[str]:
-    """A file that is a single document, in parts."""
-    text = as_file(utf8(content, reading.encoding, line_feeds=True))
-    left = reading.max_bytes or MAX_DOCUMENT
-    while part := text.read(min(_TEXT_CHARS, left)):
-        left -= len(part)
-        yield part.decode(errors="ignore")
-
-
-def _in_parquet(file: File, source: Input, reading: Reading, places: int) -> tuple[list[str], float]:
-    groups = parquet.group_rows(file)
-    chosen = sorted({len(groups) * number // places for number in range(places)}) if groups else []
-    found: list[str] = []
-    text_bytes = rows = 0
-    for group in chosen:
-        share = places // len(chosen)
-        within = islice(_texts(file, source, reading, sum(groups[:group])), groups[group])
-        texts, count, size = _thinned(within, share, 2 * share * PLACE_BYTES)
-        found += texts
-        text_bytes += size
-        rows += count
-    return found, text_bytes / max(rows, 1) * sum(groups) / source.size
-
-
-def _in_arrow(file: File, source: Input, reading: Reading, places: int) -> tuple[list[str], float]:
-    found: list[str | None] = []
-    size, used = 0, 0.0
-    for lot in FORMATS["arrow"].read(source.content(file), reading):
-        found += (texts := _taken(lot, reading))
-        size += sum(len(text.encode()) for text in texts if text)
-        before = used
-        used = file.tell() if lot.share is None else lot.share * source.size
-        if size >= places * PLACE_BYTES and (lot.share is not None or used > before):
-            break
-    return _thinned(found, places, size)[0], size / max(used, 1)
-
-
-def _whole(source: Input, reading: Reading) -> Iterator[str | None]:
-    with suppress(Exception), source.open() as file:
-        yield from _texts(file, source, reading)
-
-
-def _texts(file: File, source: Input, reading: Reading, first: int = 0) -> Iterator[str | None]:
+def _stretches(
+    file: File, source: Input, reading: Reading, first: int = 0, in_parts: bool = False
+) -> Iterator[_Stretch]:
+    """Begins at the row `first`. With `in_parts`, a file that is one document gives its parts as records."""
+    if in_parts and source.format == "text" and reading.split == "file":
+        text = as_file(utf8(source.content(file), reading.encoding, line_feeds=True))
+        left = reading.max_bytes or MAX_DOCUMENT
+        while part := text.read(min(_TEXT_CHARS, left)):
+            left -= len(part)
+            yield _Stretch(1, partial(list, [part.decode(errors="ignore")]), file.tell())
+        return
     row = 0
     for lot in FORMATS[source.format].read(source.content(file), reading, first):
         if lot.rows and row >= first:
-            yield from _taken(lot, reading)
+            end = file.tell() if lot.share is None else lot.share * source.size
+            yield _Stretch(lot.rows, partial(_texts, lot, reading), end)
         row += lot.rows
 
 
-def _taken(lot: Lot, reading: Reading) -> list[str | None]:
-    return list(checked_texts(lot.take(np.arange(lot.rows)), reading.max_bytes)[0].to_pylist())
+def _texts(lot: Lot, reading: Reading) -> list[str | None]:
+    with suppress(Exception):
+        return list(checked_texts(lot.take(np.arange(lot.rows)), reading.max_bytes)[0].to_pylist())
+    return []
 
 
-def _thinned(texts: Iterable[str | None], places: int, most_bytes: int) -> tuple[list[str], int, int]:
-    """A uniform sample of the texts, with the number of records and the bytes of text that were seen."""
-    kept: list[tuple[int, str]] = []
-    choice = random.Random(0)
-    seen = count = size = 0
-    with suppress(Exception):  # A piece of a file often ends in an error.
-        for text in texts:
-            count += 1
-            if text:
-                seen += 1
-                size += len(text.encode())
-                if len(kept) < places * _TEXTS_PER_PLACE:
-                    kept.append((count, text[:_TEXT_CHARS]))
-                elif (slot := choice.randrange(seen)) < len(kept):
-                    kept[slot] = count, text[:_TEXT_CHARS]
-            if size >= most_bytes:
-                break
-    return [each for _, each in sorted(kept)], count, size
+def _thinned(texts: Sequence[str], places: int) -> list[str]:
+    """Returns a uniform sample of the texts, in their order, with the longest cut short."""
+    chosen = random.Random(0).sample(range(len(texts)), min(len(texts), places * _TEXTS_PER_PLACE))
+    return [texts[index][:_TEXT_CHARS] for index in sorted(chosen)]

@@ -20,7 +20,7 @@ class Drift:
     """Relative changes in cross-entropy against fp32: 0.01 is 1%. They are None if nothing was scored."""
 
     signed: float | None  # of the sample as a whole
-    mean_absolute: float | None  # of its documents, weighted by their tokens
+    mean_absolute: float | None  # the sum of the absolute changes in its documents' nll, over their nll
     documents: int
     tokens: int
     failed: int = 0  # documents that only fp32 could score
@@ -32,7 +32,7 @@ class Drift:
         if not both.any():
             return cls(None, None, 0, 0, failed)
         before, after = (np.maximum(each["nll"].to_numpy()[both], 1e-12) for each in (exact, reduced))
-        absolute = np.average(np.abs(after / before - 1), weights=tokens[both])
+        absolute = np.abs(after - before).sum() / before.sum()
         return cls(
             float(after.sum() / before.sum() - 1),
             float(absolute),

@@ -1,27 +1,47 @@
-"""Whether a command is the run that a folder holds, and which inputs it adds."""
+"""Whether a command is the run that a folder holds, and which inputs it adds or drops."""
 
+import logging
 import posixpath
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
-from typing import Any
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
 
-from ..corpus import Input, each_input
+from ..corpus import Input, each_input, in_bitmap
 from ..errors import OutputError
-from ..store import Known, Ledger, Manifest, RunFolder
+from ..store import Known, Ledger, Manifest, Parts, RunFolder
+from .edits import edited
 from .recorded import setting_changes
+from .work import Job
+
+_MOST_NAMED = 5  # differences in a message
+
+log = logging.getLogger("fastppl")
 
 
-def with_known_names(inputs: Sequence[Input], before: Manifest) -> list[Input]:
+@dataclass(frozen=True)
+class Admission:
+    """What a command changes in a run."""
+
+    new: Sequence[Input]  # These are added, or take the place of a damaged or dropped input.
+    dropped: Sequence[str] = ()  # These lose their rows.
+    stamps: dict[str, str | None] = field(default_factory=dict)  # of the inputs that were found unchanged
+
+
+def with_known_names(job: Job, before: Manifest) -> Sequence[Input]:
     """Other patterns can move the common root. Names stay relative to the root that the run began with."""
-    known = {name for name, each in before.inputs.items() if each.sample is not None}
+    inputs = job.inputs
+    known = {name for name, source in before.inputs.items() if source.sample is not None}
+    known = known - _named_for_dropping(job, before) or known
     if (anchor := min((name for name in known if not name.startswith("../")), default=None)) is None:
-        return list(inputs)
+        return inputs
     alike = (
         each for each in inputs if f"/{each.name}".endswith(f"/{anchor}") or anchor.endswith(f"/{each.name}")
     )
     for match in sorted(alike, key=lambda each: each.name != anchor):
-        if _is_as_known(match, before.inputs[anchor]):
+        if _looks_as_known(match, before.inputs[anchor]):
             up = match.name.removesuffix(anchor) if len(match.name) > len(anchor) else ""
             down = "" if up else anchor.removesuffix(match.name)
             renamed = [
@@ -30,68 +50,137 @@ def with_known_names(inputs: Sequence[Input], before: Manifest) -> list[Input]:
             ]
             if known <= {each.name for each in renamed}:
                 return renamed
-    return list(inputs)
+    return inputs
 
 
-def admit(
-    folder: RunFolder,
-    before: Manifest,
-    settings: dict[str, Any],
-    inputs: Sequence[Input],
-    will_read: Callable[[str], bool],
-) -> list[Input]:
-    """The inputs that are new, or repairs of damaged ones. Any other difference is refused by name."""
-    ledger = cache(lambda: folder.parts().ledger)
-    known, limit = before.inputs, settings["limit"]
+def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
+    """Sets the job against the run in `folder`. A difference that would mix rows is refused by name."""
+    if differences := setting_changes(before.settings, job.settings):
+        raise _another_run(folder, differences)
+    run = _StoredRun(job, folder, before)
+    droppable = _named_for_dropping(job, before)
+    old = [source for source in job.inputs if source.name in before.inputs]
+    # A shard leaves the content of a file to those that read it.
+    to_read = {source.name for source in old if job.portion(source.name, before).share} | droppable
+    changed, repaired = run.changes(old, to_read)
+    gone = sorted(before.inputs.keys() - {source.name for source in job.inputs})
+    faults = dict.fromkeys(changed, "has changed")
+    faults |= {name: "is gone" for name in gone if not run.is_dispensable(name)}
+    dropped = {name for name in droppable if name in faults or run.ledger.garbled(name)}
+    if faults.keys() - dropped:
+        raise run.refusal({name: fault for name, fault in faults.items() if name not in dropped})
 
-    def is_same(each: Input) -> bool:
-        """A shard leaves the content of a file to those that read it."""
-        return _is_as_known(each, known[each.name], will_read(each.name))
+    renewed = repaired | dropped
+    new = [source for source in job.inputs if source.name not in before.inputs or source.name in renewed]
+    if job.limit is not None and new:
+        run.refuse_moved_limit(new, dropped)
+    if job.drop_rows and not dropped:
+        log.info("--drop-rows names no input that has changed, is gone or was corrupt, so all rows stay.")
+    stamps = {source.name: source.stamp for source in old if source.name in to_read}
+    return Admission(new, sorted(dropped), stamps)
 
-    def is_dispensable(name: str) -> bool:
-        size = known[name].size
-        return not ledger().rows[name] and (not size or bool(ledger().failure(name, size)))
 
-    old = [each for each in inputs if each.name in known]
-    changed = [each for each, same in zip(old, each_input(is_same, old), strict=True) if not same]
-    changed = [each for each in changed if not ledger().garbled(each.name)]  # It is not read again.
-    repaired = [
-        each for each in changed if is_dispensable(each.name) or _completes(each, known[each.name], ledger())
-    ]
-    added = [each for each in inputs if each.name not in known]
-    gone = sorted(known.keys() - {each.name for each in inputs})
-    differences = [
-        *setting_changes(before.settings, settings),
-        *(
-            f"the input {each.name} has changed, or is read in another --format"
-            for each in changed
-            if each not in repaired
-        ),
-        *(f"the input {name} is gone" for name in gone if not is_dispensable(name)),
-    ]
-    if limit is not None:
-        places = {each.name: at for at, each in enumerate(inputs)}
-        last = max((places[each.name] for each in old), default=0)
-        early = (each.name for each in (*added, *repaired) if places[each.name] < last)
-        differences += (f"the input {name} would change which records are within --limit" for name in early)
-    if differences:
-        raise OutputError(
-            f"{folder.path} holds another run: {'; '.join(differences[:5])}. Name a new folder."
+class _StoredRun:
+    """Its parts are opened only if a question needs them."""
+
+    def __init__(self, job: Job, folder: RunFolder, manifest: Manifest) -> None:
+        self._job = job
+        self._folder = folder
+        self._manifest = manifest
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return self._folder.parts()
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._parts.ledger
+
+    def changes(self, inputs: Sequence[Input], to_read: set[str]) -> tuple[list[str], set[str]]:
+        """Returns the names of the inputs that have changed, and apart from those, of the repaired ones."""
+        known = self._manifest.inputs
+
+        def looks_the_same(source: Input) -> bool:
+            return _looks_as_known(source, known[source.name], by_content=source.name in to_read)
+
+        changed = []
+        repaired = set()
+        suspects = []
+        for source, is_alike in zip(inputs, each_input(looks_the_same, inputs), strict=True):
+            is_untouched = source.stamp is not None and source.stamp == known[source.name].stamp
+            if is_alike and (is_untouched or source.pipe or source.name not in to_read):
+                continue  # A pipe is checked as it is read.
+            if self.ledger.garbled(source.name):
+                continue  # It is not read again.
+            if is_alike:
+                suspects.append(source)
+            elif self.is_dispensable(source.name) or self._completes(source):
+                repaired.add(source.name)
+                suspects.append(source)
+            else:
+                changed.append(source.name)
+        if suspects:
+            saved = self._parts.saved
+            found = edited(
+                suspects, self._job.reading, self._manifest, self.ledger, lambda name: in_bitmap(saved(name))
+            )
+            changed += [source.name for source in found]
+        return changed, repaired.difference(changed)
+
+    def is_dispensable(self, name: str) -> bool:
+        """Whether the input is empty or unreadable, and has given no row."""
+        size = self._manifest.inputs[name].size
+        return not self.ledger.rows[name] and (not size or bool(self.ledger.failure(name, size)))
+
+    def refuse_moved_limit(self, new: Sequence[Input], dropped: set[str]) -> None:
+        """The records of a new input would push the saved rows of later ones past the limit."""
+        places = {source.name: place for place, source in enumerate(self._job.inputs)}
+        last = max((places.get(name, 0) for name in self.ledger.rows if name not in dropped), default=0)
+        if early := [source.name for source in new if places[source.name] < last]:
+            raise _another_run(
+                self._folder,
+                [f"the input {name} would change which records are within --limit" for name in early],
+                "Leave out --limit, or name a new folder",
+            )
+
+    def refusal(self, faults: dict[str, str]) -> OutputError:
+        """`faults` says of each input what has become of it."""
+        rows = sum(self.ledger.rows[name] for name in faults)
+        names = sorted(faults) if len(faults) <= _MOST_NAMED else ["*"]
+        options = " ".join(f"--drop-rows {shlex.quote(name)}" for name in names)
+        return _another_run(
+            self._folder,
+            [f"the input {name} {faults[name]}" for name in sorted(faults)],
+            f"Name the same inputs in the same --format, or add {options} to discard {rows:,} saved row(s) "
+            f"of {len(faults):,} input(s) and go on with the inputs as they are now",
         )
-    return [*added, *repaired]
+
+    def _completes(self, source: Input) -> bool:
+        """Whether this looks like the whole of a file that was cut short."""
+        known = self._manifest.inputs[source.name]
+        return (
+            self.ledger.failure(source.name, known.size) is not None
+            and source.format == known.format
+            and source.size > known.size
+            and source.sample(known.size) == known.sample
+        )
 
 
-def _is_as_known(source: Input, known: Known, by_content: bool = True) -> bool:
+def _named_for_dropping(job: Job, manifest: Manifest) -> set[str]:
+    """Returns the run's inputs that --drop-rows gives by name, by a pattern of names, or by path."""
+    return {
+        name
+        for given in job.drop_rows
+        for name, known in manifest.inputs.items()
+        if given == name or fnmatchcase(name, given) or known.location in (given, str(Path(given).absolute()))
+    }
+
+
+def _looks_as_known(source: Input, known: Known, by_content: bool = True) -> bool:
     return (source.format, source.size) == (known.format, known.size) and (
         not by_content or source.sample() == known.sample
     )
 
 
-def _completes(source: Input, known: Known, ledger: Ledger) -> bool:
-    """Whether this is the whole of a file that was cut short."""
-    return (
-        ledger.failure(source.name, known.size) is not None
-        and source.format == known.format
-        and source.size > known.size
-        and source.sample(known.size) == known.sample
-    )
+def _another_run(folder: RunFolder, differences: list[str], advice: str = "Name a new folder") -> OutputError:
+    return OutputError(f"{folder.path} holds another run: {'; '.join(differences[:_MOST_NAMED])}. {advice}.")

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..corpus import Garbled, Indices, Input, Unreadable, document_schema, is_compressed, marks, pieces
-from ..store import MARK, Ending, Ledger, Manifest
-from .plan import Job
+from ..corpus import Garbled, Indices, Input, MarkSums, Unreadable, document_schema, is_compressed, pieces
+from ..store import LABEL_MARK, TEXT_MARK, Ending, Ledger, Manifest
+from .edits import drop_advice
 from .shards import Portion
+from .work import Job
 
 Bits = NDArray[np.uint8]
 
@@ -105,11 +106,11 @@ class Feed:
                 ending = ending._replace(rows=piece.rows.stop, taken=ending.taken + len(taken))
         except Unreadable as damage:
             garbled = isinstance(damage, Garbled) and ending.taken > 0
-            doubt = ". The rows before it may be wrong too: score a good copy into a new folder" * garbled
+            doubt = f". The rows before it may be wrong too. {drop_advice(source.name)}" * garbled
             ending = ending._replace(error=f"{damage}{doubt}", garbled=garbled)
             log.warning("%s.", ending.failure(source.name))
         self._passed += self._weight_of(source)
-        if ending not in self._earlier.endings[source.name]:
+        if ending not in self._earlier.endings[source.name] and not self._job.is_cut:
             news = Ledger()
             news.endings[source.name].add(ending)
             self._tell(news)
@@ -127,7 +128,9 @@ class Feed:
     def _given(self, documents: pa.RecordBatch) -> pa.RecordBatch:
         self._rows_given += len(documents)
         self._bytes_given += pc.sum(pc.binary_length(documents["text"]), min_count=0).as_py()
-        return documents.append_column(MARK, pa.array(marks(documents)))
+        text_marks, label_marks = MarkSums().add(documents)
+        documents = documents.append_column(TEXT_MARK, pa.array(text_marks))
+        return documents.append_column(LABEL_MARK, pa.array(label_marks))
 
     def _on_block(self, source: Input, number: int, block: Sequence[int]) -> None:
         news = Ledger()

@@ -21,13 +21,13 @@ from .cluster import Cluster
 from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce
 from .outputs import OneGo, Resumable, is_single_file, output_path
-from .plan import Job
 from .progress import Meter, Progress
 from .recorded import recorded_options
 from .sampling import Sample
 from .shards import Shard
 from .summary import Summary
 from .whole_text import as_one_input
+from .work import Job
 
 Location = str | os.PathLike[str]
 
@@ -53,6 +53,7 @@ def score_corpus(
     seed: int = 0,
     limit: int | None = None,
     shard: str | tuple[int, int] | None = None,
+    drop_rows: str | Sequence[str] = (),
     ray: str | None = None,
     max_drift: float = MAX_DRIFT,
     on_progress: Callable[[Progress], None] | None = None,
@@ -89,6 +90,9 @@ def score_corpus(
         )
     cluster = None if ray is None else Cluster(ray, scoring.get("threads"), given.get("device", "auto"))
     path = output_path(os.fspath(output)) if output else None
+    drop_rows = [drop_rows] if isinstance(drop_rows, str) else list(drop_rows)
+    if drop_rows and (not path or is_single_file(path)):
+        raise UsageError("--drop-rows is for a run folder. Name one with -o.")
     files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, _outputs(path))
     begun = RunFolder(path).manifest() if path and is_run_folder(path) else None
     # A run that has begun goes on as it began, unless it takes in more files.
@@ -97,15 +101,18 @@ def score_corpus(
         check_twins(files)
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
     joined = None
+    is_cut = False
     if protocol.unit != "document":
-        files, joined = [as_one_input(files, reading, limit, protocol)], asdict(reading) | {"limit": limit}
+        whole_text, is_cut = as_one_input(files, reading, limit, protocol)
+        files = [whole_text]
+        joined = asdict(reading) | {"limit": limit}
         reading, limit = Reading(), None
     scoring |= {"device": "cpu"} if cluster else {}
     if begun and not isinstance(model, Scorer):
         # The run's own graph is known by now, so no bundle is exported for another.
         scoring = recorded_options(begun, scoring)
     scorer = model if isinstance(model, Scorer) else Scorer(model, **scoring)
-    job = Job(scorer, files, reading, limit, part, chosen, max_drift, joined)
+    job = Job(scorer, files, reading, limit, part, chosen, max_drift, joined, is_cut, drop_rows)
 
     with ExitStack() as stack:
         if cluster:

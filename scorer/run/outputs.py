@@ -1,16 +1,20 @@
 """Where a job's rows go: a run folder, one file, or nowhere."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import is_compressed, is_url
+from ..corpus import Choice, in_bitmap, is_compressed, is_url, was_touched
 from ..errors import UsageError
-from ..store import MARK, SUFFIXES, Ledger, Manifest, RunFolder, SingleFile
+from ..store import MARKS, SUFFIXES, Ending, Ledger, Manifest, RunFolder, SingleFile
+from .admission import Admission
+from .edits import drop_advice, edited
 from .feed import Bits
-from .plan import Job, join, score_schema, settle
+from .plan import join, score_schema, settle
+from .work import Job
 
 
 def output_path(output: str) -> Path:
@@ -50,7 +54,10 @@ class Resumable:
             )
 
     def add(self, scores: pa.Table) -> None:
-        self._writer.add(_renamed(scores, self._schema).append_column(MARK, scores[MARK]))
+        rows = _renamed(scores, self._schema)
+        for mark in MARKS:
+            rows = rows.append_column(mark, scores[mark])
+        self._writer.add(rows)
 
     def tell(self, news: Ledger) -> None:
         self._writer.add(news)
@@ -58,8 +65,16 @@ class Resumable:
     def finish(self) -> tuple[Manifest, Ledger]:
         """Of the whole run, with the rows and the inputs that other shards have added by now."""
         self._writer.close()
-        ledger = self._folder.parts().ledger
-        return self._folder.manifest() or self.manifest, ledger
+        parts = self._folder.parts()
+        manifest = self._folder.manifest() or self.manifest
+        news = _edits(self.job, manifest, parts.ledger, lambda name: in_bitmap(parts.saved(name)))
+        if news.endings:
+            with closing(self._folder.writer(self._schema, parts)) as writer:
+                writer.add(news)
+            parts.ledger.add(news)
+        if manifest.is_complete(parts.ledger):
+            parts.verify()
+        return manifest, parts.ledger
 
 
 class OneGo:
@@ -68,7 +83,7 @@ class OneGo:
     ordered = True
 
     def __init__(self, job: Job, path: Path | None, stack: ExitStack) -> None:
-        self.job, self.manifest = job, settle(job, job.inputs)
+        self.job, self.manifest = job, settle(job, Admission(job.inputs))
         self.earlier, self._ledger = Ledger(), Ledger()
         self._schema = score_schema(self.manifest, job.scorer)
         self._file = stack.enter_context(closing(SingleFile(path, self._schema))) if path else None
@@ -87,8 +102,23 @@ class OneGo:
     def finish(self) -> tuple[Manifest, Ledger]:
         if self._file:
             self._file.finish()
+        self._ledger.add(_edits(self.job, self.manifest, self._ledger, self._scored))
         return self.manifest, self._ledger
+
+    def _scored(self, file: str) -> Choice:
+        portion = self.job.portion(file, self.manifest)
+        return lambda rows: self.job.sample.among(file, rows[portion.takes(rows)])
+
+
+def _edits(job: Job, manifest: Manifest, ledger: Ledger, scored: Callable[[str], Choice]) -> Ledger:
+    """Returns the news that the rows of each input that was edited during the job are in doubt."""
+    news = Ledger()
+    touched = [source for source in job.inputs if was_touched(source) and not ledger.garbled(source.name)]
+    for source in edited(touched, job.reading, manifest, ledger, scored):
+        cause = f"it was edited during the run, so its rows may be wrong. {drop_advice(source.name)}"
+        news.endings[source.name].add(Ending(source.size, 0, ledger.rows[source.name], cause, garbled=True))
+    return news
 
 
 def _renamed(scores: pa.Table, schema: pa.Schema) -> pa.Table:
-    return scores.drop_columns(MARK).rename_columns(schema.names)
+    return scores.drop_columns(MARKS).rename_columns(schema.names)

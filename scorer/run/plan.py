@@ -2,30 +2,29 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, replace
 
 import pyarrow as pa
 
 from ..corpus import (
     KEPT,
     Input,
-    Reading,
     Unreadable,
     check_inputs,
     document_schema,
     each_input,
     kept_types,
+    listed,
     survey,
 )
 from ..engine import PER_TOKEN, SIGNALS, TAKEN, Drift, Scorer
 from ..errors import InputError
 from ..store import Known, Manifest, RunFolder
-from .admission import admit, with_known_names
+from .admission import Admission, admit, with_known_names
 from .guard import enforce
 from .recorded import as_recorded
-from .sampling import Sample
-from .shards import EVERYWHERE, Portion, Shard, lay_out
+from .shards import lay_out
+from .work import Job
 
 # Kept columns give way to these too, so that no option changes their names.
 _RESERVED = (*PER_TOKEN.names, *SIGNALS.names)
@@ -35,46 +34,28 @@ _SAMPLE_CHARS = 8000  # New files with less text are too little to judge by, and
 log = logging.getLogger("fastppl")
 
 
-@dataclass(frozen=True)
-class Job:
-    scorer: Scorer
-    inputs: Sequence[Input]
-    reading: Reading
-    limit: int | None
-    shard: Shard
-    sample: Sample
-    max_drift: float
-    joined: dict[str, Any] | None = None  # how the one input was read, where the protocol made it of many
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        amount = self.sample.settings | {"limit": self.limit, "joined": self.joined}
-        return self.scorer.settings | asdict(self.reading) | amount
-
-    def portion(self, name: str, manifest: Manifest) -> Portion:
-        """The rows within a limit lie in the first files, so then every shard takes from every file."""
-        return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)
-
-
 def join(job: Job, folder: RunFolder) -> tuple[Job, Manifest]:
     """Starts the run in `folder`, or takes up the one that is there, and claims the job's shard of it."""
     with folder.exclusive() as before:
-        new = job.inputs
+        admission = Admission(job.inputs)
         if before:
-            job = replace(job, inputs=with_known_names(job.inputs, before))
+            job = replace(job, inputs=with_known_names(job, before))
             job = replace(job, scorer=as_recorded(job.scorer, before))
-            new = admit(
-                folder, before, job.settings, job.inputs, lambda name: job.portion(name, before).share > 0
-            )
+            admission = admit(job, folder, before)
         folder.claim(job.shard.index, job.shard.count, job.limit)
-        manifest = settle(job, new, before)
+        manifest = settle(job, admission, before)
+        if admission.dropped:
+            # If this is cut short, the inputs still differ from the manifest or from the rows that are left.
+            folder.drop(admission.dropped)
+            log.info("Dropped the rows of %s.", listed(admission.dropped))
         if manifest != before:
             folder.write_manifest(manifest)
     return job, manifest
 
 
-def settle(job: Job, new: Sequence[Input], before: Manifest | None = None) -> Manifest:
-    """Checks the `new` inputs, and a reduced precision on what it has not been checked on."""
+def settle(job: Job, admission: Admission, before: Manifest | None = None) -> Manifest:
+    """Checks the new inputs, and a reduced precision on what it has not been checked on."""
+    new = admission.new
     checked = check_inputs(new, job.reading)
     headers = [each for each in checked if not isinstance(each, Unreadable)]
     if not headers and not before:
@@ -89,7 +70,13 @@ def settle(job: Job, new: Sequence[Input], before: Manifest | None = None) -> Ma
         for each, sample in zip(new, each_input(Input.sample, new), strict=True)
     }
     drift = _drift(job, new, before)
-    inputs = {each.name: replace(known[each.name], location=each.location) for each in job.inputs}
+    stamps = admission.stamps | {source.name: source.stamp for source in new}
+    inputs = {}
+    for source in job.inputs:
+        entry = known[source.name]
+        inputs[source.name] = replace(
+            entry, location=source.location, stamp=stamps.get(source.name, entry.stamp)
+        )
     return Manifest(job.settings, inputs, kept, asdict(drift) if drift else None)
 
 
@@ -109,7 +96,7 @@ def _drift(job: Job, new: Sequence[Input], before: Manifest | None) -> Drift | N
         return None
     drift = Drift(**before.drift) if before and before.drift else None
     # A higher limit, like a new file, takes in text that could not be sampled before.
-    stands = before and drift and drift.tokens and before.settings["limit"] == job.limit
+    stands = before and drift and drift.tokens and before.settings["limit"] == job.settings["limit"]
     if new or not stands:
         log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
         texts = survey(new, job.reading).texts if stands and job.limit is None else []

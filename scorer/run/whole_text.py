@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,15 @@ from ..errors import InputError, UsageError
 NAME = "(all inputs)"
 
 
-def as_one_input(inputs: Sequence[Input], reading: Reading, limit: int | None, protocol: Protocol) -> Input:
-    """An input of a single record, in the column `text`."""
+def as_one_input(
+    inputs: Sequence[Input], reading: Reading, limit: int | None, protocol: Protocol
+) -> tuple[Input, bool]:
+    """Returns an input of a single record in the column `text`, and whether `limit` left records out."""
     if reading.split != "file" and any(each.format == "text" for each in inputs):
         raise UsageError(f"--protocol {protocol.name} takes no --split, which would drop the blank lines.")
     texts, size = [], 0
-    for text in islice((each for source in inputs for each in _texts(source, reading, protocol)), limit):
+    records = chain.from_iterable(_texts(source, reading, protocol) for source in inputs)
+    for text in islice(records, limit):
         texts.append(text)
         if (size := size + len((text or "").encode()) + 2) > MAX_DOCUMENT:
             raise InputError(
@@ -29,7 +32,14 @@ def as_one_input(inputs: Sequence[Input], reading: Reading, limit: int | None, p
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     content, name = sink.getvalue(), inputs[0].name if len(inputs) == 1 else NAME
-    return Input(name, NAME, "arrow", len(content), lambda _: io.BytesIO(content))
+    return Input(name, NAME, "arrow", len(content), lambda _: io.BytesIO(content)), _has_more(records)
+
+
+def _has_more(records: Iterator[str | None]) -> bool:
+    try:
+        return bool(list(islice(records, 1)))
+    except InputError:  # A bad record past the limit does no harm.
+        return True
 
 
 def _texts(source: Input, reading: Reading, protocol: Protocol) -> Iterator[str | None]:

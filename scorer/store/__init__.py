@@ -1,23 +1,27 @@
 """Where scores are kept: a run folder, or one file."""
 
 from .folder import RunFolder, is_run_folder, read_run
-from .ledger import MARK, REPAIR, Ending, FileFailure, Ledger
-from .manifest import Known, Manifest
+from .ledger import LABEL_MARK, MARKS, REPAIR, TEXT_MARK, Ending, FileFailure, Ledger
+from .manifest import Known, Manifest, stopped_at_limit
+from .part_file import Part
 from .parts import Parts
 from .publishing import publish
 from .selections import SELECTION_NOTE, is_selection
 from .single_file import SUFFIXES, SingleFile
 
 __all__ = [
-    "MARK",
+    "LABEL_MARK",
+    "MARKS",
     "REPAIR",
     "SELECTION_NOTE",
     "SUFFIXES",
+    "TEXT_MARK",
     "Ending",
     "FileFailure",
     "Known",
     "Ledger",
     "Manifest",
+    "Part",
     "Parts",
     "RunFolder",
     "SingleFile",
@@ -25,4 +29,5 @@ __all__ = [
     "is_selection",
     "publish",
     "read_run",
+    "stopped_at_limit",
 ]

@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,10 @@ from .manifest import Manifest
 from .parts import Parts, PartWriter
 from .publishing import publish
 
-_MANIFEST, _LOCK, _CLAIM = "_run.json", "_lock", "_shard-"
+_MANIFEST = "_run.json"
+_LOCK = "_run.lock"  # The datasets library would take a name without a suffix for data.
+_FORMER_LOCK = "_lock"  # in the folders of fastppl 0.1.0
+_CLAIM = "_shard-"
 
 log = logging.getLogger("fastppl")
 
@@ -59,18 +62,18 @@ class RunFolder:
         division = f"-of-{count}{f'-limit-{limit}' if limit else ''}.lock"
         mine = self.path / f"{_CLAIM}{index}{division}"
         others = [path for path in self.path.glob(f"{_CLAIM}*.lock") if not path.name.endswith(division)]
-        for path in (*others, mine):
-            if not self._acquire(lock := _lock(path), 0):
-                shard = path.stem.removeprefix("_").replace("-of-", "/").replace("-", " ")
-                role = "" if shard == "shard 0/1" else f", as {shard}"
-                raise OutputError(
-                    f"Another fastppl is writing to {self.path}{role}. Wait for it, or name another folder."
-                )
-            path.with_suffix(".writing").unlink(missing_ok=True)
-            if path != mine:
-                lock.release()
-                path.unlink(missing_ok=True)
-        self._claim, self._staging = lock, mine.with_suffix(".writing")
+        for path in others:
+            self._clear(path)
+        self._claim = self._take(mine)
+        self._staging = mine.with_suffix(".writing")
+        (self.path / _FORMER_LOCK).unlink(missing_ok=True)
+
+    def drop(self, files: Collection[str]) -> None:
+        """Removes all rows of these inputs. Call it while `exclusive`, after `claim`."""
+        for path in self.path.glob(f"{_CLAIM}*.lock"):
+            if path.stem != self._staging.stem:
+                self._clear(path)
+        self.parts().drop(files, self._write)
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Call it while `exclusive`, after `claim`."""
@@ -80,11 +83,26 @@ class RunFolder:
         return Parts(self.path)
 
     def writer(self, schema: pa.Schema, parts: Parts) -> PartWriter:
-        return PartWriter(schema, len(parts.paths), self._write)
+        return PartWriter(schema, len(parts), self._write)
 
     def close(self) -> None:
         if self._claim:
             self._claim.release()
+
+    def _take(self, claim: Path) -> BaseFileLock:
+        """Locks a shard's claim, or raises OutputError if that shard is running."""
+        if not self._acquire(lock := _lock(claim), 0):
+            shard = claim.stem.removeprefix("_").replace("-of-", "/").replace("-", " ")
+            role = "" if shard == "shard 0/1" else f", as {shard}"
+            raise OutputError(
+                f"Another fastppl is writing to {self.path}{role}. Wait for it, or name another folder."
+            )
+        claim.with_suffix(".writing").unlink(missing_ok=True)
+        return lock
+
+    def _clear(self, claim: Path) -> None:
+        self._take(claim).release()
+        claim.unlink(missing_ok=True)
 
     def _acquire(self, lock: BaseFileLock, seconds: float) -> bool:
         try:
@@ -119,7 +137,7 @@ def _lock(path: Path) -> BaseFileLock:
 
 def _is_unused(folder: Path) -> bool:
     return folder.is_dir() and all(
-        path.name == _LOCK or path.name.startswith(_CLAIM) for path in folder.iterdir()
+        path.name in (_LOCK, _FORMER_LOCK) or path.name.startswith(_CLAIM) for path in folder.iterdir()
     )
 
 

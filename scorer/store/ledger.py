@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -10,8 +11,12 @@ import pyarrow as pa
 
 from ..metrics import Totals
 
-REPAIR = "If a file was cut short, put a whole copy in its place and run the score command again"
-MARK = "text mark"  # A column of scores on their way here, which is summed and not stored.
+REPAIR = "Put a sound copy of the file in its place if it is damaged, and run the score command again"
+
+# These columns of scores on their way here are checksums of each row, which are summed and not stored.
+TEXT_MARK = "text mark"
+LABEL_MARK = "label mark"  # of its id, its kept columns and its context
+MARKS = [TEXT_MARK, LABEL_MARK]
 
 
 class Ending(NamedTuple):
@@ -43,6 +48,8 @@ class Ledger:
     totals: Totals = field(default_factory=Totals)
     rows: Counter[str] = field(default_factory=Counter)  # saved, by file
     marks: Counter[str] = field(default_factory=Counter)  # of the saved rows' texts, summed by file
+    # This is the same sum for their labels, or None if some rows are from fastppl 0.1.0, which had none.
+    label_marks: dict[str, int | None] = field(default_factory=dict)
     endings: defaultdict[str, set[Ending]] = field(default_factory=lambda: defaultdict(set))
     # Of each pipe: the length and checksum of each block read.
     blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
@@ -50,24 +57,44 @@ class Ledger:
 
     @classmethod
     def of(cls, scores: pa.Table) -> Self:
-        """`scores` have the column MARK."""
-        ledger = cls(Totals.from_table(scores))
-        for each in (
-            scores.group_by("file", use_threads=False)
-            .aggregate([("row", "count"), (MARK, "sum")])
-            .to_pylist()
-        ):
-            ledger.rows[each["file"]], ledger.marks[each["file"]] = each["row_count"], each[f"{MARK}_sum"]
-        if ledger.totals.failed:
-            failed = scores.select(["file", "row", "error"]).drop_null()
-            ledger.first_error = min(zip(*failed.to_pydict().values(), strict=True))
+        """`scores` have the columns MARKS."""
+        ledger = cls(Totals.from_table(scores), first_error=_first_error(scores))
+        sums = [("row", "count"), (TEXT_MARK, "sum"), (LABEL_MARK, "sum")]
+        for group in scores.group_by("file", use_threads=False).aggregate(sums).to_pylist():
+            file = group["file"]
+            ledger.rows[file] = group["row_count"]
+            ledger.marks[file] = group[f"{TEXT_MARK}_sum"]
+            ledger.label_marks[file] = group[f"{LABEL_MARK}_sum"]
         return ledger
+
+    @property
+    def files(self) -> set[str]:
+        """Those of which it knows anything."""
+        return {*self.rows, *self.endings, *self.blocks}
+
+    def without(self, files: Collection[str], other_rows: pa.Table) -> "Ledger":
+        """Returns this ledger less all that it knows of `files`, given the scores of the other files."""
+        rest = deepcopy(self)
+        rest.totals = Totals.from_table(other_rows)
+        rest.first_error = _first_error(other_rows)
+        for file in files:
+            for by_file in (rest.rows, rest.marks, rest.label_marks, rest.endings, rest.blocks):
+                by_file.pop(file, None)
+        return rest
+
+    def holds(self, file: str, rows: int, text_mark: int, label_mark: int | None) -> bool:
+        """Whether the saved rows of `file` have this count and these sums of marks. None is not compared."""
+        label_marks = {label_mark, self.label_marks.get(file)} - {None}
+        return (rows, text_mark) == (self.rows[file], self.marks[file]) and len(label_marks) < 2
 
     def add(self, other: "Ledger") -> None:
         self.totals += other.totals
         self.rows.update(other.rows)
         for file, mark in other.marks.items():
             self.marks[file] = (self.marks[file] + mark) % 2**64
+        for file, added in other.label_marks.items():
+            own = self.label_marks.get(file, 0)
+            self.label_marks[file] = None if own is None or added is None else (own + added) % 2**64
         for file, endings in other.endings.items():
             self.endings[file] |= endings
         for file, blocks in other.blocks.items():
@@ -104,9 +131,15 @@ class Ledger:
     def from_json(cls, content: bytes) -> Self:
         found = json.loads(content)
         ledger = cls(Totals.from_state(found["totals"]), Counter(found["rows"]), Counter(found["marks"]))
+        ledger.label_marks = found.get("label_marks", dict.fromkeys(found["rows"]))
         for file, endings in found["endings"].items():
             ledger.endings[file] = {Ending(*each) for each in endings}
         for file, blocks in found["blocks"].items():
             ledger.blocks[file] = {int(at): block for at, block in blocks.items()}
         ledger.first_error = found["first_error"] and tuple(found["first_error"])
         return ledger
+
+
+def _first_error(scores: pa.Table) -> tuple[str, int, str] | None:
+    failed = scores.select(["file", "row", "error"]).drop_null()
+    return min(zip(*failed.to_pydict().values(), strict=True), default=None)

@@ -15,15 +15,22 @@ from .settings import with_absent_settings
 FORMAT_VERSION = 1
 
 
+def stopped_at_limit(settings: dict[str, Any], documents: int) -> bool:
+    """Whether a run that is not complete has all the rows that its limit allows."""
+    limit = settings.get("limit")
+    return limit is not None and documents == (1 if settings["joined"] else limit)
+
+
 @dataclass(frozen=True)
 class Known:
-    """An input, known by its size and sampled content."""
+    """An input as the run last saw it."""
 
     format: str
     size: int
-    sample: str | None  # None for a pipe
+    sample: str | None  # a hash of some places in it, by which it is found again; None for a pipe
     location: str  # where it was when last scored: an absolute path, or a URL without credentials
     span: list[float]  # its stretch of [0, 1), which decides the shards that read it
+    stamp: str | None = None  # its time stamp or ETag when it was last known to hold the saved rows
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,13 @@ class Manifest:
             if (version := found["format_version"]) != FORMAT_VERSION:
                 raise OutputError(f"{path.parent} is a run of format {version}; upgrade fastppl to open it.")
             kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["kept_schema"])))
+            settings = with_absent_settings(dict(found["settings"]))
+            if settings["joined"]:  # fastppl 0.1.0 stored the limit on joined records there alone.
+                settings["limit"] = settings["joined"]["limit"]
+            stamps = found.get("stamps", {})
             return cls(
-                with_absent_settings(dict(found["settings"])),
-                {name: Known(**known) for name, known in found["inputs"].items()},
+                settings,
+                {name: Known(**known, stamp=stamps.get(name)) for name, known in found["inputs"].items()},
                 dict(zip(kept.names, kept.types, strict=True)),
                 found["drift"],
             )
@@ -58,11 +69,14 @@ class Manifest:
         ]
 
     def to_json(self) -> bytes:
+        inputs = {name: dict(vars(known)) for name, known in self.inputs.items()}
+        stamps = {name: known.pop("stamp") for name, known in inputs.items()}
         content = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
             "drift": self.drift,
             "kept_schema": base64.b64encode(pa.schema(self.kept).serialize()).decode(),
-            "inputs": {name: vars(known) for name, known in self.inputs.items()},
+            "inputs": inputs,
+            "stamps": stamps,  # They stand apart, so that fastppl 0.1.0 can still read the inputs.
         }
         return json.dumps(content, indent=1).encode() + b"\n"

@@ -1,70 +1,126 @@
-"""The Parquet parts of a run folder."""
+"""The Parquet parts of a run folder, taken together."""
 
 import os
 import queue
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ..errors import OutputError
-from .ledger import MARK, Ledger
+from .ledger import MARKS, Ledger
+from .part_file import Part, encode_part
 
 SAVE_SECONDS = 10.0
 PART_SAVES, PART_BYTES = 128, 16 << 20
 
-_NAME = "part-" + "[0-9]" * 6 + "*-" + "[0-9a-f]" * 12 + ".parquet"
-_KEY = b"fastppl"
+RowsByFile = dict[str, NDArray[np.unsignedinteger]]
+
+# A copy that a file manager has named is taken in too, as readers of Parquet take it, and so is found out.
+_NAME = "*part-" + "[0-9]" * 6 + "*.parquet"
+
+# A part that holds more files than this is read once for them all, and so many such parts are remembered.
+_FEW_FILES = 4
+_REMEMBERED_PARTS = 256
 
 
 class Parts:
-    """The parts that are in `folder` now, as their footers describe them."""
+    """The parts that are in `folder` now, as their footers describe them. Rows saved later are left out."""
 
     def __init__(self, folder: Path) -> None:
-        self.paths = sorted(folder.glob(_NAME))
         self.ledger = Ledger()
-        self._holding: defaultdict[str, list[Path]] = defaultdict(list)
-        for path in self.paths:
-            try:
-                with path.open("rb") as opened:
-                    ledger = Ledger.from_json(pq.read_metadata(opened).metadata[_KEY])
-            except (ValueError, KeyError, TypeError):
-                raise _damaged(path) from None
+        self._files: dict[Part, list[str]] = {}
+        self._holding: defaultdict[str, list[Part]] = defaultdict(list)
+        self._remembered_rows = lru_cache(_REMEMBERED_PARTS)(_rows_by_file)
+        seen_marks = set()
+        maybe_doubled = []
+        for path in sorted(folder.glob(_NAME)):
+            if path.name.startswith((".", "_")):
+                continue
+            part, ledger = Part.open(path)
+            if ledger.rows:
+                marks = hash(frozenset(ledger.marks.items()))
+                if marks in seen_marks:
+                    maybe_doubled.append(min(ledger.rows))
+                seen_marks.add(marks)
             self.ledger.add(ledger)
+            self._files[part] = list(ledger.rows)
             for file in ledger.rows:
-                self._holding[file].append(path)
+                self._holding[file].append(part)
+        for file in maybe_doubled:
+            self.saved(file)  # It raises an error for a part that is a copy.
 
-    def holding(self, file: str) -> list[Path]:
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter(self._files)
+
+    def holding(self, file: str) -> list[Part]:
         return self._holding.get(file, [])
 
     def saved(self, file: str) -> NDArray[np.uint8]:
         """A bit for each row of `file`, set if it is saved. This reads the rows' numbers and no scores."""
-        bits, count = np.zeros(0, np.uint8), 0
-        for path in self.holding(file):
-            try:
-                with path.open("rb") as opened:
-                    table = pq.ParquetFile(opened).read(["file", "row"], use_threads=False)
-            except (ValueError, OSError):
-                raise _damaged(path) from None
-            rows = table["row"].filter(pc.equal(table["file"], file)).to_numpy()
+        bits = np.zeros(0, np.uint8)
+        for part in self.holding(file):
+            rows = self._rows(part, file)
             if (size := int(rows.max()) // 8 + 1) > len(bits):
                 bits = np.pad(bits, (0, max(size - len(bits), len(bits))))
-            np.bitwise_or.at(bits, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
-            count += len(rows)
-        if np.bitwise_count(bits).sum() != count:
-            raise OutputError(f"Two parts in {path.parent} hold the same rows of {file}. Remove the copy.")
+            masks = (1 << (rows & 7)).astype(np.uint8)
+            if len(again := rows[bits[rows >> 3] & masks > 0]):
+                twin = next(other for other in self.holding(file) if again[0] in self._rows(other, file))
+                raise _doubled(twin, part, file)
+            np.bitwise_or.at(bits, rows >> 3, masks)
         return bits
 
+    def verify(self, every_byte: bool = True) -> None:
+        """Raises OutputError if a part is damaged, or if two hold the same row. See `Part.verify`."""
+        for part in self:
+            part.verify(every_byte)
+        for file, parts in self._holding.items():
+            # A file that has just as many rows as were read from it has none twice.
+            counts = {ending.taken for ending in self.ledger.endings.get(file, ()) if not ending.error}
+            if len(parts) > 1 and self.ledger.rows[file] not in counts:
+                self.saved(file)
 
-def _damaged(path: Path) -> OutputError:
-    return OutputError(f"{path} is damaged. Move it away, and its rows will be scored again.")
+    def drop(self, files: Collection[str], write: Callable[[str, bytes], None]) -> None:
+        """Writes each part that knows of these files again without them. No shard may be running."""
+        names = pa.array(files, pa.string())
+        for part in self:
+            _, ledger = Part.open(part.path)
+            if ledger.files.isdisjoint(files):
+                continue
+            part.verify()  # The new checksums must not cover up damage.
+            rows = pa.Table.from_batches(part.batches(), part.schema())
+            rest = rows.filter(pc.invert(pc.is_in(rows["file"], names)))
+            groups = [rest] if len(rest) else []
+            write(part.path.name, encode_part(rest.schema, groups, ledger.without(files, rest)))
+
+    def _rows(self, part: Part, file: str) -> NDArray[np.int64]:
+        read = self._remembered_rows if len(self._files[part]) > _FEW_FILES else _rows_by_file
+        return read(part)[file].astype(np.int64)
+
+
+def _rows_by_file(part: Part) -> RowsByFile:
+    table = pa.Table.from_batches(part.batches(["file", "row"]))
+    grouped = table.group_by("file", use_threads=False).aggregate([("row", "list")])
+    lists = grouped["row_list"].combine_chunks()
+    rows = lists.flatten().to_numpy()
+    rows = rows.astype(np.min_scalar_type(rows.max()))
+    return dict(zip(grouped["file"].to_pylist(), np.split(rows, lists.offsets.to_numpy()[1:-1]), strict=True))
+
+
+def _doubled(first: Part, second: Part, file: str) -> OutputError:
+    return OutputError(
+        f"{first.path} and {second.path.name} hold the same rows of {file}. Move the copy out of the folder."
+    )
 
 
 class PartWriter:
@@ -134,13 +190,9 @@ class PartWriter:
     def _save(self, held: list[pa.Table]) -> None:
         if held:
             group = pa.concat_tables(held).sort_by([("file", "ascending"), ("row", "ascending")])
-            self._groups.append(group.drop_columns(MARK))
+            self._groups.append(group.drop_columns(MARKS))
             self._ledger.add(Ledger.of(group))
-        content = pa.BufferOutputStream()
-        with pq.ParquetWriter(content, self._schema, compression="zstd") as writer:
-            for group in self._groups:
-                writer.write_table(group)
-            writer.add_key_value_metadata({_KEY: self._ledger.to_json()})
-        self._write(f"part-{self._number:06d}-{self._token}.parquet", content.getvalue().to_pybytes())
+        content = encode_part(self._schema, self._groups, self._ledger)
+        self._write(f"part-{self._number:06d}-{self._token}.parquet", content)
         if len(self._groups) >= PART_SAVES or sum(each.nbytes for each in self._groups) >= PART_BYTES:
             self._number, self._groups, self._ledger = self._number + 1, [], Ledger()

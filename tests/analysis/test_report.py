@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 from fastppl import Totals, score_corpus
@@ -76,12 +77,16 @@ def test_a_run_that_is_still_going_is_reported_as_such(scorer, corpus, tmp_path)
     assert (seen[0].returncode, "still going" in seen[0].stdout) == (0, True)
 
 
-def test_a_part_that_takes_in_another_file_after_the_opening_changes_nothing(scorer, corpus, tmp_path):
+def test_rows_that_a_part_gains_after_the_opening_change_nothing(scorer, corpus, tmp_path):
     score_corpus(scorer, corpus, tmp_path / "run", limit=100)
-    score_corpus(scorer, corpus, tmp_path / "later")
+    score_corpus(scorer, corpus, tmp_path / "later.parquet")
     run = Run(tmp_path / "run")
-    shutil.copy(*Run(tmp_path / "later").parts.paths, *run.parts.paths)
-    assert report(run, "meta.lang").totals.documents == 120  # All of the first file.
+    (path,) = (tmp_path / "run").glob("*.parquet")
+    first = pq.read_table(path)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        writer.write_table(pq.read_table(tmp_path / "later.parquet")[100:].cast(first.schema))
+    assert report(run, "meta.lang").totals.documents == 100
 
 
 def test_a_users_text_cannot_steer_the_terminal(scorer, tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 from xopen import xopen
 
 from fastppl.corpus import Reading, find_inputs, survey
@@ -17,6 +18,7 @@ TEXTS = [f"{index:05} {RANDOM.bytes(RANDOM.integers(20, 150)).hex()}" for index 
 @pytest.fixture(autouse=True)
 def small_places(monkeypatch):
     monkeypatch.setattr(sys.modules[survey.__module__], "PLACE_BYTES", 50_000)
+    monkeypatch.setattr("fastppl.corpus.records.LOT_ROWS", 256)
 
 
 def look(path, limit=None, **options):
@@ -35,15 +37,29 @@ def write(path, lines):
 
 def test_a_large_file_is_sampled_from_end_to_end(tmp_path):
     pq.write_table(pa.table({"text": TEXTS}), tmp_path / "x.parquet", row_group_size=500)
+    pq.write_table(pa.table({"text": TEXTS}), tmp_path / "one-group.parquet")
+    feather.write_feather(pa.table({"text": TEXTS}), tmp_path / "x.arrow")
     for path in (
         write_jsonl(tmp_path / "x.jsonl", TEXTS),
+        write(tmp_path / "x.jsonl.gz", [json.dumps({"text": text}) for text in TEXTS]),
+        write(tmp_path / "x.json", [json.dumps([{"text": text} for text in TEXTS])]),
+        write(tmp_path / "x.csv", ["text", *TEXTS]),
         tmp_path / "x.parquet",
+        tmp_path / "one-group.parquet",
+        tmp_path / "x.arrow",
         write(tmp_path / "x.txt", TEXTS),
     ):
         found = look(path, split="line")
         assert tenths(found) == set(range(10))
         assert set(found.texts) <= set(TEXTS)
         assert found.text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.03)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.zst"])
+def test_files_that_are_in_the_same_order_are_not_all_sampled_at_their_start(suffix, tmp_path):
+    for number in range(40):
+        write(tmp_path / f"{number:02}.{suffix}", [json.dumps({"text": text}) for text in TEXTS[number::40]])
+    assert tenths(look(tmp_path)) == set(range(10))
 
 
 def test_many_files_are_sampled_from_first_to_last(tmp_path):
@@ -55,7 +71,8 @@ def test_many_files_are_sampled_from_first_to_last(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["x.jsonl.gz", "x.jsonl.zst", "x.txt.gz"])
-def test_the_text_in_a_compressed_file_is_estimated_from_its_start(name, tmp_path):
+def test_the_text_in_a_large_compressed_file_is_estimated_from_its_start(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[survey.__module__], "SURVEY_BYTES", 2_000_000)
     lines = TEXTS if "txt" in name else [json.dumps({"text": text, "meta": "x" * 90}) for text in TEXTS]
     assert look(write(tmp_path / name, lines)).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
 

@@ -14,9 +14,7 @@ from helpers import fastppl, random_texts, write_jsonl
 def test_drift_is_signed_overall_and_absolute_by_document():
     exact = pa.table({"tokens": [10, 30, 0, 5], "nll": [20.0, 100.0, 0.0, 9.0]})
     reduced = pa.table({"tokens": [10, 30, 0, 0], "nll": [22.0, 98.0, 0.0, 0.0]})
-    assert Drift.between(exact, reduced) == Drift(
-        0, pytest.approx((10 * 0.1 + 30 * 0.02) / 40), 2, 40, failed=1
-    )
+    assert Drift.between(exact, reduced) == Drift(0, pytest.approx((2 + 2) / 120), 2, 40, failed=1)
 
 
 @pytest.mark.parametrize(("count", "length"), [(1, 10**6), (3, 5000), (500, 5000), (5000, 20)])

@@ -60,18 +60,18 @@ def test_a_resume_reads_no_finished_file_no_saved_record_and_no_score(
 ):
     with pytest.raises(KeyboardInterrupt):
         score_corpus(scorer, dump, run := tmp_path / "run", **stop_at(0.8))
-    left, calls = 1002 - len(rows(run)), {"open": [], "read": [], "record": []}
+    left, calls = 1002 - len(rows(run)), {"open": [], "iter_batches": [], "record": []}
 
     def watch(owner, name):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, **k: calls[name].append((*a, k)) or original(*a, **k))
 
     watch(Input, "open")
-    watch(pq.ParquetFile, "read")
+    watch(pq.ParquetFile, "iter_batches")
     watch(json_records, "record")
     assert score_corpus(scorer, dump, run).complete
     assert [call[0].name for call in calls["open"] if call[-1].get("whole")] == ["b.jsonl"]
-    assert {tuple(call[1]) for call in calls["read"]} == {("file", "row")}
+    assert {tuple(call[3]) for call in calls["iter_batches"]} == {("file", "row")}
     assert len(calls["record"]) == left
 
 

@@ -1,0 +1,47 @@
+"""Finds inputs that have been edited since their rows were scored, by reading those rows again."""
+
+import logging
+import shlex
+from collections.abc import Callable, Sequence
+
+from ..corpus import Choice, Input, MarkSums, Reading, Unreadable, document_schema, each_input, reread
+from ..errors import InputError
+from ..store import Ledger, Manifest
+
+_NOTICEABLE_BYTES = 100 << 20  # Reading less than this again is over too soon for a message.
+
+log = logging.getLogger("fastppl")
+
+
+def drop_advice(name: str) -> str:
+    """Returns how to get rid of an input's doubtful rows, as a sentence without its full stop."""
+    return f"To score it anew or leave it out, add --drop-rows {shlex.quote(name)}"
+
+
+def edited(
+    suspects: Sequence[Input],
+    reading: Reading,
+    manifest: Manifest,
+    ledger: Ledger,
+    scored: Callable[[str], Choice],
+) -> list[Input]:
+    """Returns those of `suspects` whose scored records are no longer the ones that `ledger` describes.
+
+    `scored` gives, for an input's name, the choice of its rows that were scored.
+    """
+    schema = document_schema(manifest.kept)
+    suspects = [source for source in suspects if ledger.rows[source.name]]
+    if sum(source.size for source in suspects) > _NOTICEABLE_BYTES:
+        log.info("Checking that %d input(s) still hold the records that were scored.", len(suspects))
+
+    def is_edited(source: Input) -> bool:
+        sums = MarkSums()
+        try:
+            for documents in reread(source, reading, schema, scored(source.name), ledger.rows[source.name]):
+                sums.add(documents)
+        except Unreadable as damage:
+            if isinstance(damage, InputError):  # The network has failed, which says nothing of the file.
+                raise InputError(f"{source.location} could not be read: {damage}.") from None
+        return not ledger.holds(source.name, sums.rows, sums.texts, sums.labels)
+
+    return [source for source, found in zip(suspects, each_input(is_edited, suspects), strict=True) if found]

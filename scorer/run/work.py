@@ -1,0 +1,35 @@
+"""What a command is asked to score, and how."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..corpus import Input, Reading
+from ..engine import Scorer
+from ..store import Manifest
+from .sampling import Sample
+from .shards import EVERYWHERE, Portion, Shard
+
+
+@dataclass(frozen=True)
+class Job:
+    scorer: Scorer
+    inputs: Sequence[Input]
+    reading: Reading
+    limit: int | None
+    shard: Shard
+    sample: Sample
+    max_drift: float
+    joined: dict[str, Any] | None = None  # how the one input was read, where the protocol made it of many
+    is_cut: bool = False  # That one input leaves out records that lie past the limit.
+    drop_rows: Sequence[str] = ()  # names or patterns of the inputs that may lose their rows
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        limit = self.joined["limit"] if self.joined else self.limit
+        amount = self.sample.settings | {"limit": limit, "joined": self.joined}
+        return self.scorer.settings | asdict(self.reading) | amount
+
+    def portion(self, name: str, manifest: Manifest) -> Portion:
+        """The rows within a limit lie in the first files, so then every shard takes from every file."""
+        return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)
