@@ -2,10 +2,10 @@
 
 import pytest
 
-from fastppl import Scorer
+from fastppl import Scorer, analysis, score_corpus
 from fastppl.engine import long_texts
 from fastppl.errors import UsageError
-from helpers import END, make_checkpoint, token_log_probs
+from helpers import END, make_checkpoint, token_log_probs, write_jsonl
 from reference.tokenizer_cases import LEGACY, METASPACE, merging_tokenizer, pieces_tokenizer
 
 STRIPPING = METASPACE | {"normalizer": {"type": "Strip", "strip_left": False, "strip_right": True}}
@@ -51,6 +51,15 @@ def test_exactly_the_tokens_that_hold_a_character_of_the_text_are_scored(
         scorer, [scorer.settings["start_token"], *scorer.tokenizer.encode(context + text)]
     )
     assert row["nll"] == pytest.approx(-joined[-len(strings) :].sum(), rel=1e-5)
+
+
+def test_runs_whose_first_tokens_hold_more_or_less_of_the_context_are_still_compared(model, models, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [{"q": "a", "text": "the"}])
+    runs = {}
+    for name, checkpoint in {"bytes": model, "pieces": models["legacy"]}.items():
+        score_corpus(checkpoint, source, tmp_path / name, context="{q} ")
+        runs[name] = analysis.Run(str(tmp_path / name))
+    assert [entry.totals.bytes for entry in analysis.compare(runs).entries] == [3, 4]
 
 
 def test_a_long_text_and_a_long_context_are_joined_as_short_ones_are(models, monkeypatch):
