@@ -1,8 +1,10 @@
 """The `fastppl` command. Heavy modules are imported inside the commands, so that `--help` is quick."""
 
+import io
 import logging
 import signal
 import sys
+from collections import Counter
 from types import FrameType
 
 import click
@@ -21,7 +23,26 @@ class _Stopped(BaseException):
     """Unwinds the job, which saves its finished rows on the way."""
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    """Refuses an option of one value that is given twice, where click would keep the last in silence."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            context = click.Context(command, parent=ctx, info_name=name)
+            _, _, given = command.make_parser(context).parse_args(list(arguments))
+            for option, count in Counter(given).items():
+                if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                    message = f"{option.opts[-1]} is given {count} times, and takes one value. Give it once."
+                    raise click.UsageError(message, context)
+        return name, command, arguments
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="fastppl")
 def fastppl() -> None:
     """Cross-entropy, perplexity and bits per byte of text under a causal language model."""
@@ -32,6 +53,9 @@ for command in (score, export, bench, report, compare, select):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output on Windows is in a code page that lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("fastppl")
     log.addHandler(Messages())
     log.setLevel(logging.INFO)

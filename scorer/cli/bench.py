@@ -53,8 +53,9 @@ def bench(
     from ..corpus import Reading
     from ..run.bench import bench
 
-    reading = Reading(**{key: others.pop(key) for key in options.READING})
-    result = bench(model, inputs, precision, threads, reading, **others)
+    others = options.without_unset_reading(others)
+    given = {key: others.pop(key) for key in options.READING if key in others}
+    result = bench(model, inputs, precision, threads, Reading(**given), given=given, **others)
     if as_json:
         print_json(result.to_dict())
     else:

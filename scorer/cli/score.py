@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -10,8 +11,11 @@ from click.core import ParameterSource
 
 from . import options
 from .summary import describe
+from .tables import number, table
 from .terminal import ProgressBar, print_json
 from .tokens import token_table
+
+_FOR_FILES = ("format", "keep_columns", "limit", "sample", "seed", "shard", "drop_rows", "ray")
 
 
 def _unescaped(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -22,7 +26,9 @@ def _unescaped(context: click.Context, option: click.Parameter, value: str | Non
 @click.command()
 @click.argument("model")
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
-@click.option("--text", help="Score this text instead of files.")
+@click.option(
+    "--text", "texts", multiple=True, help="Score this text instead of files. Repeat it for more documents."
+)
 @click.option("-o", "--output", metavar="RUN", help="A run folder, or a new .csv, .jsonl or .parquet file.")
 @options.source
 @options.reading
@@ -62,10 +68,22 @@ def _unescaped(context: click.Context, option: click.Parameter, value: str | Non
 @options.device
 @click.option("--threads", type=int, help="[default: the CPUs that this process may use]")
 @click.option("--shard", metavar="I/N", help="Score share I, from 0, of N. All shards name the same RUN.")
+@click.option(
+    "--drop-rows",
+    multiple=True,
+    metavar="INPUT",
+    help="If this input of RUN has changed, is gone or was corrupt, discard its rows and go on. "
+    "It may be a pattern, and may be repeated.",
+)
 @click.option("--ray", metavar="ADDRESS", help="Run the model on this Ray cluster; auto finds this node's.")
 @options.as_json
 def score(
-    model: str, inputs: tuple[str, ...], text: str | None, output: str | None, as_json: bool, **others: Any
+    model: str,
+    inputs: tuple[str, ...],
+    texts: tuple[str, ...],
+    output: str | None,
+    as_json: bool,
+    **others: Any,
 ) -> None:
     """Score text, by document and overall.
 
@@ -74,29 +92,48 @@ def score(
 
     Exit status: 0 all scored, 1 could not run, 2 wrong usage, 3 some rows or files failed.
     """
-    if bool(inputs) == (text is not None):
+    if bool(inputs) == bool(texts):
         raise click.UsageError("Give either INPUT files or --text.")
-    if text is not None and output:
-        raise click.UsageError("--text gives one row, which is the summary; -o is for files.")
-    from ..run import score_corpus, score_text
+    if texts and output:
+        raise click.UsageError("--text prints its scores; -o is for files.")
+    from ..engine import PER_TOKEN, SIGNALS
+    from ..run import score_corpus, score_texts
 
-    details: dict[str, Any] = {}
-    if text is None:
+    rows: list[dict[str, Any]] = []
+    if texts:
+        for key in (*options.READING, *_FOR_FILES):
+            if click.get_current_context().get_parameter_source(key) is not ParameterSource.DEFAULT:
+                raise click.UsageError(f"--{key.replace('_', '-')} is for files, not for --text.")
+            del others[key]
+        summary, rows = score_texts(model, texts, **others)
+    else:
         if others["per_token"] and not output:
             raise click.UsageError("--per-token keeps its lists in the rows: name an output with -o.")
         others = options.without_unset_reading(others)
         with closing(ProgressBar()) as bar:
             summary = score_corpus(model, inputs, output, on_progress=bar, **others)
-    else:
-        for key in (*options.READING, "format", "keep_columns", "limit", "sample", "seed", "shard", "ray"):
-            if click.get_current_context().get_parameter_source(key) is not ParameterSource.DEFAULT:
-                raise click.UsageError(f"--{key.replace('_', '-')} is for files, not for --text.")
-            del others[key]
-        summary, details = score_text(model, text, **others)
+
+    # A single row is the summary itself, which gains that row's further columns.
+    details: dict[str, Any] = {"rows": rows} if len(rows) > 1 else {}
+    if len(rows) == 1:
+        details = {name: value for name, value in rows[0].items() if name in PER_TOKEN.names + SIGNALS.names}
     if as_json:
         print_json(summary.to_dict() | details)
     else:
-        if details.get("token_ids"):
-            click.echo(token_table(details["token_strings"], details["token_logprobs"]) + "\n")
+        for row in rows:
+            if row.get("token_ids"):
+                click.echo(token_table(row["token_strings"], row["token_logprobs"]) + "\n")
+        if len(rows) > 1:
+            click.echo(_text_table(texts, rows, SIGNALS.names if others["signals"] else []) + "\n")
         click.echo(describe(summary, output, details))
     sys.exit(3 if summary.failed or summary.failed_files else 0)
+
+
+def _text_table(texts: Sequence[str], rows: list[dict[str, Any]], signals: list[str]) -> str:
+    styles = {"tokens": ",", "cross_entropy": ".4f", "perplexity": ",.2f", "bits_per_byte": ".4f"}
+    styles |= dict.fromkeys(signals, ".4f")
+    lines = [
+        [text, *(number(row[column], style) for column, style in styles.items())]
+        for text, row in zip(texts, rows, strict=True)
+    ]
+    return table([["text", *styles], *lines])

@@ -3,7 +3,7 @@
 from .applicability import check_options
 from .checksums import Choice, MarkSums, in_bitmap, reread, was_touched
 from .columns import find_column, listed
-from .discovery import find_inputs
+from .discovery import as_patterns, find_inputs
 from .documents import KEPT, document_schema
 from .inputs import Input, each_input
 from .labels import as_strings, kept_types
@@ -12,12 +12,14 @@ from .names import is_compressed
 from .reader import check_inputs, copy_records, pieces
 from .reading import Reading
 from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
-from .survey import PLACE_BYTES, SURVEY_BYTES, survey
+from .survey import PLACE_BYTES, PLACES, SURVEY_BYTES, survey
+from .text_sample import TextSample
 from .twins import check_twins
 
 __all__ = [
     "KEPT",
     "MAX_DOCUMENT",
+    "PLACES",
     "PLACE_BYTES",
     "SURVEY_BYTES",
     "Choice",
@@ -26,7 +28,9 @@ __all__ = [
     "Input",
     "MarkSums",
     "Reading",
+    "TextSample",
     "Unreadable",
+    "as_patterns",
     "as_strings",
     "check_inputs",
     "check_options",

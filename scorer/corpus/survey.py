@@ -2,11 +2,10 @@
 
 import io
 import math
-import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -22,14 +21,12 @@ from .json_files import Json
 from .reading import Reading
 from .records import MAX_DOCUMENT, Lot
 from .streams import File, as_file
+from .text_sample import TEXT_CHARS, TEXTS_PER_PLACE, TextSample
 
 PLACES = 32
 PLACE_BYTES = 1 << 20  # So much is read at each place of a file that can be entered anywhere, and of a pipe.
 SURVEY_BYTES = 128 << 20  # So much is read, in all, of the files that must be read from their start.
 
-_TEXTS_PER_PLACE = 32
-_TEXT_CHARS = 50_000
-_FEWEST_STRETCHES = 8  # that are parsed of a file which has more
 _GOLDEN_RATIO = 0.6180339887  # Its multiples are spread evenly between whole numbers.
 
 
@@ -45,42 +42,6 @@ class _Stretch(NamedTuple):
     rows: int
     texts: Callable[[], Sequence[str | None]]
     end: float  # the bytes of the file that have been read by now
-
-
-@dataclass
-class _Sample:
-    """The texts of evenly spaced stretches, however many stretches come."""
-
-    places: int
-    rows: int = 0
-    _parsed_rows: int = 0
-    _parsed_bytes: int = 0
-    _stretches: int = 0
-    _stride: int = 1
-    _kept: list[list[str]] = field(default_factory=list)
-
-    def add(self, stretch: _Stretch) -> None:
-        if not stretch.rows:
-            return
-        if self._stretches % self._stride == 0:
-            texts = list(filter(None, stretch.texts()))
-            self._parsed_rows += stretch.rows
-            self._parsed_bytes += sum(len(text.encode()) for text in texts)
-            self._kept.append(_thinned(texts, self.places))
-            if len(self._kept) > 2 * max(self.places, _FEWEST_STRETCHES):
-                self._kept = self._kept[::2]
-                self._stride *= 2
-        self._stretches += 1
-        self.rows += stretch.rows
-
-    @property
-    def texts(self) -> list[str]:
-        return _thinned(list(chain.from_iterable(self._kept)), self.places)
-
-    @property
-    def text_bytes(self) -> float:
-        """An estimate for all the stretches."""
-        return self._parsed_bytes * self.rows / max(self._parsed_rows, 1)
 
 
 def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) -> Survey:
@@ -100,18 +61,19 @@ def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) 
     # This reads until there is text, so a sample is empty only if the run has nothing to score.
     stretches = chain.from_iterable(_whole(source, reading) for source in inputs)
     texts = islice(chain.from_iterable(stretch.texts() for stretch in stretches), limit)
-    return Survey(_thinned(list(islice(filter(None, texts), _TEXTS_PER_PLACE)), 1), found.text_bytes)
+    first_texts = islice(filter(None, texts), TEXTS_PER_PLACE)
+    return Survey([text[:TEXT_CHARS] for text in first_texts], found.text_bytes)
 
 
-def _from_start(inputs: Sequence[Input], reading: Reading, limit: int | None, most_bytes: int) -> _Sample:
-    sample = _Sample(PLACES)
+def _from_start(inputs: Sequence[Input], reading: Reading, limit: int | None, most_bytes: int) -> TextSample:
+    sample = TextSample(PLACES)
     for source in inputs:
         for stretch in _whole(source, reading):
             if limit is not None and sample.rows + stretch.rows >= limit:
                 texts = stretch.texts()[: limit - sample.rows]
-                sample.add(_Stretch(len(texts), partial(list, texts), stretch.end))
+                sample.add(len(texts), partial(list, texts))
                 return sample
-            sample.add(stretch)
+            sample.add(stretch.rows, stretch.texts)
             if stretch.end >= most_bytes:
                 return sample
         most_bytes -= source.size
@@ -130,7 +92,7 @@ def _spread(inputs: Sequence[Input], reading: Reading) -> Survey:
     text_bytes = 0.0
     for number, (index, weight) in enumerate(stands_for.items()):
         source = inputs[index]
-        sample = _Sample(max(places[index], 1))
+        sample = TextSample(max(places[index], 1))
         # Files are often alike in their order, so each is entered at other shares of its length.
         shares = (np.arange(sample.places) + number * _GOLDEN_RATIO % 1) / sample.places
         most_bytes = math.inf if ends[-1] <= SURVEY_BYTES else SURVEY_BYTES * sample.places / PLACES
@@ -142,7 +104,9 @@ def _spread(inputs: Sequence[Input], reading: Reading) -> Survey:
     return Survey(texts, float(text_bytes))
 
 
-def _look(source: Input, reading: Reading, sample: _Sample, shares: list[float], most_bytes: float) -> float:
+def _look(
+    source: Input, reading: Reading, sample: TextSample, shares: list[float], most_bytes: float
+) -> float:
     """Adds stretches of a file to `sample`. Returns the bytes of the file that they stand for."""
     with source.open() as file:
         if source.size > len(shares) * PLACE_BYTES:
@@ -154,27 +118,29 @@ def _look(source: Input, reading: Reading, sample: _Sample, shares: list[float],
             elif _is_plain_lines(file, source, reading):
                 return _look_at_lines(file, source, reading, sample, shares)
     for stretch in _whole(source, reading, in_parts=True):
-        sample.add(stretch)
+        sample.add(stretch.rows, stretch.texts)
         if stretch.end >= most_bytes:
             return stretch.end
     return source.size
 
 
 def _look_at_groups(
-    file: File, source: Input, reading: Reading, sample: _Sample, groups: list[int], shares: list[float]
+    file: File, source: Input, reading: Reading, sample: TextSample, groups: list[int], shares: list[float]
 ) -> None:
     for share in shares:
         group = int(share * len(groups))
         rows = 0
         text_bytes = sample.text_bytes
         for stretch in _stretches(file, source, reading, first=sum(groups[:group])):
-            sample.add(stretch)
+            sample.add(stretch.rows, stretch.texts)
             rows += stretch.rows
             if rows >= groups[group] or sample.text_bytes - text_bytes >= PLACE_BYTES:
                 break
 
 
-def _look_at_lines(file: File, source: Input, reading: Reading, sample: _Sample, shares: list[float]) -> int:
+def _look_at_lines(
+    file: File, source: Input, reading: Reading, sample: TextSample, shares: list[float]
+) -> int:
     """Returns the bytes that were read. Each place counts alike, however short its lines are."""
     bytes_read = 0
     for share in shares:
@@ -185,7 +151,7 @@ def _look_at_lines(file: File, source: Input, reading: Reading, sample: _Sample,
         bytes_read += len(lines)
         stretches = _until_damage(_stretches(io.BytesIO(lines), source, reading, in_parts=True))
         texts = [text for stretch in stretches for text in stretch.texts()]
-        sample.add(_Stretch(len(texts), partial(list, texts), bytes_read))
+        sample.add(len(texts), partial(list, texts))
     return bytes_read
 
 
@@ -218,7 +184,7 @@ def _stretches(
     if in_parts and source.format == "text" and reading.split == "file":
         text = as_file(utf8(source.content(file), reading.encoding, line_feeds=True))
         left = reading.max_bytes or MAX_DOCUMENT
-        while part := text.read(min(_TEXT_CHARS, left)):
+        while part := text.read(min(TEXT_CHARS, left)):
             left -= len(part)
             yield _Stretch(1, partial(list, [part.decode(errors="ignore")]), file.tell())
         return
@@ -234,9 +200,3 @@ def _texts(lot: Lot, reading: Reading) -> list[str | None]:
     with suppress(Exception):
         return list(checked_texts(lot.take(np.arange(lot.rows)), reading.max_bytes)[0].to_pylist())
     return []
-
-
-def _thinned(texts: Sequence[str], places: int) -> list[str]:
-    """Returns a uniform sample of the texts, in their order, with the longest cut short."""
-    chosen = random.Random(0).sample(range(len(texts)), min(len(texts), places * _TEXTS_PER_PLACE))
-    return [texts[index][:_TEXT_CHARS] for index in sorted(chosen)]

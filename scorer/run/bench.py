@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from ..corpus import Reading, Unreadable, check_inputs, find_inputs, survey
+from ..corpus import Reading, Unreadable, check_inputs, check_options, check_twins, find_inputs, survey
 from ..engine import Drift, Scorer, as_documents, ceiling, possible_precisions
 from ..errors import DeviceError, InputError
 from ..store import is_run_folder
@@ -64,10 +64,11 @@ def bench(
     threads: Sequence[int],
     reading: Reading,
     format: str | None = None,
+    given: dict[str, Any] | None = None,  # the fields of `reading` that the user has set
     **scoring: Any,
 ) -> Bench:
     """`scoring` takes the keywords of `Scorer`. Without inputs, the text is Python's own documentation."""
-    texts, input_bytes = _texts(inputs, reading, format)
+    texts, input_bytes = _texts(inputs, reading, format, given or {})
     scorers = _scorers(model, precisions, threads, scoring)
     first = scorers[0][0]
     workload = Workload(texts, first.tokenizer.encode, first.windowing)
@@ -85,7 +86,7 @@ def bench(
 
 
 def _texts(
-    inputs: Sequence[Location], reading: Reading, format: str | None
+    inputs: Sequence[Location], reading: Reading, format: str | None, given: dict[str, Any]
 ) -> tuple[Sequence[str], float | None]:
     """A sample, and the bytes of text that it stands for."""
     if not inputs:
@@ -93,6 +94,8 @@ def _texts(
 
         return list(topics.values()), None
     files = find_inputs(inputs, format, is_run_folder)
+    check_options(files, given)
+    check_twins(files)
     checked = check_inputs(files, reading)
     if all(isinstance(each, Unreadable) for each in checked):
         raise InputError(f"{files[0].location} could not be read: {checked[0]}.")

@@ -9,7 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..corpus import Garbled, Indices, Input, MarkSums, Unreadable, document_schema, is_compressed, pieces
+from ..corpus import (
+    PLACE_BYTES,
+    SURVEY_BYTES,
+    Garbled,
+    Indices,
+    Input,
+    MarkSums,
+    Unreadable,
+    document_schema,
+    is_compressed,
+    pieces,
+)
 from ..store import LABEL_MARK, TEXT_MARK, Ending, Ledger, Manifest
 from .edits import drop_advice
 from .shards import Portion
@@ -42,9 +53,20 @@ class Feed:
         self._schema = document_schema(manifest.kept)
         self._portions = {each.name: job.portion(each.name, manifest) for each in job.inputs}
         self._sized = not any(each.pipe for each in job.inputs)
+        self._file_bytes = sum(source.size for source in job.inputs)
+        self._file_bytes_before = 0  # those of the inputs before the one that is being read
         self._weight = sum(self._weight_of(each) for each in job.inputs if not self._is_finished(each))
         self._passed = self._share_read = self._rows_met = 0.0
         self._counted = self._rows_given = self._bytes_given = 0
+        self._file_bytes_read = 0.0
+        self._piped_bytes = sum(length for blocks in earlier.blocks.values() for length, _ in blocks.values())
+
+    @property
+    def is_past_survey(self) -> bool:
+        """Whether the job takes in more of its inputs than `survey` is sure to have spanned."""
+        has_limit = self._job.limit is not None
+        file_bytes = self._file_bytes_read if has_limit else self._file_bytes
+        return file_bytes + self._piped_bytes > (SURVEY_BYTES if self._sized else PLACE_BYTES)
 
     @property
     def text_bytes(self) -> float | None:
@@ -77,6 +99,7 @@ class Feed:
                 yield from self._documents(source)
             if self._job.limit is not None and self._counted > self._job.limit:
                 break
+            self._file_bytes_before += source.size
         self._share_read = 1.0
 
     def _documents(self, source: Input) -> Iterator[pa.RecordBatch]:
@@ -121,6 +144,7 @@ class Feed:
             rows, limit - self._counted if limit else rows
         )
         self._counted += rows
+        self._file_bytes_read = self._file_bytes_before + share_of_file * source.size
         passed = self._passed + share_of_file * self._weight_of(source)
         by_size = passed / self._weight if self._sized and self._weight > 0 else 0
         self._share_read = min(max(by_size, self._counted / limit if limit else 0), 1)
@@ -133,6 +157,7 @@ class Feed:
         return documents.append_column(LABEL_MARK, pa.array(label_marks))
 
     def _on_block(self, source: Input, number: int, block: Sequence[int]) -> None:
+        self._piped_bytes += block[0]
         news = Ledger()
         news.blocks[source.name][number] = block
         self._tell(news)

@@ -1,5 +1,7 @@
 """A run at a reduced precision first proves itself on the user's own text."""
 
+from typing import Any
+
 from ..engine import Drift
 from ..errors import DriftError, UsageError
 
@@ -9,6 +11,12 @@ MAX_DRIFT = 0.01
 def check_limit(max_drift: float) -> None:
     if not max_drift >= 0:
         raise UsageError(f"--max-drift is {max_drift}; give a fraction, such as 0.01 for 1%.")
+
+
+def worse(recorded: dict[str, Any] | None, found: Drift) -> Drift:
+    """Returns `found`, or the drift that a run has `recorded` if that is worse."""
+    drifts = [Drift(**recorded), found] if recorded else [found]
+    return max(drifts, key=lambda drift: (drift.failed, drift.mean_absolute or -1))
 
 
 def enforce(drift: Drift | None, precision: str, max_drift: float) -> None:

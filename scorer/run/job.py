@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from ..corpus import Reading, check_inputs, check_options, check_twins, find_inputs
-from ..engine import PER_TOKEN, SIGNALS, Drift, Scorer, protocol_named
+from ..corpus import Reading, as_patterns, check_inputs, check_options, check_twins, find_inputs
+from ..engine import Drift, Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
 from ..store import RunFolder, is_run_folder
@@ -21,8 +20,10 @@ from .cluster import Cluster
 from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce
 from .outputs import OneGo, Resumable, is_single_file, output_path
+from .own_output import own_output
 from .progress import Meter, Progress
 from .recorded import recorded_options
+from .running_guard import RunningGuard
 from .sampling import Sample
 from .shards import Shard
 from .summary import Summary
@@ -93,7 +94,8 @@ def score_corpus(
     drop_rows = [drop_rows] if isinstance(drop_rows, str) else list(drop_rows)
     if drop_rows and (not path or is_single_file(path)):
         raise UsageError("--drop-rows is for a run folder. Name one with -o.")
-    files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, format, _outputs(path))
+    patterns = as_patterns([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    files = find_inputs(patterns, format, own_output(path, patterns))
     begun = RunFolder(path).manifest() if path and is_run_folder(path) else None
     # A run that has begun goes on as it began, unless it takes in more files.
     if begun is None or len(files) > len(begun.inputs):
@@ -124,12 +126,19 @@ def score_corpus(
         scorer = sink.job.scorer  # It has the int8 graph that the run was begun with.
         listeners: list[Callable[[Progress], None]] = [on_progress, Int8Advice(scorer)] if on_progress else []
         meter = Meter(listeners, lambda: feed.text_bytes, feed.saved_bytes() if on_progress else 0)
-        stream = (partial(cluster.stream, scorer) if cluster else scorer.stream)(
-            feed, meter.count, sink.ordered
-        )
-        for scores in stack.enter_context(closing(stream)):
-            sink.add(scores)
+        stream = partial(cluster.stream, scorer) if cluster else scorer.stream
+        guard = RunningGuard(scorer, feed)
+        for documents in guard.legs():
+            with closing(stream(documents, meter.count, sink.ordered)) as tables:
+                for scores in tables:
+                    sink.add(scores)
+            if drift := guard.check():
+                sink.record(drift)
+                if not guard.is_last_leg:
+                    enforce(drift, scorer.precision, max_drift)
         manifest, ledger = sink.finish()
+    # The output is whole by now, so too much drift loses no row.
+    enforce(drift, scorer.precision, max_drift)
     return Summary(
         **vars(ledger.totals),
         complete=manifest.is_complete(ledger),
@@ -141,31 +150,30 @@ def score_corpus(
     )
 
 
-def score_text(
-    model: Location, text: str, *, context: str | None = None, max_drift: float = MAX_DRIFT, **scoring: Any
-) -> tuple[Summary, dict[str, Any]]:
-    """Scores one text, as `fastppl score --text` does. Also returns the values of any further columns."""
+def score_texts(
+    model: Location,
+    texts: Sequence[str],
+    *,
+    context: str | None = None,
+    max_drift: float = MAX_DRIFT,
+    **scoring: Any,
+) -> tuple[Summary, list[dict[str, Any]]]:
+    """Scores each text as a document, as `fastppl score --text` does. Returns the summary and the rows."""
     check_limit(max_drift)
-    scorer, meter = Scorer(model, **scoring), Meter()
-    drift = None if scorer.precision == "fp32" else scorer.drift([text])
+    scorer = Scorer(model, **scoring)
+    meter = Meter()
+    drift = None if scorer.precision == "fp32" else scorer.drift(texts)
     enforce(drift, scorer.precision, max_drift)
-    documents = scorer.documents([text], None if context is None else [context])
+    documents = scorer.documents(texts, None if context is None else [context] * len(texts))
     scores = pa.concat_tables(scorer.stream(documents, meter.count))
-    (row,) = scores.to_pylist()
-    return Summary(
+    rows = scores.to_pylist()
+    summary = Summary(
         **vars(Totals.from_table(scores)),
         complete=True,
         failed_files=[],
-        first_error=row["error"],
+        first_error=next((row["error"] for row in rows if row["error"]), None),
         settings=scorer.settings | {"context": context},
         drift=drift,
         tokens_per_second=meter.progress.tokens_per_second,
-    ), {name: row[name] for name in (*PER_TOKEN.names, *SIGNALS.names) if name in row}
-
-
-def _outputs(path: Path | None) -> Callable[[Path], bool]:
-    """Another shard may be making this run's folder just now, before it has a manifest."""
-    own = path and path.resolve()
-    return lambda each: (
-        is_run_folder(each) or (own is not None and each.name == own.name and each.resolve() == own)
     )
+    return summary, rows

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from ..corpus import Choice, in_bitmap, is_compressed, is_url, was_touched
+from ..engine import Drift
 from ..errors import UsageError
 from ..store import MARKS, SUFFIXES, Ending, Ledger, Manifest, RunFolder, SingleFile
 from .admission import Admission
 from .edits import drop_advice, edited
 from .feed import Bits
+from .guard import worse
 from .plan import join, score_schema, settle
 from .work import Job
 
@@ -62,6 +65,12 @@ class Resumable:
     def tell(self, news: Ledger) -> None:
         self._writer.add(news)
 
+    def record(self, drift: Drift) -> None:
+        """Keeps `drift` in the manifest, unless a worse one is there."""
+        with self._folder.exclusive() as manifest:
+            self.manifest = _with_drift(manifest or self.manifest, drift)
+            self._folder.write_manifest(self.manifest)
+
     def finish(self) -> tuple[Manifest, Ledger]:
         """Of the whole run, with the rows and the inputs that other shards have added by now."""
         self._writer.close()
@@ -99,6 +108,9 @@ class OneGo:
     def tell(self, news: Ledger) -> None:
         self._ledger.add(news)
 
+    def record(self, drift: Drift) -> None:
+        self.manifest = _with_drift(self.manifest, drift)
+
     def finish(self) -> tuple[Manifest, Ledger]:
         if self._file:
             self._file.finish()
@@ -108,6 +120,10 @@ class OneGo:
     def _scored(self, file: str) -> Choice:
         portion = self.job.portion(file, self.manifest)
         return lambda rows: self.job.sample.among(file, rows[portion.takes(rows)])
+
+
+def _with_drift(manifest: Manifest, drift: Drift) -> Manifest:
+    return replace(manifest, drift=asdict(worse(manifest.drift, drift)))
 
 
 def _edits(job: Job, manifest: Manifest, ledger: Ledger, scored: Callable[[str], Choice]) -> Ledger:

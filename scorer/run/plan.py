@@ -21,7 +21,7 @@ from ..engine import PER_TOKEN, SIGNALS, TAKEN, Drift, Scorer
 from ..errors import InputError
 from ..store import Known, Manifest, RunFolder
 from .admission import Admission, admit, with_known_names
-from .guard import enforce
+from .guard import enforce, worse
 from .recorded import as_recorded
 from .shards import lay_out
 from .work import Job
@@ -102,7 +102,6 @@ def _drift(job: Job, new: Sequence[Input], before: Manifest | None) -> Drift | N
         texts = survey(new, job.reading).texts if stands and job.limit is None else []
         if sum(map(len, texts)) < _SAMPLE_CHARS:
             texts = survey(job.inputs, job.reading, job.limit).texts
-        found = job.scorer.drift(texts)
-        drift = max(drift or found, found, key=lambda each: (each.failed, each.mean_absolute or -1))
+        drift = worse(before.drift if before else None, job.scorer.drift(texts))
     enforce(drift, job.scorer.precision, job.max_drift)
     return drift

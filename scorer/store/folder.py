@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,7 @@ class RunFolder:
         self.path = path
         self._claim: BaseFileLock | None = None
         self._staging = path
+        self._staging_lock = threading.Lock()  # Parts and the manifest are written by different threads.
         self.refuse_foreign(path)
         path.mkdir(parents=True, exist_ok=True)
 
@@ -118,16 +120,17 @@ class RunFolder:
         return True
 
     def _write(self, name: str, content: bytes) -> None:
-        try:
-            self._staging.write_bytes(content)
-            publish(self._staging, self.path / name)
-        except OSError as error:
-            with suppress(OSError):
-                self._staging.unlink()
-            raise OutputError(
-                f"Could not write to {self.path}: {error.strerror or error}. "
-                "The rows saved there are whole, and the same command will go on from them."
-            ) from None
+        with self._staging_lock:
+            try:
+                self._staging.write_bytes(content)
+                publish(self._staging, self.path / name)
+            except OSError as error:
+                with suppress(OSError):
+                    self._staging.unlink()
+                raise OutputError(
+                    f"Could not write to {self.path}: {error.strerror or error}. "
+                    "The rows saved there are whole, and the same command will go on from them."
+                ) from None
 
 
 def _lock(path: Path) -> BaseFileLock:

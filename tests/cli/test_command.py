@@ -5,7 +5,9 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
+from fastppl import cli, score_corpus
 from fastppl.cli.terminal import ProgressBar
 from fastppl.run import Progress
 from helpers import fastppl, random_texts, write_jsonl
@@ -85,3 +87,26 @@ def test_telemetry_is_off_before_anything_heavy_is_imported():
     found = imported_by("import fastppl.cli")
     assert {"ORT_DISABLE_TELEMETRY=1", "HF_HUB_DISABLE_TELEMETRY=1"} <= found
     assert not found & {"numpy", "pyarrow", "onnxruntime", "huggingface_hub"}
+
+
+def test_each_text_is_a_document(model, scorer):
+    summary = json.loads(fastppl("score", model, "--text", "one", "--text", "and two", "--json").stdout)
+    expected = scorer.score(["one", "and two"])["nll"].to_pylist()
+    assert (summary["documents"], summary["nll"]) == (2, pytest.approx(sum(expected)))
+    assert [row["nll"] for row in summary["rows"]] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["score model in --window 8 --window=9", "score m in -o a --output b", "report run --by a --by b"],
+)
+def test_an_option_of_one_value_may_not_be_repeated(command):
+    result = CliRunner().invoke(cli.fastppl, command)
+    assert (result.exit_code, "is given 2 times" in result.output) == (2, True)
+
+
+def test_names_outside_the_code_page_of_the_output_are_escaped(scorer, tmp_path, monkeypatch):
+    score_corpus(scorer, write_jsonl(tmp_path / "日本.jsonl", [{"id": "語", "text": "a"}]), tmp_path / "run")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    result = fastppl("report", tmp_path / "run")
+    assert (result.returncode, r"\u65e5\u672c.jsonl" in result.stdout) == (0, True)

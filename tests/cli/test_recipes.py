@@ -35,4 +35,4 @@ def test_every_command_succeeds(tmp_path, monkeypatch):
     assert re.search(r"\d\.\d\d  'T'\n", list(shown.values())[-1])
     assert len(read("suspects")) == 2
     with Path("answers.csv").open(encoding="utf-8-sig") as file:
-        assert [row["tokens"] for row in csv.DictReader(file)] == ["4"]
+        assert [row["tokens"] for row in csv.DictReader(file)] == ["3"]

@@ -1,14 +1,19 @@
+import gzip
+import io
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from fastppl import Scorer, score_corpus
+from fastppl.corpus import survey
 from fastppl.engine import Drift
 from fastppl.engine.drift import sample
 from fastppl.errors import DriftError
-from helpers import fastppl, random_texts, write_jsonl
+from helpers import fastppl, random_texts, rows, write_jsonl
 
 
 def test_drift_is_signed_overall_and_absolute_by_document():
@@ -73,3 +78,68 @@ def test_files_that_join_a_run_are_checked_if_enough_of_them_is_scored(
             score_corpus(*job, precision="int8", limit=limit)
         added.unlink()
     assert score_corpus(*job, precision="int8", limit=limit).drift == first.drift
+
+
+def test_a_document_of_tiny_loss_does_not_swamp_the_figure():
+    exact = pa.table({"tokens": [400, 400], "nll": [10.0, 1200.0]})
+    reduced = pa.table({"tokens": [400, 400], "nll": [10.4, 1199.0]})
+    assert Drift.between(exact, reduced).mean_absolute == pytest.approx(1.4 / 1210)
+
+
+@pytest.fixture
+def later_half_drifts(tmp_path, monkeypatch):
+    """A gzip file, and a guard for which the texts of its later half are 4% off."""
+
+    def drift(_, texts):
+        return Drift(0, 0.04 * texts.count("late") / len(texts), len(texts), 9)
+
+    monkeypatch.setattr(Scorer, "drift", drift)
+    padding = np.random.default_rng(0).bytes
+    texts = ["early"] * 5000 + ["late"] * 5000
+    lines = (json.dumps({"text": text, "padding": padding(60).hex()}) + "\n" for text in texts)
+    (tmp_path / "in.jsonl.gz").write_bytes(gzip.compress("".join(lines).encode(), 1))
+    return tmp_path / "in.jsonl.gz"
+
+
+def limit_survey(monkeypatch, size):
+    monkeypatch.setattr(sys.modules[survey.__module__], "SURVEY_BYTES", size)
+    monkeypatch.setattr("fastppl.run.feed.SURVEY_BYTES", size)
+
+
+def test_the_sample_spans_a_compressed_file(later_half_drifts, model, tmp_path):
+    with pytest.raises(DriftError, match=r"by (1\.[7-9]|2\.[0-2])\d%"):
+        score_corpus(model, later_half_drifts, tmp_path / "run", precision="int8")
+    assert not list(tmp_path.glob("run/*.parquet"))
+
+
+def test_an_input_too_large_for_the_sample_is_measured_again_at_the_end(
+    later_half_drifts, model, tmp_path, monkeypatch
+):
+    limit_survey(monkeypatch, 1000)
+    job = model, later_half_drifts, tmp_path / "run"
+    for _ in range(2):
+        with pytest.raises(DriftError):
+            score_corpus(*job, precision="int8")
+        assert len(rows(job[2])) == 10_000
+    summary = score_corpus(*job, precision="int8", max_drift=0.05)
+    assert (summary.complete, summary.drift.mean_absolute) == (True, pytest.approx(0.02, abs=0.003))
+
+
+def test_a_long_run_stops_once_the_text_so_far_drifts_too_much(
+    later_half_drifts, model, tmp_path, monkeypatch
+):
+    limit_survey(monkeypatch, 1000)
+    monkeypatch.setattr("fastppl.run.running_guard.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("fastppl.run.running_guard._USUAL_CHECK_SECONDS", 0)  # So a leg is one batch.
+    job = model, later_half_drifts, tmp_path / "run"
+    with pytest.raises(DriftError):
+        score_corpus(*job, precision="int8")
+    assert 6000 < len(rows(job[2])) < 9000
+    assert score_corpus(*job, precision="int8", max_drift=0.05).documents == len(rows(job[2])) == 10_000
+
+
+def test_a_pipe_is_measured_past_its_start(later_half_drifts, model, monkeypatch):
+    lines = gzip.decompress(later_half_drifts.read_bytes()).splitlines(keepends=True)
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(b"".join(lines[:5000] * 2 + lines))))
+    summary = score_corpus(model, "-", precision="int8", max_drift=0.05)
+    assert summary.drift.mean_absolute == pytest.approx(0.01, abs=0.003)

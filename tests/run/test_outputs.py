@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import Totals, score_corpus
+from fastppl.analysis import Run
 from fastppl.errors import InputError, OutputError, UsageError
-from helpers import rows, write_jsonl
+from helpers import fastppl, random_texts, rows, write_jsonl
 
 COLUMNS = "file row id status error tokens bytes chars words nll cross_entropy perplexity bits_per_byte"
 
@@ -123,3 +124,22 @@ def test_kept_columns_of_any_type_reach_a_run_folder_exactly(scorer, tmp_path):
         )
     assert rows(tmp_path / "run")["tags"].to_pylist() == views.to_pylist() * 2
     assert rows(tmp_path / "run")["n"].to_pylist() == [str(2**60 + 1)] * 2 + ["0.5"] * 2
+
+
+@pytest.mark.parametrize(("limit", "complete"), [(40, False), (50, True)])
+def test_a_limit_on_joined_records_leaves_the_run_incomplete(limit, complete, model, tmp_path):
+    job = model, write_jsonl(tmp_path / "in.jsonl", random_texts(50, 30)), tmp_path / "run"
+    for _ in range(2):
+        summary = score_corpus(*job, protocol="gptq", window=16, limit=limit)
+        assert (summary.documents, summary.complete, summary.settings["limit"]) == (1, complete, limit)
+    assert ("--limit" in (Run(job[2]).why_incomplete or "")) != complete
+
+
+def test_a_selection_is_passed_over_unless_it_is_named(scorer, tmp_path):
+    write_jsonl(tmp_path / "dump" / "deep" / "a.jsonl", ["a", "bb", "ccc"])
+    score_corpus(scorer, tmp_path / "dump", tmp_path / "run")
+    fastppl("select", "run", "-o", "dump/kept", "--metric", "tokens", "--range", "2:", cwd=tmp_path)
+    documents = {"dump": 3, "dump/**/*.jsonl": 3, "dump/*": 3, "dump/kept": 2, "dump/kept/*/*.jsonl": 2}
+    assert {pattern: score_corpus(scorer, tmp_path / pattern).documents for pattern in documents} == documents
+    with pytest.raises(InputError, match="No file matches"):
+        score_corpus(scorer, tmp_path / "dump/*/*/*.jsonl")
