@@ -93,6 +93,7 @@ windowing = _together(
         default="auto",
         metavar="ID|none",
         callback=_start_token,
-        help="The token that begins each window.  [default: the model's BOS, else EOS]",
+        help="The token that begins each window. By default, it is what the tokenizer puts before a text, "
+        "or else the model's BOS or end-of-text token.",
     ),
 )

@@ -81,7 +81,9 @@ def _amount(totals: "Totals", complete: bool, settings: dict[str, Any]) -> str:
     if settings.get("sample"):
         notes.append(f"a sample of {100 * settings['sample']:g}%")
     if not complete:
-        at_limit = totals.documents == settings.get("limit")
+        from ..store import stopped_at_limit
+
+        at_limit = stopped_at_limit(settings, totals.documents)
         notes.append("stopped at --limit" if at_limit else "the run is not complete")
     words = _counted(totals.documents, "document") + (f" ({', '.join(notes)})" if notes else "")
     words += f", {_counted(totals.tokens, 'token')}"

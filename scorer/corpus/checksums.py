@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .inputs import Input
 from .labels import as_bytes
+from .listing import local_stamp
 from .reader import pieces
 from .reading import Reading
 from .records import Indices
@@ -73,10 +74,10 @@ def in_bitmap(bits: NDArray[np.uint8]) -> Choice:
 def was_touched(source: Input) -> bool:
     """Whether this is a local file that has its listed size still, but another stamp."""
     path = Path(source.location)
-    if source.pipe or not source.stamp or not path.is_file():
+    if source.pipe or source.archive or not source.stamp or not path.is_file():
         return False
     status = path.stat()
-    return status.st_size == source.size and f"{status.st_mtime_ns} {status.st_ctime_ns}" != source.stamp
+    return status.st_size == source.size and local_stamp(status) != source.stamp
 
 
 def _joined_labels(documents: pa.RecordBatch) -> pa.Array:

@@ -117,13 +117,16 @@ def _walk(root: Path, is_output: Callable[[Path], bool]) -> Iterator[Path]:
                 yield path
 
 
+def local_stamp(status: os.stat_result) -> str:
+    """A program can set a file's modification time back, but not its change time."""
+    return f"{status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def _local_entry(path: Path) -> Entry:
     size = stamp = None
     if path.is_file():
         status = path.stat()
         size = status.st_size
-        stamp = (
-            f"{status.st_mtime_ns} {status.st_ctime_ns}"  # A program can set the first, but not the second.
-        )
+        stamp = local_stamp(status)
     same_as = (path.parent.resolve() / path.name).as_posix()
     return Entry(path.as_posix(), str(path), size, lambda _: path.open("rb"), same_as, stamp)

@@ -109,7 +109,7 @@ def _look(
 ) -> float:
     """Adds stretches of a file to `sample`. Returns the bytes of the file that they stand for."""
     with source.open() as file:
-        if source.size > len(shares) * PLACE_BYTES:
+        if source.size > len(shares) * PLACE_BYTES and not source.archive:  # To seek in a member unpacks it.
             if source.format == "parquet":
                 groups = parquet.group_rows(file)
                 if len(groups) >= PLACES:
@@ -156,9 +156,11 @@ def _look_at_lines(
 
 
 def _is_plain_lines(file: File, source: Input, reading: Reading) -> bool:
-    """Whether reading can begin after any line feed: not so in compressed or UTF-16 files."""
+    """Whether reading can begin after any line feed: not so in compressed, UTF-16 or CR files."""
     head = io.BytesIO(file.read(4096))
     if source.content(head) is not head or b"\0" in head.getvalue() or head.read(1) in b"\xfe\xff":
+        return False
+    if b"\r" in head.getvalue() and b"\n" not in head.getvalue():
         return False
     if source.format == "text":
         return not (reading.split == "file" and reading.max_bytes)
