@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable, Sequence
 
-from ..corpus import Choice, Input, MarkSums, Reading, Unreadable, document_schema, each_input, reread
+from ..corpus import Choice, Input, MarkSums, Reading, Unreadable, document_schema, reread
 from ..errors import InputError
 from ..store import Ledger, Manifest
 
@@ -44,4 +44,4 @@ def edited(
                 raise InputError(f"{source.location} could not be read: {damage}.") from None
         return not ledger.holds(source.name, sums.rows, sums.texts, sums.labels)
 
-    return [source for source, found in zip(suspects, each_input(is_edited, suspects), strict=True) if found]
+    return list(filter(is_edited, suspects))

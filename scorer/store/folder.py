@@ -16,8 +16,7 @@ from .parts import Parts, PartWriter
 from .publishing import publish
 
 _MANIFEST = "_run.json"
-_LOCK = "_run.lock"  # The datasets library would take a name without a suffix for data.
-_FORMER_LOCK = "_lock"  # in the folders of fastppl 0.1.0
+_LOCK = "_lock"
 _CLAIM = "_shard-"
 
 log = logging.getLogger("fastppl")
@@ -68,7 +67,6 @@ class RunFolder:
             self._clear(path)
         self._claim = self._take(mine)
         self._staging = mine.with_suffix(".writing")
-        (self.path / _FORMER_LOCK).unlink(missing_ok=True)
 
     def drop(self, files: Collection[str]) -> None:
         """Removes all rows of these inputs. Call it while `exclusive`, after `claim`."""
@@ -140,7 +138,7 @@ def _lock(path: Path) -> BaseFileLock:
 
 def _is_unused(folder: Path) -> bool:
     return folder.is_dir() and all(
-        path.name in (_LOCK, _FORMER_LOCK) or path.name.startswith(_CLAIM) for path in folder.iterdir()
+        path.name == _LOCK or path.name.startswith(_CLAIM) for path in folder.iterdir()
     )
 
 

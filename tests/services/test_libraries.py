@@ -26,6 +26,14 @@ def test_a_saved_data_set_gives_each_of_its_rows_once(scorer, tmp_path):
     assert rows(tmp_path / "run")["tokens"].to_pylist() == [len(texts[3]), *map(len, texts)]
 
 
+def test_datasets_opens_a_run_by_a_glob_of_its_parts(scorer, tmp_path):
+    import datasets
+
+    score_corpus(scorer, write_jsonl(tmp_path / "in.jsonl", ["a", "bb"]), tmp_path / "run")
+    scores = datasets.load_dataset("parquet", data_files=f"{tmp_path}/run/*.parquet", cache_dir=tmp_path)
+    assert list(scores["train"]["tokens"]) == [1, 2]
+
+
 def test_pandas_polars_and_duckdb_read_a_run_while_it_grows(model, tmp_path):
     import duckdb
     import pandas
