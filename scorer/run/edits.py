@@ -39,9 +39,18 @@ def edited(
         try:
             for documents in reread(source, reading, schema, scored(source.name), ledger.rows[source.name]):
                 sums.add(documents)
-        except Unreadable as damage:
-            if isinstance(damage, InputError):  # The network has failed, which says nothing of the file.
-                raise InputError(f"{source.location} could not be read: {damage}.") from None
+        except Unreadable:
+            _require_bytes(source)
         return not ledger.holds(source.name, sums.rows, sums.texts, sums.labels)
 
     return list(filter(is_edited, suspects))
+
+
+def _require_bytes(source: Input) -> None:
+    """Raises InputError if it is the disk or the network that fails, which says nothing of the content."""
+    try:
+        with source.open(whole=True) as file:
+            while file.read(1 << 20):
+                pass
+    except Exception as error:  # Each file system has error classes of its own.
+        raise InputError(f"{source.location} could not be read: {error}") from None

@@ -8,7 +8,7 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.corpus import Input
-from fastppl.errors import OutputError, UsageError
+from fastppl.errors import InputError, OutputError, UsageError
 from fastppl.store import RunFolder
 from helpers import assert_same_rows, rows, write_jsonl
 
@@ -169,6 +169,23 @@ def test_no_row_is_dropped_under_a_running_shard(scorer, folder, tmp_path):
     with pytest.raises(OutputError, match="as shard 1/2"):
         score_corpus(*job, shard="0/2", drop_rows="b.jsonl")
     running.close()
+    assert len(rows(job[2])) == COUNT + 12
+
+
+def test_a_failing_disk_is_not_taken_for_an_edit(scorer, folder, tmp_path, monkeypatch):
+    job = scorer, folder, tmp_path / "run"
+    score_corpus(*job)
+    (folder / "b.jsonl").touch()
+    original = Input.open
+
+    def failing(source, whole=False):
+        if whole:
+            raise OSError(5, "Input/output error")
+        return original(source)
+
+    monkeypatch.setattr(Input, "open", failing)
+    with pytest.raises(InputError, match=r"b\.jsonl could not be read"):
+        score_corpus(*job, drop_rows="*")
     assert len(rows(job[2])) == COUNT + 12
 
 
