@@ -3,12 +3,13 @@
 from .applicability import check_options
 from .checksums import Choice, MarkSums, in_bitmap, reread, was_touched
 from .columns import find_column, listed
-from .discovery import as_patterns, find_inputs
+from .discovery import find_inputs
 from .documents import KEPT, document_schema
 from .inputs import Input, each_input
 from .labels import as_strings, kept_types
 from .listing import is_url
 from .names import is_compressed
+from .patterns import as_patterns
 from .reader import check_inputs, copy_records, pieces
 from .reading import Reading
 from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable

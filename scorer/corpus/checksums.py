@@ -66,7 +66,8 @@ def in_bitmap(bits: NDArray[np.uint8]) -> Choice:
 
     def among(rows: Indices) -> Indices:
         rows = rows[rows < 8 * len(bits)]
-        return rows[bits[rows >> 3] >> (rows & 7) & 1 > 0]
+        is_set: NDArray[np.bool_] = bits[rows >> 3] >> (rows & 7) & 1 > 0
+        return rows[is_set]
 
     return among
 

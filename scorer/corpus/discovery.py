@@ -56,7 +56,9 @@ def find_inputs(
     unique = {each.same_as: each for each in sorted(entries, key=lambda each: each.path, reverse=True)}
     inputs = sorted([*pipes, *(_input(each, base, format) for each in unique.values())], key=lambda i: i.name)
     if len({each.name for each in inputs}) < len(inputs):
-        raise UsageError("A pipe has the name of another input. Rename it.")
+        raise UsageError(
+            "Two inputs have one name. Rename the pipe, or download the URLs that differ only in a query."
+        )
     return inputs
 
 

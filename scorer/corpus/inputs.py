@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
 from ..errors import InputError
+from .cancellation import CancellingExecutor
 from .compression import decompressed
 from .names import is_compressed
 from .pipes import Pipe
@@ -65,7 +65,7 @@ class Input:
 
 def each_input(function: Callable[[Input], T], inputs: Sequence[Input]) -> list[T]:
     """Several at a time, since a look at a remote file is mostly waiting."""
-    executor = ThreadPoolExecutor(_THREADS, "fastppl-input")
+    executor = CancellingExecutor(_THREADS, "fastppl-input")
     try:
         # A pipe may block for good, and only the main thread can be interrupted.
         futures = [None if each.pipe else executor.submit(function, each) for each in inputs]

@@ -12,7 +12,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import InputError, OutputError
 from .manifest import Manifest
-from .parts import Parts, PartWriter
+from .part_writer import PartWriter
+from .parts import Parts
 from .publishing import publish
 
 _MANIFEST = "_run.json"

@@ -24,8 +24,8 @@ def start(*arguments, setup="", **options):
 import os, signal, time
 from fastppl import cli
 from fastppl.engine.session import Session
-from fastppl.store import parts
-parts.SAVE_SECONDS, run = 0.05, Session.run
+from fastppl.store import part_writer
+part_writer.SAVE_SECONDS, run = 0.05, Session.run
 Session.run = lambda *a: time.sleep(0.02) or run(*a)
 {setup}
 cli.main()
@@ -54,13 +54,13 @@ def plain(scorer, source):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_what_is_finished(number, status, model, source, tmp_path):
     setup = f"""
-parts.SAVE_SECONDS, add = 3600, parts.PartWriter.add
+part_writer.SAVE_SECONDS, add = 3600, part_writer.PartWriter.add
 def add_and_stop(writer, item):
     add(writer, item)
     if hasattr(item, "num_rows"):
         print(len(item))
         os.kill(os.getpid(), {int(number)})
-parts.PartWriter.add = add_and_stop
+part_writer.PartWriter.add = add_and_stop
 """
     process = start(model, source, "-o", tmp_path / "run", setup=setup)
     finished, messages = process.communicate(timeout=60)
@@ -86,8 +86,8 @@ def test_kill_9_mid_file_and_mid_write_loses_and_doubles_no_row(model, source, p
 def test_three_shards_at_once_of_which_one_is_killed_are_finished_as_two(model, source, plain, tmp_path):
     job = model, source, "-o", (run := tmp_path / "run"), "--threads", 1
     die = """
-save = parts.PartWriter._save
-parts.PartWriter._save = lambda writer, held: save(writer, held) or held and os.kill(os.getpid(), 9)
+save = part_writer.PartWriter._save
+part_writer.PartWriter._save = lambda writer, held: save(writer, held) or held and os.kill(os.getpid(), 9)
 """
     three = [start(*job, "--shard", f"{at}/3", setup=die if at == 1 else "") for at in range(3)]
     assert [(each.communicate(timeout=120), each.returncode)[1] for each in three] == [0, -9, 0]

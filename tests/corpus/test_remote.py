@@ -20,7 +20,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastppl import score_corpus
-from fastppl.corpus import Unreadable, archives, find_inputs
+from fastppl.corpus import Unreadable, archives, each_input, find_inputs
 from fastppl.corpus.cancellation import Cancelled, CancellingExecutor
 from fastppl.corpus.remote import clients, file, probe, retries, without_secrets
 from fastppl.errors import Failure, InputError
@@ -362,6 +362,27 @@ def test_shutting_an_executor_down_ends_its_waits(fault, server, monkeypatch):
     waiting.wait()
     executor.shutdown()
     assert isinstance(future.exception(), Cancelled)
+
+
+def test_an_interruption_ends_the_looks_that_are_waiting(server, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(retries, "OUTAGE_SECONDS", 10)
+    first, second = listed(f"{server.url}/a.csv"), listed(f"{server.url}/a.jsonl")
+    waiting, endings = threading.Event(), []
+    server.fault = lambda request: waiting.set() or 503
+
+    def look(source):
+        if source is first:
+            waiting.wait()
+            raise KeyboardInterrupt
+        try:
+            content(source)
+        except BaseException as ending:
+            endings.append(type(ending))
+
+    with pytest.raises(KeyboardInterrupt):
+        each_input(look, [first, second])
+    assert endings == [Cancelled]
 
 
 def test_the_stamp_is_the_etag_or_else_the_time_of_modification(server):

@@ -76,7 +76,7 @@ def test_a_resume_reads_no_finished_file_no_saved_record_and_no_score(
 
 
 def test_finished_rows_are_saved_while_a_long_document_is_still_scored(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.store.parts.SAVE_SECONDS", 0.01)
+    monkeypatch.setattr("fastppl.store.part_writer.SAVE_SECONDS", 0.01)
     source, run = write_jsonl(tmp_path / "in.jsonl", ["short", "x" * 200_000]), tmp_path / "run"
 
     def stop_once_saved(progress):

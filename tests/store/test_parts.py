@@ -4,15 +4,15 @@ import queue
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastppl.store import LABEL_MARK, TEXT_MARK, parts
+from fastppl.store import LABEL_MARK, TEXT_MARK, part_writer
 
 
 def test_saves_extend_a_part_and_a_reader_with_its_old_footer_still_reads_it(scorer, monkeypatch):
-    monkeypatch.setattr(parts, "SAVE_SECONDS", 0.001)
-    monkeypatch.setattr(parts, "PART_SAVES", 4)
+    monkeypatch.setattr(part_writer, "SAVE_SECONDS", 0.001)
+    monkeypatch.setattr(part_writer, "PART_SAVES", 4)
     one, saves, versions = scorer.score(["a"]).append_column("file", [["x"]]), queue.Queue(), []
     tables = [one.append_column("row", [[row]]) for row in range(10)]
-    writer = parts.PartWriter(tables[0].schema, 0, lambda *save: saves.put(save))
+    writer = part_writer.PartWriter(tables[0].schema, 0, lambda *save: saves.put(save))
     for table in tables:
         writer.add(table.append_column(TEXT_MARK, [[1]]).append_column(LABEL_MARK, [[1]]))
         versions.append(saves.get(timeout=60))
