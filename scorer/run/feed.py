@@ -84,9 +84,12 @@ class Feed:
             if portion.share in (0, 1) or self._is_finished(source):
                 rows += portion.share * self._earlier.rows[source.name]
             elif len(bits := self._saved(source.name)):
-                some = np.random.default_rng(0).integers(0, 8 * len(bits), _SCAN_ROWS)
-                wanted = len(_wanted(portion, bits, np.sort(some)))
-                rows += (np.count_nonzero(portion.takes(some)) - wanted) * 8 * len(bits) / _SCAN_ROWS
+                span = 8 * len(bits)
+                some = np.arange(min(span, _SCAN_ROWS))
+                if span > _SCAN_ROWS:
+                    some = np.sort(np.random.default_rng(0).integers(0, span, _SCAN_ROWS))
+                done = np.count_nonzero(portion.takes(some)) - len(_wanted(portion, bits, some))
+                rows += done * span / len(some)
         return rows * (totals.bytes or _BYTES_PER_TOKEN * totals.tokens) / max(totals.documents, 1)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
