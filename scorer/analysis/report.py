@@ -47,8 +47,8 @@ class Report:
         if self.by:
             groups = {name: each.to_dict() for name, each in self.groups.items()}
             found |= {"by": self.by, "groups": groups, "macro_average": self.macro_average}
-        if self.run.manifest.drift:
-            found["drift"] = self.run.manifest.drift
+        if self.run.manifest.worst_drift:
+            found["drift"] = self.run.manifest.worst_drift
         return found | {"settings": self.run.settings}
 
 

@@ -72,7 +72,7 @@ def _unescaped(context: click.Context, option: click.Parameter, value: str | Non
     "--drop-rows",
     multiple=True,
     metavar="INPUT",
-    help="If this input of RUN has changed, is gone or was corrupt, discard its rows and go on. "
+    help="If this input of RUN has been changed, replaced or removed, discard its rows and go on. "
     "It may be a pattern, and may be repeated.",
 )
 @click.option("--ray", metavar="ADDRESS", help="Run the model on this Ray cluster; auto finds this node's.")

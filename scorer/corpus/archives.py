@@ -86,7 +86,8 @@ def _member(archive: Entry, directory: _Directory, name: str) -> Entry:
         size=info.file_size,
         opener=partial(_open_member, archive, directory.archive, info),
         same_as=f"{archive.same_as}/{name}",
-        stamp=f"crc32 {info.CRC:08x}",
+        # Damage to the archive, and its repair, leave the member's CRC as it is.
+        stamp=f"{info.CRC:08x} {archive.stamp or os.urandom(8).hex()}",
         archive=archive.location,
     )
 
@@ -98,7 +99,9 @@ def _directory(entry: Entry) -> _Directory:
             refuse_lfs_pointer(file)
             archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile:
-        raise InputError(f"{entry.location} is cut short, damaged, or not a zip archive.") from None
+        raise InputError(
+            f"{entry.location} is cut short, damaged, or not a zip archive. Replace it, or move it away."
+        ) from None
     except Exception as error:  # Each file system has error classes of its own.
         raise InputError(f"{entry.location} could not be read: {cause_of(error)}.") from None
     members = {}

@@ -82,8 +82,18 @@ def was_touched(source: Input) -> bool:
 
 
 def _joined_labels(documents: pa.RecordBatch) -> pa.Array:
-    names = [name for name in documents.schema.names if name not in _NOT_LABELS]
-    columns = [as_bytes(documents[name]).fill_null(b"") for name in names]
+    """Lists and structs are left out. They can be large, and no score depends on them."""
+    columns = []
+    for name in documents.schema.names:
+        column = documents[name]
+        if isinstance(column.type, pa.BaseExtensionType):
+            column = column.storage
+        if isinstance(column.type, pa.DictionaryType):
+            column = column.dictionary_decode()
+        if pa.types.is_timestamp(column.type):  # Its time zone may be one that Arrow cannot spell.
+            column = column.cast(pa.int64())
+        if name not in _NOT_LABELS and not pa.types.is_nested(column.type):
+            columns.append(as_bytes(column).fill_null(b""))
     return pc.binary_join_element_wise(*columns, pa.scalar(b"\0", pa.large_binary()))
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from .columns import find_column, missing_column
 from .decoding import NO_BOM
-from .quoting import ESCAPED_QUOTE, has_escapes, has_quoted_cell, with_plain_backslashes_doubled
+from .quoting import ESCAPE, has_escapes, has_quoted_cell, with_plain_backslashes_doubled
 from .reading import Reading
 from .records import Ambiguous
 
@@ -71,7 +71,7 @@ def find_dialect(head: list[str], reading: Reading, is_csv: bool) -> Dialect:
         possible = reading.delimiter or (delimiter if len(names) > 1 else _DELIMITERS + " ")
         body = head[header_lines:]
         if has_escapes(reading.quoting):
-            body = [line.replace(ESCAPED_QUOTE, "") for line in body]
+            body = [ESCAPE.sub("", line) for line in body]
         after_row_names = _row_names_delimiter(header, len(names), body, possible, is_csv)
         if after_row_names:
             delimiter = after_row_names

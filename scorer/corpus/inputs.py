@@ -48,7 +48,8 @@ class Input:
             return None
         size = self.size if size is None else size
         if self.archive:  # To reach the places would take decompressing it all.
-            return hashlib.sha256(f"{size} {self.stamp}".encode()).hexdigest()[:32]
+            checksum = str(self.stamp).partition(" ")[0]  # A member's stamp begins with its CRC.
+            return hashlib.sha256(f"{size} {checksum}".encode()).hexdigest()[:32]
         digest = hashlib.sha256()
         try:
             with self.open() as file:

@@ -10,6 +10,7 @@ from functools import cache
 from .records import Ambiguous
 
 ESCAPED_QUOTE = '\\"'
+ESCAPE = re.compile(r'\\["\\]')  # of a quote or of a backslash
 
 # Python's csv drops every backslash, but these writers leave some that escape nothing.
 _ESCAPES = {"backslash": re.compile(r'(\\["\\])|\\'), "r": re.compile(r'(\\")|\\')}
@@ -48,7 +49,7 @@ def quoting_shown(text: str, is_cut: bool, delimiter: str, width: int, is_csv: b
     quoted_cell = _quoted_cell(delimiter)
     if is_cut and quoted_cell.sub("", text + '"').count('"') < quoted_cell.sub("", text).count('"'):
         text += '"'  # The last cell goes on.
-    if '"' not in quoted_cell.sub("", re.sub(r'\\["\\]', "", text)):
+    if '"' not in quoted_cell.sub("", ESCAPE.sub("", text)):
         refuse_escaped_quotes(text, delimiter)
 
     def faults(text: str, stray: str | None = None) -> int:

@@ -44,17 +44,20 @@ class _Stretch(NamedTuple):
     end: float  # the bytes of the file that have been read by now
 
 
-def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) -> Survey:
+def survey(
+    inputs: Sequence[Input], reading: Reading, limit: int | None = None, to_the_end: bool = False
+) -> Survey:
     """Samples all of the inputs, or their first `limit` records.
 
-    Of inputs that are larger than SURVEY_BYTES and cannot be entered anywhere, and of pipes, it sees only the
-    beginnings.
+    Of pipes it sees only the beginnings. So it does of inputs that are larger than SURVEY_BYTES and cannot be
+    entered anywhere, unless it is to read `to_the_end`.
     """
+    budget = math.inf if to_the_end else SURVEY_BYTES
     is_piped = any(source.pipe for source in inputs)
     if limit is None and not is_piped:
-        found = _spread(inputs, reading)
+        found = _spread(inputs, reading, budget)
     else:
-        sample = _from_start(inputs, reading, limit, PLACE_BYTES if is_piped else SURVEY_BYTES)
+        sample = _from_start(inputs, reading, limit, PLACE_BYTES if is_piped else budget)
         found = Survey(sample.texts, None if is_piped else sample.text_bytes)
     if found.texts:
         return found
@@ -65,7 +68,9 @@ def survey(inputs: Sequence[Input], reading: Reading, limit: int | None = None) 
     return Survey([text[:TEXT_CHARS] for text in first_texts], found.text_bytes)
 
 
-def _from_start(inputs: Sequence[Input], reading: Reading, limit: int | None, most_bytes: int) -> TextSample:
+def _from_start(
+    inputs: Sequence[Input], reading: Reading, limit: int | None, most_bytes: float
+) -> TextSample:
     sample = TextSample(PLACES)
     for source in inputs:
         for stretch in _whole(source, reading):
@@ -80,7 +85,7 @@ def _from_start(inputs: Sequence[Input], reading: Reading, limit: int | None, mo
     return sample
 
 
-def _spread(inputs: Sequence[Input], reading: Reading) -> Survey:
+def _spread(inputs: Sequence[Input], reading: Reading, budget: float) -> Survey:
     """Gives each input its share of PLACES evenly spaced places."""
     ends = np.cumsum([source.size for source in inputs])
     places = Counter(np.searchsorted(ends, (np.arange(PLACES) + 0.5) * ends[-1] / PLACES).tolist())
@@ -95,7 +100,7 @@ def _spread(inputs: Sequence[Input], reading: Reading) -> Survey:
         sample = TextSample(max(places[index], 1))
         # Files are often alike in their order, so each is entered at other shares of its length.
         shares = (np.arange(sample.places) + number * _GOLDEN_RATIO % 1) / sample.places
-        most_bytes = math.inf if ends[-1] <= SURVEY_BYTES else SURVEY_BYTES * sample.places / PLACES
+        most_bytes = math.inf if ends[-1] <= budget else budget * sample.places / PLACES
         bytes_read = float(source.size)
         with suppress(Exception):  # Damage is the run's to report.
             bytes_read = _look(source, reading, sample, shares.tolist(), most_bytes)

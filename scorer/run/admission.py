@@ -3,6 +3,7 @@
 import logging
 import posixpath
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -30,27 +31,39 @@ class Admission:
     stamps: dict[str, str | None] = field(default_factory=dict)  # of the inputs that were found unchanged
 
 
-def with_known_names(job: Job, before: Manifest) -> Sequence[Input]:
+def with_known_names(inputs: Sequence[Input], before: Manifest) -> Sequence[Input]:
     """Other patterns can move the common root. Names stay relative to the root that the run began with."""
-    inputs = job.inputs
     known = {name for name, source in before.inputs.items() if source.sample is not None}
-    known = known - _named_for_dropping(job, before) or known
-    if (anchor := min((name for name in known if not name.startswith("../")), default=None)) is None:
-        return inputs
-    alike = (
-        each for each in inputs if f"/{each.name}".endswith(f"/{anchor}") or anchor.endswith(f"/{each.name}")
-    )
-    for match in sorted(alike, key=lambda each: each.name != anchor):
-        if _looks_as_known(match, before.inputs[anchor]):
-            up = match.name.removesuffix(anchor) if len(match.name) > len(anchor) else ""
-            down = "" if up else anchor.removesuffix(match.name)
-            renamed = [
-                each if each.pipe else replace(each, name=posixpath.relpath(f"/{down}{each.name}", f"/{up}"))
-                for each in inputs
-            ]
-            if known <= {each.name for each in renamed}:
-                return renamed
+    by_base_name = defaultdict(list)
+    for source in inputs:
+        by_base_name[posixpath.basename(source.name)].append(source)
+
+    def known_among(renamed: Sequence[Input]) -> int:
+        return sum(source.name in known for source in renamed)
+
+    # The first known input that is found again shows where the root may lie.
+    for anchor in sorted(name for name in known if not name.startswith("../")):
+        renamings = []
+        namesakes = by_base_name[posixpath.basename(anchor)]
+        for match in sorted(namesakes, key=lambda source: source.name != anchor):
+            is_alike = f"/{match.name}".endswith(f"/{anchor}") or anchor.endswith(f"/{match.name}")
+            if is_alike and _looks_as_known(match, before.inputs[anchor]):
+                renamings.append(_renamed(inputs, match.name, anchor))
+                if known_among(renamings[-1]) == len(known):
+                    return renamings[-1]
+        if renamings:
+            return max([inputs, *renamings], key=known_among)
     return inputs
+
+
+def _renamed(inputs: Sequence[Input], name: str, known_name: str) -> list[Input]:
+    """Returns the inputs under the root that gives one of them its `known_name` in place of `name`."""
+    up = name.removesuffix(known_name) if len(name) > len(known_name) else ""
+    down = "" if up else known_name.removesuffix(name)
+    return [
+        source if source.pipe else replace(source, name=posixpath.relpath(f"/{down}{source.name}", f"/{up}"))
+        for source in inputs
+    ]
 
 
 def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
@@ -62,11 +75,18 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
     old = [source for source in job.inputs if source.name in before.inputs]
     # A shard leaves the content of a file to those that read it.
     to_read = {source.name for source in old if job.portion(source.name, before).share} | droppable
-    changed, repaired = run.changes(old, to_read)
+    untouched = {source.name for source in old if _has_known_stamp(source, before.inputs[source.name])}
+    if job.reading.quoting != before.settings["quoting"]:
+        delimited = {source.name for source in old if source.format in ("csv", "tsv")}
+        to_read |= delimited
+        untouched -= delimited
+    changed, repaired = run.changes(old, to_read, untouched)
     gone = sorted(before.inputs.keys() - {source.name for source in job.inputs})
     faults = dict.fromkeys(changed, "has changed")
     faults |= {name: "is gone" for name in gone if not run.is_dispensable(name)}
-    dropped = {name for name in droppable if name in faults or run.ledger.garbled(name)}
+    # A corrupt input that is still in its place would only give the same rows again.
+    dropped = {name for name in droppable - untouched if run.ledger.garbled(name)}
+    dropped |= droppable & faults.keys()
     if faults.keys() - dropped:
         raise run.refusal({name: fault for name, fault in faults.items() if name not in dropped})
 
@@ -75,8 +95,9 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
     if job.limit is not None and new:
         run.refuse_moved_limit(new, dropped)
     if job.drop_rows and not dropped:
-        log.info("--drop-rows names no input that has changed, is gone or was corrupt, so all rows stay.")
-    stamps = {source.name: source.stamp for source in old if source.name in to_read}
+        log.info("--drop-rows names no input that has been changed, replaced or removed, so all rows stay.")
+    verified = {name for name in to_read - untouched if not run.ledger.garbled(name)}
+    stamps = {source.name: source.stamp for source in old if source.name in verified}
     return Admission(new, sorted(dropped), stamps)
 
 
@@ -96,7 +117,9 @@ class _StoredRun:
     def ledger(self) -> Ledger:
         return self._parts.ledger
 
-    def changes(self, inputs: Sequence[Input], to_read: set[str]) -> tuple[list[str], set[str]]:
+    def changes(
+        self, inputs: Sequence[Input], to_read: set[str], untouched: set[str]
+    ) -> tuple[list[str], set[str]]:
         """Returns the names of the inputs that have changed, and apart from those, of the repaired ones."""
         known = self._manifest.inputs
 
@@ -107,8 +130,7 @@ class _StoredRun:
         repaired = set()
         suspects = []
         for source, is_alike in zip(inputs, each_input(looks_the_same, inputs), strict=True):
-            is_untouched = source.stamp is not None and source.stamp == known[source.name].stamp
-            if is_alike and (is_untouched or source.pipe or source.name not in to_read):
+            if is_alike and (source.name in untouched or source.pipe or source.name not in to_read):
                 continue  # A pipe is checked as it is read.
             if self.ledger.garbled(source.name):
                 continue  # It is not read again.
@@ -174,6 +196,10 @@ def _named_for_dropping(job: Job, manifest: Manifest) -> set[str]:
         for name, known in manifest.inputs.items()
         if given == name or fnmatchcase(name, given) or known.location in (given, str(Path(given).absolute()))
     }
+
+
+def _has_known_stamp(source: Input, known: Known) -> bool:
+    return source.stamp is not None and source.stamp == known.stamp
 
 
 def _looks_as_known(source: Input, known: Known, by_content: bool = True) -> bool:

@@ -15,7 +15,7 @@ log = logging.getLogger("fastppl")
 
 def drop_advice(name: str) -> str:
     """Returns how to get rid of an input's doubtful rows, as a sentence without its full stop."""
-    return f"To score it anew or leave it out, add --drop-rows {shlex.quote(name)}"
+    return f"Once it is mended or removed, --drop-rows {shlex.quote(name)} takes its rows out of a run folder"
 
 
 def edited(

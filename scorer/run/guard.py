@@ -1,11 +1,11 @@
 """A run at a reduced precision first proves itself on the user's own text."""
 
-from typing import Any
-
 from ..engine import Drift
 from ..errors import DriftError, UsageError
+from ..store import Manifest
 
 MAX_DRIFT = 0.01
+SAMPLE_CHARS = 8000  # Less text is too little to judge by.
 
 
 def check_limit(max_drift: float) -> None:
@@ -13,10 +13,9 @@ def check_limit(max_drift: float) -> None:
         raise UsageError(f"--max-drift is {max_drift}; give a fraction, such as 0.01 for 1%.")
 
 
-def worse(recorded: dict[str, Any] | None, found: Drift) -> Drift:
-    """Returns `found`, or the drift that a run has `recorded` if that is worse."""
-    drifts = [Drift(**recorded), found] if recorded else [found]
-    return max(drifts, key=lambda drift: (drift.failed, drift.mean_absolute or -1))
+def recorded_drift(manifest: Manifest) -> Drift | None:
+    figures = manifest.worst_drift
+    return Drift(**figures) if figures else None
 
 
 def enforce(drift: Drift | None, precision: str, max_drift: float) -> None:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import posixpath
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
@@ -11,14 +13,14 @@ from typing import Any
 import pyarrow as pa
 
 from ..corpus import Reading, as_patterns, check_inputs, check_options, check_twins, find_inputs
-from ..engine import Drift, Scorer, protocol_named
+from ..engine import Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
 from ..store import RunFolder, is_run_folder
 from .advice import Int8Advice
 from .cluster import Cluster
 from .feed import Feed
-from .guard import MAX_DRIFT, check_limit, enforce
+from .guard import MAX_DRIFT, check_limit, enforce, recorded_drift
 from .outputs import OneGo, Resumable, is_single_file, output_path
 from .own_output import own_output
 from .progress import Meter, Progress
@@ -97,8 +99,8 @@ def score_corpus(
     patterns = as_patterns([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     files = find_inputs(patterns, format, own_output(path, patterns))
     begun = RunFolder(path).manifest() if path and is_run_folder(path) else None
-    # A run that has begun goes on as it began, unless it takes in more files.
-    if begun is None or len(files) > len(begun.inputs):
+    # A run that has begun goes on as it began, unless it takes in other files.
+    if begun is None or _base_names(source.name for source in files) - _base_names(begun.inputs):
         check_options(files, reading_options)
         check_twins(files)
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
@@ -127,17 +129,16 @@ def score_corpus(
         listeners: list[Callable[[Progress], None]] = [on_progress, Int8Advice(scorer)] if on_progress else []
         meter = Meter(listeners, lambda: feed.text_bytes, feed.saved_bytes() if on_progress else 0)
         stream = partial(cluster.stream, scorer) if cluster else scorer.stream
-        guard = RunningGuard(scorer, feed)
+        guard = RunningGuard(sink.job, feed, sink.update)
         for documents in guard.legs():
             with closing(stream(documents, meter.count, sink.ordered)) as tables:
                 for scores in tables:
                     sink.add(scores)
-            if drift := guard.check():
-                sink.record(drift)
-                if not guard.is_last_leg:
-                    enforce(drift, scorer.precision, max_drift)
+            guard.check_leg()
         manifest, ledger = sink.finish()
+        guard.check_unsampled(manifest, ledger)
     # The output is whole by now, so too much drift loses no row.
+    drift = recorded_drift(sink.manifest)
     enforce(drift, scorer.precision, max_drift)
     return Summary(
         **vars(ledger.totals),
@@ -145,9 +146,14 @@ def score_corpus(
         failed_files=manifest.failures(ledger),
         first_error=ledger.first_error and "{} row {}: {}".format(*ledger.first_error),
         settings=sink.job.settings,
-        drift=Drift(**sink.manifest.drift) if sink.manifest.drift else None,
+        drift=drift,
         tokens_per_second=meter.progress.tokens_per_second,
     )
+
+
+def _base_names(names: Iterable[str]) -> Counter[str]:
+    """A resume may name the same files from another root."""
+    return Counter(map(posixpath.basename, names))
 
 
 def score_texts(

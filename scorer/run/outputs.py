@@ -2,20 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from ..corpus import Choice, in_bitmap, is_compressed, is_url, was_touched
-from ..engine import Drift
 from ..errors import UsageError
 from ..store import MARKS, SUFFIXES, Ending, Ledger, Manifest, RunFolder, SingleFile
 from .admission import Admission
 from .edits import drop_advice, edited
 from .feed import Bits
-from .guard import worse
 from .plan import join, score_schema, settle
 from .work import Job
 
@@ -65,11 +62,12 @@ class Resumable:
     def tell(self, news: Ledger) -> None:
         self._writer.add(news)
 
-    def record(self, drift: Drift) -> None:
-        """Keeps `drift` in the manifest, unless a worse one is there."""
+    def update(self, change: Callable[[Manifest], Manifest]) -> Manifest:
+        """Changes the manifest as it is now, with whatever other shards have put there."""
         with self._folder.exclusive() as manifest:
-            self.manifest = _with_drift(manifest or self.manifest, drift)
+            self.manifest = change(manifest or self.manifest)
             self._folder.write_manifest(self.manifest)
+        return self.manifest
 
     def finish(self) -> tuple[Manifest, Ledger]:
         """Of the whole run, with the rows and the inputs that other shards have added by now."""
@@ -108,8 +106,9 @@ class OneGo:
     def tell(self, news: Ledger) -> None:
         self._ledger.add(news)
 
-    def record(self, drift: Drift) -> None:
-        self.manifest = _with_drift(self.manifest, drift)
+    def update(self, change: Callable[[Manifest], Manifest]) -> Manifest:
+        self.manifest = change(self.manifest)
+        return self.manifest
 
     def finish(self) -> tuple[Manifest, Ledger]:
         if self._file:
@@ -122,14 +121,11 @@ class OneGo:
         return lambda rows: self.job.sample.among(file, rows[portion.takes(rows)])
 
 
-def _with_drift(manifest: Manifest, drift: Drift) -> Manifest:
-    return replace(manifest, drift=asdict(worse(manifest.drift, drift)))
-
-
 def _edits(job: Job, manifest: Manifest, ledger: Ledger, scored: Callable[[str], Choice]) -> Ledger:
     """Returns the news that the rows of each input that was edited during the job are in doubt."""
     news = Ledger()
-    touched = [source for source in job.inputs if was_touched(source) and not ledger.garbled(source.name)]
+    own = (source for source in job.inputs if job.portion(source.name, manifest).share)
+    touched = [source for source in own if was_touched(source) and not ledger.garbled(source.name)]
     for source in edited(touched, job.reading, manifest, ledger, scored):
         cause = f"it was edited during the run, so its rows may be wrong. {drop_advice(source.name)}"
         news.endings[source.name].add(Ending(source.size, 0, ledger.rows[source.name], cause, garbled=True))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,19 +18,17 @@ from ..corpus import (
     listed,
     survey,
 )
-from ..engine import PER_TOKEN, SIGNALS, TAKEN, Drift, Scorer
+from ..engine import PER_TOKEN, SIGNALS, TAKEN, Scorer
 from ..errors import InputError
-from ..store import Known, Manifest, RunFolder
+from ..store import Known, Manifest, RunFolder, severity
 from .admission import Admission, admit, with_known_names
-from .guard import enforce, worse
+from .guard import SAMPLE_CHARS, enforce, recorded_drift
 from .recorded import as_recorded
 from .shards import lay_out
 from .work import Job
 
 # Kept columns give way to these too, so that no option changes their names.
 _RESERVED = (*PER_TOKEN.names, *SIGNALS.names)
-
-_SAMPLE_CHARS = 8000  # New files with less text are too little to judge by, and are sampled with the rest.
 
 log = logging.getLogger("fastppl")
 
@@ -39,7 +38,7 @@ def join(job: Job, folder: RunFolder) -> tuple[Job, Manifest]:
     with folder.exclusive() as before:
         admission = Admission(job.inputs)
         if before:
-            job = replace(job, inputs=with_known_names(job, before))
+            job = replace(job, inputs=with_known_names(job.inputs, before))
             job = replace(job, scorer=as_recorded(job.scorer, before))
             admission = admit(job, folder, before)
         folder.claim(job.shard.index, job.shard.count, job.limit)
@@ -77,7 +76,9 @@ def settle(job: Job, admission: Admission, before: Manifest | None = None) -> Ma
         inputs[source.name] = replace(
             entry, location=source.location, stamp=stamps.get(source.name, entry.stamp)
         )
-    return Manifest(job.settings, inputs, kept, asdict(drift) if drift else None)
+    manifest = Manifest(job.settings, inputs, kept, drift, before.later_drift if before else None)
+    enforce(recorded_drift(manifest), job.scorer.precision, job.max_drift)
+    return manifest
 
 
 def score_schema(manifest: Manifest, scorer: Scorer) -> pa.Schema:
@@ -91,17 +92,17 @@ def score_schema(manifest: Manifest, scorer: Scorer) -> pa.Schema:
     )
 
 
-def _drift(job: Job, new: Sequence[Input], before: Manifest | None) -> Drift | None:
+def _drift(job: Job, new: Sequence[Input], before: Manifest | None) -> dict[str, Any] | None:
     if job.scorer.precision == "fp32":
         return None
-    drift = Drift(**before.drift) if before and before.drift else None
+    drift = before.drift if before else None
     # A higher limit, like a new file, takes in text that could not be sampled before.
-    stands = before and drift and drift.tokens and before.settings["limit"] == job.settings["limit"]
-    if new or not stands:
-        log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
-        texts = survey(new, job.reading).texts if stands and job.limit is None else []
-        if sum(map(len, texts)) < _SAMPLE_CHARS:
-            texts = survey(job.inputs, job.reading, job.limit).texts
-        drift = worse(before.drift if before else None, job.scorer.drift(texts))
-    enforce(drift, job.scorer.precision, job.max_drift)
-    return drift
+    stands = before and drift and drift["tokens"] and before.settings["limit"] == job.settings["limit"]
+    if stands and not new:
+        return drift
+    log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
+    texts = survey(new, job.reading).texts if stands and job.limit is None else []
+    if sum(map(len, texts)) < SAMPLE_CHARS:
+        texts = survey(job.inputs, job.reading, job.records_within_limit).texts
+    found = asdict(job.scorer.drift(texts))
+    return max(drift or found, found, key=severity)

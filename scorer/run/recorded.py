@@ -58,12 +58,14 @@ def _choices(settings: dict[str, Any], leaves_start_open: bool) -> dict[str, Any
 
 def setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """Describes each difference that keeps a run with the settings `before` from going on."""
+    # A message may have asked for --quoting. The saved rows are then read again, to see that they stand.
+    may_change = (*_MAY_CHANGE, "quoting") if before["quoting"] == "auto" else _MAY_CHANGE
     changes = [
         f"the {key.removesuffix('_fingerprint')} is another"
         if key.endswith("_fingerprint")
         else f"{key} was {before.get(key)} and is now {value}"
         for key, value in now.items()
-        if key not in _MAY_CHANGE and before.get(key) != value
+        if key not in may_change and before.get(key) != value
     ]
     if now["limit"] is not None and (before["limit"] is None or now["limit"] < before["limit"]):
         changes.append(f"limit was {before['limit'] or 'unset'}, and may only be raised")

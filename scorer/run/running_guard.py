@@ -1,52 +1,82 @@
 """Goes on measuring the drift while a job runs, where the first sample could not span the inputs."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from ..corpus import PLACES, TextSample
-from ..engine import Drift, Scorer
+from ..corpus import PLACES, TextSample, survey
+from ..engine import Drift
+from ..store import Ledger, Manifest, stopped_at_limit
 from .feed import Feed
+from .guard import SAMPLE_CHARS, enforce, recorded_drift
+from .work import Job
 
-# A leg takes at least this many times as long as a check, and as long as all earlier legs together.
-_LEG_IN_CHECKS = 100
+_LEG_IN_CHECKS = 100  # A leg takes this many times as long as the check before it.
 _USUAL_CHECK_SECONDS = 10.0
+_SAMPLED_SHARE = 0.95  # The samples of the legs must stand for this share of a finished run's rows.
+
+log = logging.getLogger("fastppl")
 
 
 class RunningGuard:
-    """Divides a feed into legs. After each, the model is free to score a sample of that leg in fp32."""
+    """Divides a feed into legs. After each, the model is free to score a sample of that leg in fp32.
 
-    def __init__(self, scorer: Scorer, feed: Feed) -> None:
-        self.is_last_leg = False
-        self._scorer = scorer
+    `update` applies a change to the run's manifest, and returns the result.
+    """
+
+    def __init__(
+        self, job: Job, feed: Feed, update: Callable[[Callable[[Manifest], Manifest]], Manifest]
+    ) -> None:
+        self._job = job
         self._feed = feed
+        self._update = update
+        self._is_exact = job.scorer.precision == "fp32"
+        self._is_last_leg = False
         self._sample = TextSample(PLACES)
-        self._started = time.monotonic()
         self._check_seconds = _USUAL_CHECK_SECONDS
-        self._checks: list[tuple[Drift, float]] = []  # each with the bytes of text that it stands for
 
     def legs(self) -> Iterator[Iterator[pa.RecordBatch]]:
         """Each leg must be used up before the next is asked for."""
         batches = iter(self._feed)
-        if self._scorer.precision == "fp32":
-            self.is_last_leg = True
+        if self._is_exact:
             yield batches
-        while not self.is_last_leg:
-            now = time.monotonic()
-            yield self._leg(batches, now + max(_LEG_IN_CHECKS * self._check_seconds, now - self._started))
+            return
+        while not self._is_last_leg:
+            yield self._leg(batches, time.monotonic() + _LEG_IN_CHECKS * self._check_seconds)
 
-    def check(self) -> Drift | None:
-        """Returns the drift of all the legs so far, or None if the last one gave nothing new to measure."""
-        texts = self._sample.texts
-        if not texts or not self._feed.is_past_survey:
-            return None
+    def check_leg(self) -> None:
+        """Pools the last leg's drift into the run's. Too much raises DriftError, if more is to be scored."""
+        sample = self._sample
+        if not self._feed.is_past_survey or sum(map(len, sample.texts)) < SAMPLE_CHARS:
+            return
         started = time.monotonic()
-        self._checks.append((self._scorer.drift(texts), self._sample.text_bytes))
+        drift = self._job.scorer.drift(sample.texts)
         self._check_seconds = time.monotonic() - started
         self._sample = TextSample(PLACES)
-        return _pooled(self._checks)
+        leg = _entry(drift, sample.rows, sample.text_bytes)
+        manifest = self._update(lambda old: replace(old, later_drift=_pooled(old.later_drift, leg)))
+        if not self._is_last_leg:
+            enforce(recorded_drift(manifest), self._job.scorer.precision, self._job.max_drift)
+
+    def check_unsampled(self, manifest: Manifest, ledger: Ledger) -> None:
+        """Samples all of a finished run's text at once, if interruptions have left legs unchecked."""
+        job = self._job
+        rows = ledger.totals.documents
+        is_finished = manifest.is_complete(ledger) or stopped_at_limit(manifest.settings, rows)
+        sampled_rows = manifest.later_drift["rows"] if manifest.later_drift else 0
+        if self._is_exact or not is_finished or not self._feed.is_past_survey:
+            return
+        if sampled_rows >= _SAMPLED_SHARE * rows or any(source.pipe for source in job.inputs):
+            return
+        log.info("Checking %s against fp32 on a sample of all that was scored.", job.scorer.precision)
+        found = survey(job.inputs, job.reading, job.records_within_limit, to_the_end=True)
+        text_bytes = (found.text_bytes or 0) * (job.sample.fraction or 1)
+        whole = _entry(job.scorer.drift(found.texts), rows, text_bytes)
+        self._update(lambda old: replace(old, later_drift=whole))
 
     def _leg(self, batches: Iterator[pa.RecordBatch], end: float) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -54,22 +84,24 @@ class RunningGuard:
             yield batch
             if time.monotonic() >= end and self._feed.is_past_survey:
                 return
-        self.is_last_leg = True
+        self._is_last_leg = True
 
 
-def _pooled(checks: list[tuple[Drift, float]]) -> Drift:
-    measured = [(drift, weight) for drift, weight in checks if drift.tokens]
+def _entry(drift: Drift, rows: int, text_bytes: float) -> dict[str, Any]:
+    """Returns a drift in the form of `Manifest.later_drift`."""
+    return {"drift": asdict(drift), "rows": rows, "text_bytes": text_bytes if drift.tokens else 0}
 
-    def average(figure: Callable[[Drift], float | None]) -> float | None:
-        if not measured:
-            return None
-        values = [figure(drift) or 0.0 for drift, _ in measured]
-        return float(np.average(values, weights=[weight for _, weight in measured]))
 
-    return Drift(
-        signed=average(lambda drift: drift.signed),
-        mean_absolute=average(lambda drift: drift.mean_absolute),
-        documents=sum(drift.documents for drift, _ in checks),
-        tokens=sum(drift.tokens for drift, _ in checks),
-        failed=sum(drift.failed for drift, _ in checks),
-    )
+def _pooled(first: dict[str, Any] | None, second: dict[str, Any]) -> dict[str, Any]:
+    """Adds up two entries. Their relative changes are averaged by the text that each stands for."""
+    if first is None:
+        return second
+    entries = first, second
+    text_bytes = first["text_bytes"] + second["text_bytes"]
+    figures = {
+        name: sum(entry["drift"][name] for entry in entries) for name in ("documents", "tokens", "failed")
+    }
+    for name in ("signed", "mean_absolute"):
+        weighted = sum((entry["drift"][name] or 0) * entry["text_bytes"] for entry in entries)
+        figures[name] = weighted / text_bytes if text_bytes else None
+    return _entry(Drift(**figures), first["rows"] + second["rows"], text_bytes)

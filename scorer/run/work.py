@@ -30,6 +30,11 @@ class Job:
         amount = self.sample.settings | {"limit": limit, "joined": self.joined}
         return self.scorer.settings | asdict(self.reading) | amount
 
+    @property
+    def records_within_limit(self) -> int | None:
+        """About so many records are read to reach the limit, which counts only those of the sample."""
+        return self.limit and round(self.limit / (self.sample.fraction or 1))
+
     def portion(self, name: str, manifest: Manifest) -> Portion:
         """The rows within a limit lie in the first files, so then every shard takes from every file."""
         return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)

@@ -2,7 +2,7 @@
 
 from .folder import RunFolder, is_run_folder, read_run
 from .ledger import LABEL_MARK, MARKS, REPAIR, TEXT_MARK, Ending, FileFailure, Ledger
-from .manifest import Known, Manifest, stopped_at_limit
+from .manifest import Known, Manifest, severity, stopped_at_limit
 from .part_file import Part
 from .parts import Parts
 from .publishing import publish
@@ -29,5 +29,6 @@ __all__ = [
     "is_selection",
     "publish",
     "read_run",
+    "severity",
     "stopped_at_limit",
 ]

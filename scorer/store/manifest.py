@@ -15,6 +15,11 @@ from .settings import with_absent_settings
 FORMAT_VERSION = 1
 
 
+def severity(drift: dict[str, Any]) -> tuple[int, float]:
+    """Orders drifts from the best to the worst."""
+    return drift["failed"], drift["mean_absolute"] or -1
+
+
 def stopped_at_limit(settings: dict[str, Any], documents: int) -> bool:
     """Whether a run that is not complete has all the rows that its limit allows."""
     limit = settings.get("limit")
@@ -38,7 +43,9 @@ class Manifest:
     settings: dict[str, Any]
     inputs: dict[str, Known]
     kept: dict[str, pa.DataType]  # the types of the kept columns
-    drift: dict[str, Any] | None
+    drift: dict[str, Any] | None  # the worst of the samples that were taken before scoring
+    # The samples taken while scoring are pooled here, with the `rows` and `text_bytes` that they stand for.
+    later_drift: dict[str, Any] | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -56,9 +63,16 @@ class Manifest:
                 {name: Known(**known, stamp=stamps.get(name)) for name, known in found["inputs"].items()},
                 dict(zip(kept.names, kept.types, strict=True)),
                 found["drift"],
+                found.get("later_drift"),
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise OutputError(f"{path} is damaged, or not fastppl's. Name another folder.") from None
+
+    @property
+    def worst_drift(self) -> dict[str, Any] | None:
+        """The figures of the samples before scoring or of those while scoring, whichever are worse."""
+        drifts = filter(None, (self.drift, self.later_drift and self.later_drift["drift"]))
+        return max(drifts, key=severity, default=None)
 
     def is_complete(self, ledger: Ledger) -> bool:
         return all(ledger.is_finished(name, known.size) for name, known in self.inputs.items())
@@ -75,6 +89,7 @@ class Manifest:
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
             "drift": self.drift,
+            "later_drift": self.later_drift,
             "kept_schema": base64.b64encode(pa.schema(self.kept).serialize()).decode(),
             "inputs": inputs,
             "stamps": stamps,  # They stand apart, so that fastppl 0.1.0 can still read the inputs.

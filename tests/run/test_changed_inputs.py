@@ -3,7 +3,10 @@ import json
 import os
 import random
 import shutil
+import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
@@ -126,7 +129,7 @@ def test_the_first_input_may_be_dropped_although_that_moves_the_root(scorer, tmp
     first = write_jsonl(tmp_path / "a" / "x.jsonl", ["one"])
     second = write_jsonl(tmp_path / "b" / "y.jsonl", ["two"])
     score_corpus(scorer, [first, second], tmp_path / "run")
-    score_corpus(scorer, second, tmp_path / "run", drop_rows="a/x.jsonl")
+    score_corpus(scorer, second, tmp_path / "run", drop_rows="*", on_progress=pytest.fail)
     assert rows(tmp_path / "run")["file"].to_pylist() == ["b/y.jsonl"]
 
 
@@ -137,10 +140,62 @@ def test_a_corrupt_file_is_scored_anew_from_a_good_copy(scorer, folder, tmp_path
     (folder / "d.jsonl.gz").write_bytes(good[:-8] + bytes(4) + good[-4:])
     job = scorer, folder, tmp_path / "run"
     score_corpus(*job)
+    seen = []
+    score_corpus(*job, drop_rows="d.jsonl.gz", on_progress=seen.append)
+    assert not seen  # The same corrupt file is not scored again.
     (folder / "d.jsonl.gz").write_bytes(good)
     (failure,) = score_corpus(*job).failed_files
     assert "--drop-rows d.jsonl.gz" in failure.error
     assert_as_if_fresh(scorer, folder, score_corpus(*job, drop_rows="d.jsonl.gz"))
+
+
+def test_rows_from_a_damaged_zip_are_found_once_it_is_replaced(scorer, folder, tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+        archive.writestr("a.jsonl", (folder / "b.jsonl").read_bytes() * 4)
+    good = (tmp_path / "x.zip").read_bytes()
+    (tmp_path / "x.zip").write_bytes(good.replace(b"text 0003", b"TEXT 0003", 1))
+    job = scorer, tmp_path / "x.zip", tmp_path / "run"
+    score_corpus(*job, limit=10)
+    (tmp_path / "x.zip").write_bytes(good)
+    with pytest.raises(OutputError, match=r"a\.jsonl has changed"):
+        score_corpus(*job)
+
+
+def test_quoting_may_be_given_once_a_file_has_asked_for_it(scorer, tmp_path):
+    lines = ["id,text", *(f"{row},plain" for row in range(3000)), r'3000,"say \"hi\" now"']
+    (tmp_path / "in.csv").write_text("\n".join(lines))
+    job = scorer, tmp_path / "in.csv", tmp_path / "run"
+    assert "--quoting backslash" in score_corpus(*job).failed_files[0].error
+    summary = score_corpus(*job, quoting="backslash")
+    assert (summary.complete, summary.bytes) == (True, 3000 * len("plain") + len('say "hi" now'))
+
+
+def test_quoting_that_reads_the_saved_rows_otherwise_is_refused(scorer, tmp_path):
+    (tmp_path / "in.csv").write_text('id,text\n1,"quoted"\n')
+    job = scorer, tmp_path / "in.csv", tmp_path / "run"
+    score_corpus(*job)
+    with pytest.raises(OutputError, match=r"--drop-rows in\.csv"):
+        score_corpus(*job, quoting="none")
+
+
+def test_a_twin_is_named_although_it_takes_the_place_of_another_file(scorer, folder, tmp_path):
+    score_corpus(scorer, folder, tmp_path / "run")
+    (folder / "c.jsonl").unlink()
+    (folder / "a.jsonl.gz").write_bytes(gzip.compress((folder / "a.jsonl").read_bytes()))
+    with pytest.raises(InputError, match="is a copy of"):
+        score_corpus(scorer, folder, tmp_path / "run", drop_rows="c.jsonl")
+
+
+def test_kept_columns_that_arrow_cannot_spell_are_scored_and_resumed(scorer, tmp_path):
+    def save(time):
+        times = pa.array([time], pa.timestamp("ms", "UTC+01:00"))
+        pq.write_table(pa.table({"text": ["a"], "time": times}), tmp_path / "in.parquet")
+
+    job = scorer, tmp_path / "in.parquet", tmp_path / "run"
+    save(1)
+    score_corpus(*job, keep_columns="time")
+    save(1)
+    assert score_corpus(*job, keep_columns="time").complete
 
 
 def test_a_drop_that_is_cut_short_is_finished_by_the_same_command(scorer, folder, tmp_path, monkeypatch):

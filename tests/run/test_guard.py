@@ -3,6 +3,7 @@ import io
 import json
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from fastppl.corpus import survey
 from fastppl.engine import Drift
 from fastppl.engine.drift import sample
 from fastppl.errors import DriftError
+from fastppl.run.running_guard import RunningGuard
 from helpers import fastppl, random_texts, rows, write_jsonl
 
 
@@ -94,6 +96,7 @@ def later_half_drifts(tmp_path, monkeypatch):
         return Drift(0, 0.04 * texts.count("late") / len(texts), len(texts), 9)
 
     monkeypatch.setattr(Scorer, "drift", drift)
+    monkeypatch.setattr("fastppl.run.running_guard.SAMPLE_CHARS", 1000)  # These texts are very short.
     padding = np.random.default_rng(0).bytes
     texts = ["early"] * 5000 + ["late"] * 5000
     lines = (json.dumps({"text": text, "padding": padding(60).hex()}) + "\n" for text in texts)
@@ -136,6 +139,32 @@ def test_a_long_run_stops_once_the_text_so_far_drifts_too_much(
         score_corpus(*job, precision="int8")
     assert 6000 < len(rows(job[2])) < 9000
     assert score_corpus(*job, precision="int8", max_drift=0.05).documents == len(rows(job[2])) == 10_000
+
+
+def test_rows_that_an_interruption_left_unsampled_are_sampled_at_the_end(
+    later_half_drifts, model, tmp_path, monkeypatch
+):
+    limit_survey(monkeypatch, 1000)
+    job = model, later_half_drifts, tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunningGuard, "check_leg", Mock(side_effect=KeyboardInterrupt))
+        score_corpus(*job, precision="int8")
+    with pytest.raises(DriftError, match=r"by (1\.[7-9]|2\.[0-2])\d%"):
+        score_corpus(*job, precision="int8")
+
+
+def test_a_small_new_file_is_pooled_with_the_text_before_it(later_half_drifts, model, tmp_path, monkeypatch):
+    limit_survey(monkeypatch, 1000)
+    options = {"output": tmp_path / "run", "precision": "int8", "max_drift": 0.03}
+    score_corpus(model, later_half_drifts, **options)
+    added = write_jsonl(tmp_path / "more.jsonl", ["late"] * 400)
+    summary = score_corpus(model, [later_half_drifts, added], **options)
+    assert summary.drift.mean_absolute == pytest.approx(0.021, abs=0.003)
+
+
+def test_the_sample_spans_the_records_that_a_limited_sample_is_drawn_from(later_half_drifts, model):
+    with pytest.raises(DriftError):
+        score_corpus(model, later_half_drifts, precision="int8", sample=0.01, limit=100)
 
 
 def test_a_pipe_is_measured_past_its_start(later_half_drifts, model, monkeypatch):
