@@ -29,13 +29,13 @@ class Coverage:
     def __init__(self, tokenizer: Tokenizer, path: Path) -> None:
         content = read_json(path)
         model = content["model"]
-        self._unknown_id = model.get("unk_id", token_ids(content).get(model.get("unk_token")))
+        self.unknown_id: int | None = model.get("unk_id", token_ids(content).get(model.get("unk_token")))
         self._encode = tokenizer.encode
         self._spelling = Spelling(path)
         self._kept: set[str] = set()  # the characters that were found not to be dropped
 
     def has_unknown_token(self, ids: Ids) -> bool:
-        return self._unknown_id is not None and self._unknown_id in ids
+        return self.unknown_id is not None and self.unknown_id in ids
 
     def drops_a_character(self, pieces: Iterable[str]) -> bool:
         """Tells whether a visible character of a text, which comes in `pieces`, gives no token at all."""

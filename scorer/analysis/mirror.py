@@ -94,7 +94,7 @@ class Mirror:
         with publisher.staged(path) as staging:
             try:
                 with staging.open("wb") as out:
-                    copy_records(source, self._run.sources.reading, keep, out)
+                    copy_records(source, self._run.sources.reading_of(source), keep, out)
             except Unreadable as failure:
                 raise InputError(f"{source.location} could not be copied: {failure}.") from None
             if seen != len(wanted):

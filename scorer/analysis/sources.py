@@ -1,6 +1,7 @@
 """A run's inputs, read again for what its rows do not hold."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -33,6 +34,7 @@ class Sources:
         self._moved_to = moved_to
         settings = {each.name: manifest.settings[each.name] for each in fields(Reading)}
         self.reading = replace(Reading(**settings), keep_columns=(), context=None)
+        self._quoting: dict[str, str] = {}  # by the input's name, where `reading_of` has found it
 
     def open(self, name: str) -> Input:
         """Refuses an input that is not the one that was scored."""
@@ -48,6 +50,24 @@ class Sources:
             raise changed(source)
         return replace(source, name=name)
 
+    def reading_of(self, source: Input) -> Reading:
+        """Returns how the run read this input.
+
+        fastppl 0.1.0 guessed at quoting where a file read two ways. The marks tell what it chose.
+        """
+        is_guessed = self._manifest.settings["rules"] == 1 and self.reading.quoting == "auto"
+        if not is_guessed or source.format not in ("csv", "tsv"):
+            return self.reading
+        if source.name not in self._quoting:
+            fitting = (name for name in ("auto", "csv", "none") if self._fits(source, name))
+            self._quoting[source.name] = next(fitting, "")
+        if not self._quoting[source.name]:
+            raise InputError(
+                f"{source.location} has changed since it was scored, or an earlier fastppl misread it. "
+                "Run the score command again, which says how to score it anew."
+            )
+        return replace(self.reading, quoting=self._quoting[source.name])
+
     def column(self, wanted: str) -> Iterator[pa.RecordBatch]:
         """`file`, `row` and the column as strings, for each row that the run holds."""
         wanted = wanted.removeprefix(KEPT)
@@ -55,32 +75,50 @@ class Sources:
         if not reading.keep_columns:
             raise UsageError("--by is empty; name a column, or file or folder.")
         inputs = [self.open(name) for name in self._manifest.inputs if self._parts.ledger.rows[name]]
-        headers = [each for each in check_inputs(inputs, reading) if not isinstance(each, Unreadable)]
+        by_quoting = defaultdict(list)
+        for source in inputs:
+            by_quoting[self.reading_of(source).quoting].append(source)
+        headers = [
+            header
+            for quoting, alike in by_quoting.items()
+            for header in check_inputs(alike, replace(reading, quoting=quoting))
+            if not isinstance(header, Unreadable)
+        ]
         if headers and not any(each.kept for each in headers):
             names = listed(name for each in headers for name in each.names)
             raise InputError(
                 f"Neither the run nor its inputs have a column {wanted!r}; the inputs have {names}."
             )
         for source in inputs:
-            for batch in self._saved_rows(source, reading):
+            own_reading = replace(self.reading_of(source), keep_columns=reading.keep_columns)
+            for batch in self._saved_rows(source, own_reading):
                 yield batch.select(["file", "row", KEPT + reading.keep_columns[0]]).rename_columns(
                     ["file", "row", "value"]
                 )
 
     def verify(self, source: Input) -> None:
         """Reads all the texts that were scored, where `open` only samples the file."""
-        for _ in self._saved_rows(source, self.reading):
+        for _ in self._saved_rows(source, self.reading_of(source)):
             pass
 
     def texts(self, name: str, rows: Sequence[int], characters: int) -> dict[int, str]:
         """The beginnings of some documents."""
         most = 4 * characters
-        reading = replace(self.reading, max_bytes=min(most, self.reading.max_bytes or most))
+        source = self.open(name)
+        reading = replace(self.reading_of(source), max_bytes=min(most, self.reading.max_bytes or most))
         among = partial(np.intersect1d, rows)
-        found = _documents(self.open(name), reading, among, len(set(rows)), min(rows))
+        found = _documents(source, reading, among, len(set(rows)), min(rows))
         return {
             each["row"]: (each["text"] or "")[:characters] for batch in found for each in batch.to_pylist()
         }
+
+    def _fits(self, source: Input, quoting: str) -> bool:
+        try:
+            for _ in self._saved_rows(source, replace(self.reading, quoting=quoting)):
+                pass
+        except InputError:
+            return False
+        return True
 
     def _saved_rows(self, source: Input, reading: Reading) -> Iterator[pa.RecordBatch]:
         """Raises InputError at the end if their texts are not those that were scored."""

@@ -97,7 +97,7 @@ def _require_data(found: list[Entry], listing: Listing, format: str | None, patt
 
 
 def _shown(pattern: str) -> str:
-    return without_secrets(pattern) if is_url(pattern) else pattern
+    return without_secrets(pattern) if "://" in pattern else pattern
 
 
 def _no_format(entry: Entry) -> str:

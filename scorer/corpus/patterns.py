@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import InputError, UsageError
 from .listing import is_url
 from .names import format_of
+from .remote import without_secrets
 
 _HUB_NAME = re.compile(r"(?:datasets/)?(?P<name>\w[\w.-]*/\w[\w.-]*)")
 _HUB_PAGE = re.compile(
@@ -36,7 +37,7 @@ def as_patterns(inputs: Iterable[str | os.PathLike[str]]) -> list[str]:
         if not is_url(pattern) and any(
             len(os.fsencode(name)) > _LONGEST_NAME for name in Path(pattern).parts
         ):
-            raise no_match(pattern[:60] + "...", is_text=True)
+            raise no_match(without_secrets(pattern)[:60] + "...", is_text=True)
         patterns.append(pattern)
     return list(dict.fromkeys(patterns))
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..errors import InputError
 from .inputs import Input, each_input
@@ -22,7 +22,7 @@ def check_twins(inputs: Sequence[Input]) -> None:
         if not source.pipe:
             for path in _unpacked_paths(source):
                 by_path[path].append(source)
-    for namesakes in by_path.values():
+    for namesakes in [*by_path.values(), *_unpacked_elsewhere(inputs)]:
         if len(namesakes) == 1:
             continue
         seen: dict[bytes, Input] = {}
@@ -43,6 +43,25 @@ def _unpacked_paths(source: Input) -> set[str]:
         return {path}
     member = path.removeprefix(source.archive)
     return {os.path.dirname(source.archive) + member, source.archive[: -len(".zip")] + member}  # noqa: PTH120
+
+
+def _unpacked_elsewhere(inputs: Sequence[Input]) -> Iterator[list[Input]]:
+    """Yields an archive's largest member with its namesake, if one folder has all of its members."""
+    members: defaultdict[str, dict[str, Input]] = defaultdict(dict)
+    by_size: defaultdict[int, list[Input]] = defaultdict(list)
+    sizes = {}
+    for source in inputs:
+        if source.archive:
+            members[source.archive][source.location.removeprefix(source.archive)] = source
+        else:
+            by_size[source.size].append(source)
+            sizes[source.location] = source.size
+    for by_path in members.values():
+        path = max(by_path, key=lambda path: by_path[path].size)
+        for namesake in by_size[by_path[path].size]:
+            folder = namesake.location.removesuffix(path)
+            if all(sizes.get(folder + inner) == member.size for inner, member in by_path.items()):
+                yield [by_path[path], namesake]
 
 
 def _start(source: Input) -> bytes:

@@ -20,9 +20,12 @@ class Conditioned(NamedTuple):
 
 
 class Contexts:
-    """`path` is the tokenizer's file."""
+    """`path` is the tokenizer's file, and `unknown_id` its token for text that it cannot spell."""
 
-    def __init__(self, tokenizer: Tokenizer, path: Path, windowing: Windowing) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, path: Path, windowing: Windowing, unknown_id: int | None
+    ) -> None:
+        self._unknown_id = unknown_id
         self._tokenizer = tokenizer
         self._path = path
         self._windowing = windowing
@@ -33,6 +36,8 @@ class Contexts:
             return self._as_the_harness(context, text)
         ids = self._encode(context, text)
         count, shared = self._boundary(context, ids) if context else (0, b"")
+        if count and ids[count - 1] == self._unknown_id and self._adds_no_token(context, text, count):
+            count -= 1  # One unknown token stands for the context's end and the text's start.
         window = self._windowing.window
         kept = min(count, max(window - (len(ids) - count), window // 2))
         return Conditioned(ids[count - kept :], kept, shared)
@@ -59,6 +64,11 @@ class Contexts:
             offset += len(piece)
             count += 1
         return count, b""
+
+    def _adds_no_token(self, context: str, text: str | memoryview, count: int) -> bool:
+        """Whether the text's first character, if it is visible, leaves the context at `count` tokens."""
+        start = text if isinstance(text, str) else bytes(text[:_CHARACTER_BYTES]).decode(errors="ignore")
+        return not start[:1].isspace() and len(self._encode(context, start[:1])) == count
 
     def _as_the_harness(self, context: str, text: str | memoryview) -> Conditioned:
         """Follows lm-eval's `loglikelihood`, which gives the context's last whitespace to the text."""

@@ -38,8 +38,9 @@ class Encoder:
         self._windowing = windowing
         self._vocabulary = bundle.manifest.vocabulary
         self._before, self._after = tokenizer.affixes() if windowing.protocol.adds_special else ([], [])
-        self._contexts = Contexts(tokenizer, bundle.tokenizer, windowing)
         self._coverage = Coverage(tokenizer, bundle.tokenizer) if finds_unknown else None
+        unknown_id = self._coverage.unknown_id if self._coverage else None
+        self._contexts = Contexts(tokenizer, bundle.tokenizer, windowing, unknown_id)
 
     def __call__(self, documents: pa.Table) -> Encoded:
         texts, errors = documents["text"], documents["error"].to_pylist()
@@ -103,7 +104,7 @@ class Encoder:
         return (
             coverage.has_unknown_token(scored)
             or coverage.drops_a_character([text] if isinstance(text, str) else long_texts.parts(text))
-            # The text's unknown start may have been fused into a context's last unknown token.
+            # Under lm-eval's rule, the text's unknown start may lie in a context's last unknown token.
             or (has_context and coverage.has_unknown_token(self._plain(text)))
         )
 

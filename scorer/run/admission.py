@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..corpus import Input, each_input, in_bitmap
+from ..engine import FIRST_RULES
 from ..errors import OutputError
 from ..store import Known, Ledger, Manifest, Parts, RunFolder
 from .edits import edited
@@ -82,8 +83,13 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
         untouched -= delimited
     changed, repaired = run.changes(old, to_read, untouched)
     gone = sorted(before.inputs.keys() - {source.name for source in job.inputs})
-    faults = dict.fromkeys(changed, "has changed")
-    faults |= {name: "is gone" for name in gone if not run.is_dispensable(name)}
+    reads_otherwise = (
+        before.settings["rules"] == FIRST_RULES or job.reading.quoting != before.settings["quoting"]
+    )
+    faults = dict.fromkeys(
+        changed, "has changed, or is now read otherwise" if reads_otherwise else "has changed"
+    )
+    faults |= {name: "is gone from the inputs" for name in gone if not run.is_dispensable(name)}
     # A corrupt input that is still in its place would only give the same rows again.
     dropped = {name for name in droppable - untouched if run.ledger.garbled(name)}
     dropped |= droppable & faults.keys()

@@ -22,7 +22,7 @@ from .cluster import Cluster
 from .feed import Feed
 from .guard import MAX_DRIFT, check_limit, enforce, recorded_drift
 from .outputs import OneGo, Resumable, is_single_file, output_path
-from .own_output import own_output
+from .own_output import own_output, refuse_selection_beside_source
 from .progress import Meter, Progress
 from .recorded import recorded_options
 from .running_guard import RunningGuard
@@ -103,6 +103,7 @@ def score_corpus(
     if begun is None or _base_names(source.name for source in files) - _base_names(begun.inputs):
         check_options(files, reading_options)
         check_twins(files)
+        refuse_selection_beside_source(patterns, files)
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
     joined = None
     is_cut = False

@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ..corpus import Input, is_url
+from ..errors import InputError
 from ..store import is_run_folder, is_selection
 
 log = logging.getLogger("fastppl")
@@ -32,6 +35,23 @@ def own_output(output: Path | None, patterns: Sequence[str]) -> Callable[[Path],
     def is_output(path: Path) -> bool:
         # Another shard may be making this run's folder just now, before it has a manifest.
         is_own = own is not None and path.name == own.name and path.resolve() == own
-        return is_own or is_run_folder(path) or (path.is_dir() and is_in_selection(path))
+        with suppress(PermissionError):  # The listing then names the folder that may not be read.
+            return is_own or is_run_folder(path) or (path.is_dir() and is_in_selection(path))
+        return False
 
     return is_output
+
+
+def refuse_selection_beside_source(patterns: Sequence[str], inputs: Sequence[Input]) -> None:
+    """Raises InputError for a selection that is named beside its own source, as the shell's `dump/*` does."""
+    locations = {source.location for source in inputs}
+    named = (Path(pattern).absolute() for pattern in patterns if not is_url(pattern))
+    for selection in filter(is_selection, named):
+        for location in locations:
+            if Path(location).is_relative_to(selection):
+                original = selection.parent / Path(location).relative_to(selection)
+                if str(original) in locations:
+                    raise InputError(
+                        f"{location} holds records that were selected from {original}, so they would be "
+                        f"scored twice. Leave {selection.name} out, or name the folder {selection.parent}."
+                    )

@@ -58,6 +58,9 @@ def _choices(settings: dict[str, Any], leaves_start_open: bool) -> dict[str, Any
 
 def setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """Describes each difference that keeps a run with the settings `before` from going on."""
+    if before["joined"] and now["joined"]:  # The options that made one text of the inputs decide its score.
+        before = before | before["joined"] | {"joined": True, "--limit": before["limit"]}
+        now = now | now["joined"] | {"joined": True, "--limit": now["limit"]}
     # A message may have asked for --quoting. The saved rows are then read again, to see that they stand.
     may_change = (*_MAY_CHANGE, "quoting") if before["quoting"] == "auto" else _MAY_CHANGE
     changes = [
@@ -67,6 +70,10 @@ def setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         for key, value in now.items()
         if key not in may_change and before.get(key) != value
     ]
-    if now["limit"] is not None and (before["limit"] is None or now["limit"] < before["limit"]):
+    if (
+        now["limit"] is not None
+        and not now["joined"]
+        and (before["limit"] is None or now["limit"] < before["limit"])
+    ):
         changes.append(f"limit was {before['limit'] or 'unset'}, and may only be raised")
     return changes

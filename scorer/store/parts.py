@@ -16,8 +16,7 @@ from .part_file import Part, encode_part
 
 RowsByFile = dict[str, NDArray[np.unsignedinteger]]
 
-# A copy that a file manager has named is taken in too, as readers of Parquet take it, and so is found out.
-_NAME = "*part-" + "[0-9]" * 6 + "*.parquet"
+_NAME = "part-" + "[0-9]" * 6 + "*.parquet"
 
 # A part that holds more files than this is read once for them all, and so many such parts are remembered.
 _FEW_FILES = 4
@@ -34,10 +33,16 @@ class Parts:
         self._remembered_rows = lru_cache(_REMEMBERED_PARTS)(_rows_by_file)
         seen_marks = set()
         maybe_doubled = []
-        for path in sorted(folder.glob(_NAME)):
+        # Readers of Parquet would count a part's copy under any name, so it is taken in here, and found out.
+        for path in sorted(folder.glob("*.parquet")):
             if path.name.startswith((".", "_")):
                 continue
-            part, ledger = Part.open(path)
+            try:
+                part, ledger = Part.open(path)
+            except OutputError:
+                if path.match(_NAME):
+                    raise
+                continue  # It is a file of the user's own.
             if ledger.rows:
                 marks = hash(frozenset(ledger.marks.items()))
                 if marks in seen_marks:

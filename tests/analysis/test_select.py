@@ -245,3 +245,14 @@ def test_skipping_may_leave_no_row_to_group(scorer, tmp_path):
     assert score_corpus(scorer, tmp_path / "in", tmp_path / "run").documents
     result = select(Run(tmp_path / "run", skip_damaged=True), tmp_path / "out", "bytes", LONG, "kind")
     assert (result.skipped_files, result.overall.documents) == (["cut.jsonl.gz"], 0)
+
+
+def test_a_file_whose_quoting_an_earlier_run_guessed_is_read_as_it_was_then(scorer, tmp_path):
+    (tmp_path / "in.tsv").write_text('kind\ttext\na\t"Stop."\nb\tgo on and on\n')
+    score_corpus(scorer, tmp_path / "in.tsv", tmp_path / "run", quoting="none")
+    manifest = json.loads((tmp_path / "run" / "_run.json").read_text())
+    manifest["settings"] |= {"quoting": "auto", "rules": 1}
+    (tmp_path / "run" / "_run.json").write_text(json.dumps(manifest))
+    options = "-o kept --metric tokens --percentiles 0: --by kind"
+    assert fastppl("select", "run", *options.split(), cwd=tmp_path).returncode == 0
+    assert (tmp_path / "kept" / "in.tsv").read_text() == (tmp_path / "in.tsv").read_text()

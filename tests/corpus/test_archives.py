@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from fastppl import score_corpus
 from fastppl.cli import fastppl
-from fastppl.corpus import Unreadable
+from fastppl.corpus import Unreadable, check_twins, find_inputs
 from fastppl.errors import InputError, OutputError
 from helpers import assert_same_rows, read, write_jsonl, written
 
@@ -118,3 +118,14 @@ def test_a_tar_archive_is_told_how_to_unpack(name, mode, tmp_path):
             read(pattern)
         with pytest.raises(Unreadable, match=r"tar archive.*tar -xf"):
             read(pattern, format="jsonl")
+
+
+def test_an_archive_that_was_unpacked_under_another_name_is_a_twin(tmp_path):
+    with zipfile.ZipFile(tmp_path / "corpus-v1.zip", "w") as archive:
+        archive.writestr("a.txt", "the first text")
+        archive.writestr("more/b.txt", "second")
+        archive.extractall(tmp_path / "extracted")
+    with pytest.raises(InputError, match="is a copy of"):
+        check_twins(find_inputs([tmp_path], None, lambda _: False))
+    (tmp_path / "extracted" / "more" / "b.txt").unlink()  # Two corpora may share a file.
+    check_twins(find_inputs([tmp_path], None, lambda _: False))

@@ -180,3 +180,10 @@ def test_a_text_in_place_of_a_path_is_told_its_option(text):
 def test_an_empty_name_is_not_the_working_folder():
     with pytest.raises(UsageError, match="empty"):
         read("")
+
+
+@pytest.mark.parametrize("signature", ["SECRET", "SECRET" * 60])
+def test_the_query_of_a_url_that_is_not_understood_is_not_shown(signature):
+    with pytest.raises(InputError, match="No file matches") as refusal:
+        find_inputs([f"cache::http://127.0.0.1/a.jsonl?s={signature}"], None, lambda _: False)
+    assert "SECRET" not in str(refusal.value)

@@ -45,6 +45,12 @@ def test_a_document_with_unknown_text_has_no_size(kind, tmp_path):
     assert scorer.score(["the", "川 the"], ["река ", "река"])["bytes"].is_null().to_pylist() == [False, True]
 
 
+def test_an_unknown_token_that_spans_the_end_of_a_context_is_scored(tmp_path):
+    scorer = Scorer(make_checkpoint(tmp_path, "llama", tokenizer=TOKENIZERS["words"]), per_token=True)
+    scores = scorer.score(["é river", "é", " river"], ["the caf"] * 3)
+    assert scores["token_ids"].to_pylist() == [[0, 4], [0], [4]]
+
+
 def test_a_special_token_that_also_serves_as_unknown_is_no_sign_of_unknown_text(tmp_path):
     tokenizer = json.loads((make_checkpoint(tmp_path, "llama") / "tokenizer.json").read_bytes())
     tokenizer["model"]["unk_token"] = "<|endoftext|>"

@@ -133,6 +133,8 @@ def test_a_limit_on_joined_records_leaves_the_run_incomplete(limit, complete, mo
         summary = score_corpus(*job, protocol="gptq", window=16, limit=limit)
         assert (summary.documents, summary.complete, summary.settings["limit"]) == (1, complete, limit)
     assert ("--limit" in (Run(job[2]).why_incomplete or "")) != complete
+    with pytest.raises(OutputError, match=f"run: --limit was {limit} and is now 45. Name"):
+        score_corpus(*job, protocol="gptq", window=16, limit=45)
 
 
 def test_a_selection_is_passed_over_unless_it_is_named(scorer, tmp_path):
@@ -143,3 +145,5 @@ def test_a_selection_is_passed_over_unless_it_is_named(scorer, tmp_path):
     assert {pattern: score_corpus(scorer, tmp_path / pattern).documents for pattern in documents} == documents
     with pytest.raises(InputError, match="No file matches"):
         score_corpus(scorer, tmp_path / "dump/*/*/*.jsonl")
+    with pytest.raises(InputError, match="scored twice"):
+        score_corpus(scorer, list((tmp_path / "dump").iterdir()))

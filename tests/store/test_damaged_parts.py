@@ -73,9 +73,7 @@ def test_a_part_without_checksums_is_set_against_its_own_totals(change, scorer, 
         assert report(Run(job[2]), None).totals.nll == pytest.approx(summary.nll)
 
 
-@pytest.mark.parametrize(
-    "name", ["part-000007-0123456789ab.parquet", "{} (copy).parquet", "Copy of {}.parquet"]
-)
+@pytest.mark.parametrize("name", ["part-000007-0123456789ab.parquet", "{} (copy).parquet", "backup.parquet"])
 def test_a_copy_of_a_part_is_named_and_never_counted(name, scorer, tmp_path):
     job, _, part = scored(scorer, tmp_path)
     copy = shutil.copy(part, part.with_name(name.format(part.stem)))
@@ -83,6 +81,12 @@ def test_a_copy_of_a_part_is_named_and_never_counted(name, scorer, tmp_path):
         with pytest.raises(OutputError, match=r"same rows of in\.jsonl") as refusal:
             command()
         assert copy.name in str(refusal.value)
+
+
+def test_a_users_own_table_in_the_folder_is_not_counted(scorer, tmp_path):
+    job, summary, part = scored(scorer, tmp_path)
+    pq.write_table(pq.read_table(part).replace_schema_metadata(), job[2] / "mine.parquet")
+    assert report(Run(job[2]), None).totals.documents == summary.documents
 
 
 def test_a_part_that_repeats_some_rows_is_named(scorer, tmp_path):
