@@ -8,7 +8,7 @@ import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer, Totals
-from helpers import ADDS_BOS, DATA, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
+from helpers import ADDS_BOS, DATA, END, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
 
 pytestmark = pytest.mark.reference
 
@@ -200,7 +200,7 @@ def test_a_model_of_more_than_2_gb_is_exported_and_scored(tmp_path):
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 8, "vocab_size": 8000}
-    model = LlamaForCausalLM(LlamaConfig(**sizes)).to(torch.bfloat16)
+    model = LlamaForCausalLM(LlamaConfig(**sizes, bos_token_id=END)).to(torch.bfloat16)
     model.save_pretrained(tmp_path, max_shard_size="400MB")
     (tmp_path / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))
     del model
