@@ -23,7 +23,7 @@ def run(model: str, source: Path, sizes: str = "cpu") -> str:
     from fastppl.engine import devices
     from fastppl.engine.session import Session
 
-    Session.__init__ = lambda *_: None
+    Session.__init__ = lambda *_, **__: None
     Session.run = lambda _, batch, options=None: np.full(len(batch.targets), -1, np.float32)
     devices._BATCH["cpu"], devices._POOL["cpu"] = devices._BATCH[sizes], devices._POOL[sizes]
     scorer = Scorer(model, device="cpu")
