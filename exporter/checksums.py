@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from .cache_files import cache_folder
@@ -19,6 +20,11 @@ def digest(path: Path) -> str:
     if stat.st_size < _WORTH_REMEMBERING:
         return _read_digest(path)
     state = (path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return _remembered_digest(path, state)
+
+
+@cache  # One command opens a bundle several times, and the cache on disk may be read-only.
+def _remembered_digest(path: Path, state: tuple[object, ...]) -> str:
     note = cache_folder() / "digests" / hashlib.sha256(repr(state).encode()).hexdigest()
     with suppress(OSError, ValueError):
         known = bytes.fromhex(note.read_text())

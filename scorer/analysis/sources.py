@@ -124,11 +124,11 @@ class Sources:
         """Raises InputError at the end if their texts are not those that were scored."""
         ledger = self._parts.ledger
         saved = in_bitmap(self._parts.saved(source.name))
-        sums = MarkSums()
+        sums = MarkSums(labels=None)
         for batch in _documents(source, reading, saved, ledger.rows[source.name]):
             sums.add(batch)
             yield batch
-        if not ledger.holds(source.name, sums.rows, sums.texts, None):
+        if not ledger.holds(source.name, sums.rows, sums.texts, sums.labels):
             raise changed(source)
 
 

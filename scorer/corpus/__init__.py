@@ -1,7 +1,7 @@
 """Files to Arrow batches of documents."""
 
 from .applicability import check_options
-from .checksums import Choice, MarkSums, in_bitmap, reread, was_touched
+from .checksums import Choice, MarkSums, are_set, in_bitmap, label_marks, reread, text_marks, was_touched
 from .columns import find_column, listed
 from .discovery import find_inputs
 from .documents import KEPT, document_schema
@@ -31,6 +31,7 @@ __all__ = [
     "Reading",
     "TextSample",
     "Unreadable",
+    "are_set",
     "as_patterns",
     "as_strings",
     "check_inputs",
@@ -45,9 +46,11 @@ __all__ = [
     "is_compressed",
     "is_url",
     "kept_types",
+    "label_marks",
     "listed",
     "pieces",
     "reread",
     "survey",
+    "text_marks",
     "was_touched",
 ]

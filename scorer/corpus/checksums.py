@@ -33,16 +33,22 @@ class MarkSums:
 
     rows: int = 0
     texts: int = 0
-    labels: int = 0
+    labels: int | None = 0  # With None, labels are left out.
 
-    def add(self, documents: pa.RecordBatch) -> tuple[Marks, Marks]:
-        """Counts these rows in. Returns the marks of their texts, and of their ids, columns and contexts."""
-        texts = _marks(documents["row"], documents["text"])
-        labels = _marks(documents["row"], _joined_labels(documents))
+    def add(self, documents: pa.RecordBatch) -> None:
         self.rows += len(documents)
-        self.texts = (self.texts + int(texts.sum())) % 2**64
-        self.labels = (self.labels + int(labels.sum())) % 2**64
-        return texts, labels
+        self.texts = (self.texts + int(text_marks(documents).sum())) % 2**64
+        if self.labels is not None:
+            self.labels = (self.labels + int(label_marks(documents).sum())) % 2**64
+
+
+def text_marks(documents: pa.RecordBatch) -> Marks:
+    return _marks(documents["row"], documents["text"])
+
+
+def label_marks(documents: pa.RecordBatch) -> Marks:
+    """Returns the marks of the rows' ids, kept columns and contexts."""
+    return _marks(documents["row"], _joined_labels(documents))
 
 
 def reread(
@@ -63,13 +69,15 @@ def reread(
 
 def in_bitmap(bits: NDArray[np.uint8]) -> Choice:
     """Returns the choice of those rows whose bits are set."""
+    return lambda rows: rows[are_set(bits, rows)]
 
-    def among(rows: Indices) -> Indices:
-        rows = rows[rows < 8 * len(bits)]
-        is_set: NDArray[np.bool_] = bits[rows >> 3] >> (rows & 7) & 1 > 0
-        return rows[is_set]
 
-    return among
+def are_set(bits: NDArray[np.uint8], rows: Indices) -> NDArray[np.bool_]:
+    """Tells for each of `rows`, which are in order, whether its bit is set. None is past the bitmap's end."""
+    found = np.zeros(len(rows), bool)
+    within = rows[: np.searchsorted(rows, 8 * len(bits))]
+    found[: len(within)] = bits[within >> 3] >> (within & 7) & 1
+    return found
 
 
 def was_touched(source: Input) -> bool:

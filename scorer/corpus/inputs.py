@@ -28,7 +28,7 @@ class Input:
     opener: Callable[[bool], File]
     pipe: Pipe | None = None
     stamp: str | None = None  # Its time stamp or ETag when it was listed, which any edit would change.
-    archive: str | None = None  # The location of the zip archive that holds it. Its stamp is then its CRC.
+    archive: str | None = None  # This is the location of the zip archive that holds it, if any.
 
     def open(self, whole: bool = False) -> File:
         """The bytes as they are stored. `whole` is for the run itself, and not for a look."""

@@ -180,10 +180,6 @@ class Scorer:
     def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
         return self._constructor(), ()
 
-    def with_int8_graph(self, graph: str) -> "Scorer":
-        """Returns a scorer like this one that runs the int8 graph "fused" or "stock"."""
-        return self if graph == self.int8_graph else self.with_options(int8_graph=graph)
-
     def with_options(self, **options: Any) -> "Scorer":
         """Returns a scorer like this one, but for these keywords."""
         return self._constructor()(**options)

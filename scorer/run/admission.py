@@ -77,15 +77,14 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
     # A shard leaves the content of a file to those that read it.
     to_read = {source.name for source in old if job.portion(source.name, before).share} | droppable
     untouched = {source.name for source in old if _has_known_stamp(source, before.inputs[source.name])}
-    if job.reading.quoting != before.settings["quoting"]:
+    has_new_quoting = job.reading.quoting != before.settings["quoting"]
+    if has_new_quoting:
         delimited = {source.name for source in old if source.format in ("csv", "tsv")}
         to_read |= delimited
         untouched -= delimited
     changed, repaired = run.changes(old, to_read, untouched)
     gone = sorted(before.inputs.keys() - {source.name for source in job.inputs})
-    reads_otherwise = (
-        before.settings["rules"] == FIRST_RULES or job.reading.quoting != before.settings["quoting"]
-    )
+    reads_otherwise = has_new_quoting or before.settings["rules"] == FIRST_RULES
     faults = dict.fromkeys(
         changed, "has changed, or is now read otherwise" if reads_otherwise else "has changed"
     )
@@ -196,11 +195,12 @@ class _StoredRun:
 
 def _named_for_dropping(job: Job, manifest: Manifest) -> set[str]:
     """Returns the run's inputs that --drop-rows gives by name, by a pattern of names, or by path."""
+    locations = {*job.drop_rows, *(str(Path(given).absolute()) for given in job.drop_rows)}
     return {
         name
-        for given in job.drop_rows
         for name, known in manifest.inputs.items()
-        if given == name or fnmatchcase(name, given) or known.location in (given, str(Path(given).absolute()))
+        if known.location in locations
+        or any(given == name or fnmatchcase(name, given) for given in job.drop_rows)
     }
 
 

@@ -15,11 +15,13 @@ from ..corpus import (
     Garbled,
     Indices,
     Input,
-    MarkSums,
     Unreadable,
+    are_set,
     document_schema,
     is_compressed,
+    label_marks,
     pieces,
+    text_marks,
 )
 from ..store import LABEL_MARK, TEXT_MARK, Ending, Ledger, Manifest
 from .edits import drop_advice
@@ -88,7 +90,7 @@ class Feed:
                 some = np.arange(min(span, _SCAN_ROWS))
                 if span > _SCAN_ROWS:
                     some = np.sort(np.random.default_rng(0).integers(0, span, _SCAN_ROWS))
-                done = np.count_nonzero(portion.takes(some)) - len(_wanted(portion, bits, some))
+                done = np.count_nonzero(portion.takes(some) & are_set(bits, some))
                 rows += done * span / len(some)
         return rows * (totals.bytes or _BYTES_PER_TOKEN * totals.tokens) / max(totals.documents, 1)
 
@@ -155,9 +157,8 @@ class Feed:
     def _given(self, documents: pa.RecordBatch) -> pa.RecordBatch:
         self._rows_given += len(documents)
         self._bytes_given += pc.sum(pc.binary_length(documents["text"]), min_count=0).as_py()
-        text_marks, label_marks = MarkSums().add(documents)
-        documents = documents.append_column(TEXT_MARK, pa.array(text_marks))
-        return documents.append_column(LABEL_MARK, pa.array(label_marks))
+        marked = documents.append_column(TEXT_MARK, pa.array(text_marks(documents)))
+        return marked.append_column(LABEL_MARK, pa.array(label_marks(documents)))
 
     def _on_block(self, source: Input, number: int, block: Sequence[int]) -> None:
         self._piped_bytes += block[0]
@@ -175,10 +176,7 @@ class Feed:
 
 
 def _wanted(portion: Portion, saved: Bits, rows: Indices) -> Indices:
-    wanted = portion.takes(rows)
-    within = rows[: np.searchsorted(rows, 8 * len(saved))]
-    wanted[: len(within)] &= saved[within >> 3] >> (within & 7) & 1 == 0
-    return rows[wanted]
+    return rows[portion.takes(rows) & ~are_set(saved, rows)]
 
 
 def _first(among: Callable[[Indices], Indices], end: int) -> int:

@@ -54,12 +54,9 @@ class Manifest:
             if (version := found["format_version"]) != FORMAT_VERSION:
                 raise OutputError(f"{path.parent} is a run of format {version}; upgrade fastppl to open it.")
             kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["kept_schema"])))
-            settings = with_absent_settings(dict(found["settings"]))
-            if settings["joined"]:  # fastppl 0.1.0 stored the limit on joined records there alone.
-                settings["limit"] = settings["joined"]["limit"]
             stamps = found.get("stamps", {})
             return cls(
-                settings,
+                with_absent_settings(dict(found["settings"])),
                 {name: Known(**known, stamp=stamps.get(name)) for name, known in found["inputs"].items()},
                 dict(zip(kept.names, kept.types, strict=True)),
                 found["drift"],

@@ -34,6 +34,7 @@ def with_absent_settings(stored: dict[str, Any]) -> dict[str, Any]:
     settings = _filled(stored, {"int8_graph": int8_graph} | _FORMER_SCORING | _FORMER_READING)
     if settings["joined"]:  # It holds the reading options of the files that a protocol joined.
         settings["joined"] = _filled(settings["joined"], _FORMER_READING)
+        settings["limit"] = settings["joined"]["limit"]  # fastppl 0.1.0 stored the limit there alone.
     return settings
 
 
