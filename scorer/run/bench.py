@@ -10,12 +10,21 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from ..corpus import Reading, Unreadable, check_inputs, check_options, check_twins, find_inputs, survey
+from ..corpus import (
+    Reading,
+    Unreadable,
+    as_patterns,
+    check_inputs,
+    check_options,
+    check_twins,
+    find_inputs,
+    survey,
+)
 from ..engine import Drift, Scorer, as_documents, ceiling, possible_precisions
 from ..errors import DeviceError, InputError
-from ..store import is_run_folder
 from .guard import MAX_DRIFT, objection
 from .job import Location
+from .own_output import own_output
 from .progress import Meter, Progress
 from .workload import Workload
 
@@ -93,7 +102,8 @@ def _texts(
         from pydoc_data.topics import topics
 
         return list(topics.values()), None
-    files = find_inputs(inputs, format, is_run_folder)
+    patterns = as_patterns(inputs)
+    files = find_inputs(patterns, format, own_output(None, patterns))
     check_options(files, given)
     check_twins(files)
     checked = check_inputs(files, reading)
