@@ -139,9 +139,7 @@ class Scorer:
         if self.bundle.is_first_format and rules != FIRST_RULES:
             _warn_of_first_format(self.bundle.folder)
         self.spells_any_text = spells_any_text(self.tokenizer)
-        # The first rules count the bytes of unknown text like any others.
-        finds_unknown = not self.spells_any_text and rules != FIRST_RULES
-        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, finds_unknown)
+        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, not self.spells_any_text)
         self._details = Details(Spelling(self.bundle.tokenizer) if per_token else None, signals)
         self.schema = pa.schema([*SCORES, *self._details.schema])
         self.options: dict[str, Any] = self.windowing.options | {
@@ -252,6 +250,10 @@ class Scorer:
         if error := next(filter(None, (row["error"] for row in rows)), None):
             raise InputError(f"--protocol {rules.name} needs every row, and in one {error}.")
         return as_documents([rules.joined([row["text"] for row in rows])])
+
+    def count_unknown(self, documents: pa.RecordBatch) -> int:
+        """Returns how many of these documents hold text that the tokenizer cannot spell."""
+        return int(self._encoder(pa.table(documents)).has_unknown.sum())
 
     def drift(self, texts: Iterable[str | None]) -> Drift:
         """Scores about 2,000 tokens from across `texts` in fp32 and then at this precision."""

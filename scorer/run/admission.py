@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from ..corpus import Input, each_input, in_bitmap
+from ..corpus import Input, Unreadable, document_schema, each_input, in_bitmap, reread
 from ..engine import FIRST_RULES
-from ..errors import OutputError
+from ..errors import InputError, OutputError
 from ..store import Known, Ledger, Manifest, Parts, RunFolder
 from .edits import edited
 from .recorded import setting_changes
@@ -95,6 +95,9 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
     if faults.keys() - dropped:
         raise run.refusal({name: fault for name, fault in faults.items() if name not in dropped})
 
+    if job.scorer.rules == FIRST_RULES and not job.scorer.spells_any_text:
+        run.refuse_counted_unknown_text([source for source in old if source.name not in dropped])
+
     renewed = repaired | dropped
     new = [source for source in job.inputs if source.name not in before.inputs or source.name in renewed]
     if job.limit is not None and new:
@@ -168,6 +171,29 @@ class _StoredRun:
                 self._folder,
                 [f"the input {name} would change which records are within --limit" for name in early],
                 "Leave out --limit, or name a new folder",
+            )
+
+    def refuse_counted_unknown_text(self, inputs: Sequence[Input]) -> None:
+        """The first rules counted the bytes of text that the tokenizer cannot spell."""
+        if self.ledger.totals.bytes is None:
+            return
+        schema = document_schema(self._manifest.kept)
+        unknown = 0
+        for source in inputs:
+            rows = self.ledger.rows[source.name]
+            if rows and source.pipe:
+                unknown += rows  # They cannot be read again to find out.
+            elif rows:
+                saved = in_bitmap(self._parts.saved(source.name))
+                try:
+                    batches = reread(source, self._job.reading, schema, saved, rows)
+                    unknown += sum(map(self._job.scorer.count_unknown, batches))
+                except Unreadable as damage:
+                    raise InputError(f"{source.location} could not be read: {damage}.") from None
+        if unknown > self.ledger.totals.without_bytes:
+            raise OutputError(
+                f"{self._folder.path} was begun by an earlier fastppl, which counted the bytes of text that "
+                "the tokenizer does not know. So its bits per byte may be too low. Name a new folder."
             )
 
     def refusal(self, faults: dict[str, str]) -> OutputError:

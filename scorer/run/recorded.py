@@ -1,6 +1,5 @@
 """A run goes on under the settings that it was begun with, where the command leaves them open."""
 
-import logging
 from typing import Any
 
 from ..engine import FIRST_RULES, Scorer
@@ -9,8 +8,6 @@ from ..store import Manifest
 
 # A model may move or be renamed between two sittings, the device may change, and the limit may be raised.
 _MAY_CHANGE = ("model", "revision", "device", "limit")
-
-log = logging.getLogger("fastppl")
 
 
 def recorded_options(manifest: Manifest | None, asked: dict[str, Any]) -> dict[str, Any]:
@@ -31,12 +28,6 @@ def as_recorded(scorer: Scorer, manifest: Manifest) -> Scorer:
         choices.pop("int8_graph", None)
     if any(scorer.options[key] != value for key, value in choices.items()):
         scorer = scorer.with_options(**choices)
-    if scorer.rules == FIRST_RULES and not scorer.spells_any_text:
-        log.warning(
-            "This run was begun by an earlier fastppl, and goes on counting the bytes of text that the "
-            "tokenizer does not know. If there is such text, score it again into a new folder for its bits "
-            "per byte."
-        )
     return scorer
 
 

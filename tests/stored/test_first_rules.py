@@ -17,7 +17,7 @@ from fastppl.corpus import Reading
 from fastppl.errors import InputError, OutputError
 from fastppl.exporter import ModelError
 from fastppl.store.settings import with_absent_settings
-from helpers import END, fastppl, read, rows
+from helpers import END, fastppl, read, rows, write_jsonl
 
 IM_START = 257
 
@@ -128,10 +128,23 @@ def test_runs_under_two_rules_for_a_context_are_not_compared():
         compared("new", "context")
 
 
-def test_a_run_that_counted_the_bytes_of_unknown_tokens_goes_on_so_and_says_it(caplog):
-    assert scored("unk", "unk")[1] == scored("unk", "new")[1] == expected("unk")
-    assert [rows(f"runs/{run}")["bytes"].null_count for run in ("unk", "new")] == [0, 4]
-    assert caplog.text.count("goes on counting the bytes") == 1
+def test_a_run_that_counted_the_bytes_of_unknown_tokens_opens_and_is_not_resumed():
+    with pytest.raises(OutputError, match="counted the bytes of text that the tokenizer does not know"):
+        scored("unk", "unk")
+    assert analysis.report(analysis.Run("runs/unk")).totals.documents == 4
+    assert scored("unk", "new")[1] == expected("unk")
+    assert rows("runs/new")["bytes"].null_count == 4
+
+
+def test_a_run_that_had_met_no_unknown_token_goes_on_and_counts_the_bytes_of_none():
+    texts = read("texts.jsonl")
+    sizes = Scorer("unk").score(texts)["bytes"].to_pylist()
+    known_first = sorted(texts, key=lambda text: sizes[texts.index(text)] is None)
+    job = "unk", write_jsonl(Path("sorted.jsonl"), known_first), "runs/sound"
+    score_corpus(*job, rules=1, limit=4)
+    for _ in range(2):
+        summary = score_corpus(*job)
+        assert (summary.complete, summary.without_bytes, summary.settings["rules"]) == (True, 4, 1)
 
 
 def test_a_users_bundle_gets_the_right_start_token_or_says_why_not(caplog):
