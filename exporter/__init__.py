@@ -1,6 +1,6 @@
 """Checkpoints to bundles: an ONNX graph that returns log-probabilities, with its tokenizer."""
 
-from .allowance import allowed_cpus, free_memory
+from .api import export, load_bundle, received_bundle
 from .bundle import (
     FIRST_RULES,
     FUSED_DOMAIN,
@@ -13,18 +13,16 @@ from .bundle import (
     Manifest,
     is_bundle,
 )
-from .cache import export, load_bundle, received_bundle
-from .cache_files import remembered
-from .ceiling import stock_product
-from .coverage import Coverage, spells_any_text
+from .cache import remembered
 from .errors import ModelError
+from .graph.device_tests import smallest_graph, stock_product
 from .probe import Probe, mean_error
 from .progress import waiting
-from .runtime import session_options
-from .smallest import smallest_graph
-from .spelling import Spelling
-from .start_token import start_of_first_format
-from .tokenizer import Ids, Tokenizer
+from .runtime import allowed_cpus, free_memory, session_options
+from .tokenizer.decode import Spelling
+from .tokenizer.encode import Ids, Tokenizer
+from .tokenizer.start_token import start_of_first_format
+from .tokenizer.unknown_text import Coverage, spells_any_text
 
 __all__ = [
     "FIRST_RULES",

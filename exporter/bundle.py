@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .checksums import CHECKSUMS, first_mismatch, listing, write_checksums
 from .errors import ModelError
-from .files import read_json, refuse_lfs_pointer
+from .json_file import read_json, refuse_lfs_pointer
 from .probe import Probe
 
 FORMAT_VERSION = 2  # Format 1 has no checksums, and was exported under the first rules.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from .cache_files import cache_folder
+from .cache import cache_folder
 from .progress import waiting
 
 CHECKSUMS = "SHA256SUMS"

@@ -3,14 +3,14 @@
 import tempfile
 from pathlib import Path
 
-from . import foreign
+from . import traced
 from .bundle import GRAPH_VERSION, TOKENIZER, Manifest
 from .errors import ModelError
-from .native import write_native
+from .native.write import write_native
 from .progress import waiting
 from .routes import Route
-from .tokenizer import Tokenizer
-from .vocabulary import Vocabulary
+from .tokenizer.encode import Tokenizer
+from .tokenizer.tokenizer_json import Vocabulary
 
 
 def convert(
@@ -21,7 +21,7 @@ def convert(
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
         with waiting("Loading and tracing the model with PyTorch"):
-            loaded = foreign.through_pytorch(route, window, work) if route.need else None
+            loaded = traced.through_pytorch(route, window, work) if route.need else None
         vocabulary = Vocabulary.read(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER, rules)
         vocabulary.write(folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
@@ -37,10 +37,10 @@ def convert(
             facts = write_native(route.plan, files, tokenizer, start or 0, device, precision, folder)
             if loaded:
                 with waiting("Checking the graph against PyTorch"):
-                    foreign.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
+                    traced.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
         else:
             with waiting("Writing and checking the graph"):
-                facts = foreign.write_foreign(route, loaded, tokenizer, device, window, work, folder)
+                facts = traced.write_traced(route, loaded, tokenizer, device, window, work, folder)
             start, harness_token = vocabulary.start_tokens(added, facts.vocabulary)
     Manifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,

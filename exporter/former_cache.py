@@ -10,12 +10,12 @@ from pathlib import Path
 import onnxruntime as ort
 
 from .bundle import Bundle
-from .cache_files import remembered
+from .cache import remembered
 from .errors import ModelError
 from .probe import SHORT, Probe, as_batch, mean_error, probe_ids
 from .progress import waiting
 from .runtime import session_options
-from .tokenizer import Tokenizer
+from .tokenizer.encode import Tokenizer
 
 # Sound int8 weights are off by less than this, in nats for a token. A false alarm costs only an export.
 _MOST_ERROR = 0.25

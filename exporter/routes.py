@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import families
-from .checkpoint import Checkpoint
-from .config import Config
+from .checkpoint.config import Config
+from .checkpoint.locate import Checkpoint
 from .errors import ModelError
 from .families.common import Plan
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..config import Config
+from ..checkpoint.config import Config
+from ..checkpoint.weights import Weights
 from ..decoder import Activation, Architecture, Decoder
-from ..weights import Weights
 
 ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Architecture, Layer, Rotary
 from .common import ACTIVATIONS, Plan
 from .gemma import GemmaTensors

@@ -1,8 +1,8 @@
 """GPT-2 and its distillations."""
 
-from ..config import Config
+from ..checkpoint.config import Config
+from ..checkpoint.weights import Weights
 from ..decoder import Architecture, Decoder, Layer, Linear
-from ..weights import Weights
 from .common import ACTIVATIONS, Plan, head_size
 
 

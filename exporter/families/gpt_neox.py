@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..config import Config
+from ..checkpoint.config import Config
+from ..checkpoint.weights import Weights
 from ..decoder import Architecture, Decoder, Layer
-from ..weights import Weights
 from .common import ACTIVATIONS, Plan, head_size
 from .rotary import read_rotary
 

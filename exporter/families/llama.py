@@ -1,6 +1,6 @@
 """Llama 2 and 3, and the many models of their shape, such as SmolLM2."""
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Layer
 from .common import Plan
 from .llama_like import Tensors, architecture, assemble

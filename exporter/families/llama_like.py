@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from ..config import Config
+from ..checkpoint.config import Config
+from ..checkpoint.weights import Weights
 from ..decoder import Activation, Architecture, Decoder, Layer, Linear, Norm, Rotary
-from ..weights import Weights
 from .common import ACTIVATIONS, Plan
 
 

@@ -1,6 +1,6 @@
 """Mistral: Llama with a sliding window."""
 
-from ..config import Config
+from ..checkpoint.config import Config
 from .common import Plan
 from .llama_like import architecture, assemble, windows
 from .rotary import read_rotary

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Linear
 from .common import Plan
 from .llama_like import Tensors, architecture, assemble

@@ -1,6 +1,6 @@
 """Qwen2 and 2.5: biases on q, k and v, and maybe a sliding window in the later layers."""
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Architecture
 from .common import Plan
 from .llama_like import architecture, assemble, windows

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Layer
 from .common import Plan
 from .llama_like import Tensors, architecture, assemble

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Architecture, Array, Rotary
 
 _ONE = np.float32(1)

@@ -1,6 +1,6 @@
 """SmolLM3: Llama with no positions in some layers."""
 
-from ..config import Config
+from ..checkpoint.config import Config
 from ..decoder import Layer
 from .common import Plan
 from .llama_like import Tensors, architecture, assemble, windows

@@ -8,8 +8,8 @@ from configs import CONFIGS
 from fastppl import Scorer
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.decoder import Linear
-from fastppl.exporter.rounding import Rounder
-from fastppl.exporter.statistics import Statistics
+from fastppl.exporter.int8.calibration import Statistics
+from fastppl.exporter.int8.rounding import Rounder
 from helpers import END, REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, token_log_probs
 
 

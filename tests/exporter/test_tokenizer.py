@@ -6,8 +6,8 @@ import pytest
 
 from fastppl import Scorer
 from fastppl.exporter import FIRST_RULES, RULES, ModelError, Tokenizer
-from fastppl.exporter.checkpoint import Checkpoint
-from fastppl.exporter.vocabulary import Vocabulary
+from fastppl.exporter.checkpoint.locate import Checkpoint
+from fastppl.exporter.tokenizer.tokenizer_json import Vocabulary
 from helpers import byte_tokenizer, make_checkpoint
 from reference.tokenizer_cases import CASES, LEGACY, METASPACE, TEXTS, TOKEN_IDS, write_case
 

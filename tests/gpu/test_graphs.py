@@ -19,7 +19,7 @@ from helpers import REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, toke
 @pytest.mark.parametrize("device", ["cuda", "webgpu"])
 @pytest.mark.parametrize("name", CONFIGS)
 def test_fp32_matches_transformers_and_fp16_is_near(name, device, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.exporter.head.GPU_TILE", 512)
+    monkeypatch.setattr("fastppl.exporter.graph.head.GPU_TILE", 512)
     bundle = export(make_checkpoint(tmp_path, name), tmp_path / "bundle", device=device, precision="fp16")
     ids, expected = reference_ids(), VALUES[name]["unstarted"]
     window, stride, start, nll = VALUES[name]["documents"][-1]

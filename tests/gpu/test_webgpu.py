@@ -22,7 +22,7 @@ LIGHT |= {"Div", "Greater", "Min", "Mul", "Sub", "Where", "Cos", "Sin"}
 
 @pytest.mark.parametrize("name", ["gpt2", "neox", "gemma2", "qwen3", "phi3-longrope"])  # Every operator.
 def test_a_model_matches_transformers_and_the_cpu(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.exporter.head.GPU_TILE", 512)
+    monkeypatch.setattr("fastppl.exporter.graph.head.GPU_TILE", 512)
     scorer = Scorer(
         export(make_checkpoint(tmp_path, name), tmp_path / "bundle", device="webgpu").folder, device="webgpu"
     )

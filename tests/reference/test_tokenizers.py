@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from fastppl import Scorer
-from fastppl.exporter import tokenizer_classes
+from fastppl.exporter.tokenizer import classes as tokenizer_classes
 from helpers import make_checkpoint
 from reference.tokenizer_cases import CASES, METASPACE, TEXTS, TOKEN_IDS, pieces_tokenizer, write_case
 

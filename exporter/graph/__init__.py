@@ -1,0 +1,1 @@
+"""The building blocks of the ONNX graphs: layers, attention and the head."""

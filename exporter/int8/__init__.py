@@ -1,0 +1,1 @@
+"""Calibrates a model and quantizes its weights to int8."""

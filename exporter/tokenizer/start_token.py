@@ -1,0 +1,86 @@
+"""Chooses the token that each window of a document begins with."""
+
+import re
+from collections.abc import Iterable
+
+from ..bundle import Bundle
+from ..checkpoint.locate import Checkpoint
+from ..json_file import read_json
+from .added_tokens import token_ids, token_text
+from .classes import Json
+
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+_TURN_MARKER = re.compile(r"(?i)im_(start|end)|turn|eot|eom|header|user|human|assistant|system|^<\|end\|>$")
+_TEXT_BOUNDARY = re.compile(r"(?i)text|sentence|seq|bos|eos|^</?s>$")
+# The names of an end-of-text token, the surest first.
+_END_OF_TEXT = (r"(?i)\W+end.?of.?text\W+", r"(?i)\W+end.?of.?sentence\W+", r"(?i)</s>|\W+eos(_token)?\W+")
+
+
+def named_tokens(checkpoint: Checkpoint, tokenizer: Json, vocabulary: int) -> list[int]:
+    """Returns the tokenizer's BOS, the config's, and then their EOS, if the model has rows for them."""
+    ids = token_ids(tokenizer)
+    config = (checkpoint.config.get("text_config") or {}) | checkpoint.config
+    candidates: list[object] = []
+    for role in ("bos_token", "eos_token"):
+        candidates += [ids.get(token_text(file.get(role)) or "") for file in checkpoint.tokenizer_settings]
+        configured = config.get(f"{role}_id")
+        candidates += configured if isinstance(configured, list) else [configured]
+    return within(vocabulary, candidates)
+
+
+def within(vocabulary: int, candidates: Iterable[object]) -> list[int]:
+    """Returns the ids that a model with a vocabulary of this size has rows for."""
+    return [token for token in candidates if isinstance(token, int) and 0 <= token < vocabulary]
+
+
+def document_start(
+    tokenizer: Json, prefix: list[int], named: list[int], vocabulary: int, chat_markers: str = ""
+) -> int | None:
+    """Returns the token that plain text followed in training, or None if no token can be that one.
+
+    `prefix` is what the tokenizer itself puts before a text. That is its BOS, whatever it calls it: XGLM's is
+    </s>. `named` are the tokens that the checkpoint calls BOS or EOS. A fine-tune for chat often gives those
+    names to the markers of its turns, which `chat_markers` spells.
+    """
+    if within(vocabulary, prefix[:1]):
+        return prefix[0]
+    pieces = {at: piece for piece, at in token_ids(tokenizer).items()}
+    special = {token["id"] for token in tokenizer.get("added_tokens", []) if token.get("special")}
+
+    def is_word_piece(token: int) -> bool:
+        return token in pieces and token not in special and not _BRACKETED.fullmatch(pieces[token])
+
+    def is_turn_marker(token: int) -> bool:
+        piece = pieces.get(token)
+        if piece is None or _TEXT_BOUNDARY.search(piece):
+            return False
+        return piece in chat_markers or bool(_TURN_MARKER.search(piece))
+
+    candidates = [token for token in named if not is_word_piece(token)]
+    if not candidates or not is_turn_marker(candidates[0]):
+        return candidates[0] if candidates else None
+    controls = [token for token in within(vocabulary, pieces) if not is_word_piece(token)]
+    ends = [token for name in _END_OF_TEXT for token in controls if re.fullmatch(name, pieces[token])]
+    return (ends or candidates)[0]
+
+
+def start_of_first_format(bundle: Bundle, prefix: list[int]) -> int | None:
+    """Returns the start token for a bundle of format 1, which recorded its BOS or EOS whatever that was."""
+    size = bundle.manifest.vocabulary
+    named = within(size, [bundle.manifest.start_token])
+    return document_start(read_json(bundle.tokenizer), prefix, named, size)
+
+
+def chat_markers(checkpoint: Checkpoint, settings: Json) -> str:
+    """Returns the chat template, with the EOS spelled out if the template ends its turns with that."""
+    template = str(settings.get("chat_template", ""))
+    if checkpoint.chat_template_file:
+        template = checkpoint.chat_template_file.read_text("utf-8", "replace")
+    return template.replace("eos_token", token_text(settings.get("eos_token")) or "")
+
+
+def harness_start(tokenizer: Json, settings: Json, named: list[int], vocabulary: int) -> int | None:
+    """Returns the token that lm-eval puts before a text: the tokenizer's BOS, or else its EOS."""
+    ids = token_ids(tokenizer)
+    own = [ids.get(token_text(settings.get(role)) or "") for role in ("bos_token", "eos_token")]
+    return next(iter(within(vocabulary, own) or named), None)

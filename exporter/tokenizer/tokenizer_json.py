@@ -1,0 +1,129 @@
+"""Makes the bundle's tokenizer, which gives the ids that transformers 5 gives from the checkpoint's files."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..bundle import FIRST_RULES
+from ..checkpoint.locate import Checkpoint
+from ..errors import ModelError
+from ..json_file import read_json
+from .added_tokens import declared_tokens, token_text, with_added_tokens
+from .classes import Json, class_for, rebuilt, with_mistral_pattern
+from .encode import Tokenizer
+from .start_token import chat_markers, document_start, harness_start, named_tokens, within
+
+# A tokenizer that marks the start of a text in another way cuts one of these differently.
+_TEXT_STARTS = ("The river rose.", " The river rose.")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A checkpoint's tokenizer under one version of the rules."""
+
+    checkpoint: Checkpoint
+    rules: int
+    content: Json  # of the bundle's tokenizer.json
+    settings: Json  # of tokenizer_config.json, completed as transformers completes them
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint, path: Path, rules: int) -> "Vocabulary":
+        """`path` is the checkpoint's tokenizer.json. Its truncation, padding and dropout are left out."""
+        saved: Json = read_json(path) | {"truncation": None, "padding": None}
+        if not isinstance(saved.get("model"), dict):
+            raise ModelError(f"{path} holds no tokenizer model.")
+        if "dropout" in saved["model"]:
+            saved["model"]["dropout"] = None
+        try:
+            content, settings = _as_transformers_builds(checkpoint, saved)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"The tokenizer's files of {checkpoint.name} are not as transformers writes them "
+                f"({error!r}). Save the tokenizer again."
+            ) from None
+        if rules == FIRST_RULES:
+            content = _under_first_rules(checkpoint, saved, content, settings)
+        return cls(checkpoint, rules, content, settings)
+
+    @property
+    def fingerprint(self) -> str:
+        return _fingerprint(self.content)
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(self.content, ensure_ascii=False, separators=(",", ":")), encoding="utf-8")
+
+    def start_tokens(self, prefix: list[int], size: int) -> tuple[int | None, int | None]:
+        """Returns the start token of the protocol `document`, and that of `lm-eval`.
+
+        `prefix` is what the tokenizer puts before a text, and `size` the model's number of tokens.
+        """
+        named = named_tokens(self.checkpoint, self.content, size)
+        if self.rules == FIRST_RULES:
+            first = next(iter(within(size, prefix[:1]) or named), None)
+            return first, first
+        markers = chat_markers(self.checkpoint, self.settings)
+        return (
+            document_start(self.content, prefix, named, size, markers),
+            harness_start(self.content, self.settings, [*within(size, prefix[:1]), *named], size),
+        )
+
+
+def _as_transformers_builds(checkpoint: Checkpoint, saved: Json) -> tuple[Json, Json]:
+    """Returns the tokenizer, and its settings."""
+    settings, special_tokens_map = checkpoint.tokenizer_settings
+    if not settings.get("extra_special_tokens") and "additional_special_tokens" in settings:
+        settings = settings | {"extra_special_tokens": settings["additional_special_tokens"]}
+    if "added_tokens_decoder" not in settings:  # That key took the place of the two older files.
+        settings = settings | special_tokens_map
+    added_file = checkpoint.added_tokens_file
+    declared = declared_tokens(saved, settings, read_json(added_file) if added_file else {})
+    content = saved
+    if kind := class_for(saved, settings, checkpoint.config):
+        settings = kind.special_tokens | settings
+        content = rebuilt(saved, kind, settings, token_text(settings["unk_token"]))
+    content = with_added_tokens(content, declared, settings)
+    return with_mistral_pattern(content, settings, checkpoint.config), settings
+
+
+def _under_first_rules(checkpoint: Checkpoint, saved: Json, right: Json, settings: Json) -> Json:
+    """Returns the tokenizer that runs of the first rules were made with, unless it was a wrong one.
+
+    That was tokenizer.json nearly as it is. A step of the file that transformers 5 merely leaves out, as it
+    does SmolLM2's splitting of digits, does not make a run's rows wrong.
+    """
+    former = saved
+    prefix_space = settings.get("add_prefix_space")
+    if isinstance(prefix_space, bool) and (saved.get("pre_tokenizer") or {}).get("type") == "ByteLevel":
+        former = saved | {"pre_tokenizer": saved["pre_tokenizer"] | {"add_prefix_space": prefix_space}}
+    if _fingerprint(former) == _fingerprint(right):
+        return former
+    texts = [*_TEXT_STARTS, *_ordinary_tokens(former), *_ordinary_tokens(right)]
+    with_mended_pattern = with_mistral_pattern(former, settings, checkpoint.config)
+    if with_mended_pattern != former or _encoded(former, texts) != _encoded(right, texts):
+        raise ModelError(
+            f"This run was begun by an earlier fastppl, whose tokenizer for {checkpoint.name} gave other "
+            "token ids than transformers gives, so its rows may be wrong. Name a new folder."
+        )
+    return former
+
+
+def _encoded(content: Json, texts: list[str]) -> list[list[int]]:
+    tokenizer = Tokenizer(content)
+    return [tokenizer.encode(text).tolist() for text in texts]
+
+
+def _ordinary_tokens(content: Json) -> list[str]:
+    return [token["content"] for token in content.get("added_tokens", []) if not token.get("special")]
+
+
+def _fingerprint(content: Json) -> str:
+    """Of what cuts ordinary text, so that a checkpoint which only adds a padding token has the same."""
+    model = content["model"]
+    merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model.get("merges", [])]
+    parts: list[object] = [
+        {key: value for key, value in model.items() if value} | {"merges": merges},
+        _ordinary_tokens(content),
+    ]
+    parts += [content.get(key) for key in ("normalizer", "pre_tokenizer")]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,48 @@
+"""Finds text that a tokenizer cannot spell, and so turns into its unknown token or leaves out."""
+
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..json_file import read_json
+from .added_tokens import token_ids
+from .decode import Spelling
+from .encode import Ids, Tokenizer
+
+# Hardly a vocabulary has these Chinese characters, so only their bytes tell them apart.
+_RARE_CHARACTERS = [chr(code) for code in range(0x20000, 0x20040)]
+_VISIBLE_CATEGORIES = "LNPS"  # These are letters, numbers, punctuation and symbols.
+
+
+def spells_any_text(tokenizer: Tokenizer) -> bool:
+    """Tells whether the tokenizer falls back on bytes, as most do."""
+    try:
+        spellings = {tokenizer.encode(character).tobytes() for character in _RARE_CHARACTERS}
+    except Exception:  # It fails on what it cannot spell, which gives an error row and no wrong figure.
+        return True
+    return len(spellings) == len(_RARE_CHARACTERS)
+
+
+class Coverage:
+    """For a tokenizer that does not spell every text. `path` is its file."""
+
+    def __init__(self, tokenizer: Tokenizer, path: Path) -> None:
+        content = read_json(path)
+        model = content["model"]
+        self.unknown_id: int | None = model.get("unk_id", token_ids(content).get(model.get("unk_token")))
+        self._encode = tokenizer.encode
+        self._spelling = Spelling(path)
+        self._kept: set[str] = set()  # the characters that were found not to be dropped
+
+    def has_unknown_token(self, ids: Ids) -> bool:
+        return self.unknown_id is not None and self.unknown_id in ids
+
+    def drops_a_character(self, pieces: Iterable[str]) -> bool:
+        """Tells whether a visible character of a text, which comes in `pieces`, gives no token at all."""
+        for piece in pieces:
+            for character in set(piece) - self._kept:
+                is_visible = unicodedata.category(character)[0] in _VISIBLE_CATEGORIES
+                if is_visible and not self._spelling.joined(self._encode(character).tolist()).strip():
+                    return True
+                self._kept.add(character)
+        return False
