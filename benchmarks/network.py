@@ -31,7 +31,7 @@ from faulty_server import FAULTS, FaultyServer, Reply, Request
 SECRET = "s3cret"
 OUTAGE_SECONDS = 3
 SETUP = (
-    "from fastppl import Scorer; from fastppl.corpus.remote import clients, file; "
+    "from fastppl import Scorer; from fastppl.corpus.inputs.remote import clients, file; "
     "file.RUN_BLOCK = {block}; Scorer.pool_bytes = 4 * {block}; clients.STALL_SECONDS = 1"
 )
 

@@ -2,20 +2,18 @@
 
 from .applicability import check_options
 from .checksums import Choice, MarkSums, are_set, in_bitmap, label_marks, reread, text_marks, was_touched
-from .columns import find_column, listed
-from .discovery import find_inputs
+from .columns import as_strings, find_column, kept_types, listed
 from .documents import KEPT, document_schema
-from .inputs import Input, each_input
-from .labels import as_strings, kept_types
-from .listing import is_url
-from .names import is_compressed
-from .patterns import as_patterns
+from .inputs.discovery import find_inputs
+from .inputs.duplicates import check_twins
+from .inputs.input import Input, each_input
+from .inputs.listing import is_url
+from .inputs.patterns import as_patterns
+from .io.suffixes import is_compressed
 from .reader import check_inputs, copy_records, pieces
 from .reading import Reading
 from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
-from .survey import PLACE_BYTES, PLACES, SURVEY_BYTES, survey
-from .text_sample import TextSample
-from .twins import check_twins
+from .text_sample import PLACE_BYTES, PLACES, SURVEY_BYTES, TextSample, survey
 
 __all__ = [
     "KEPT",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..errors import UsageError, one_line
 from .contexts import fields_of
 from .formats import FORMATS
-from .inputs import Input
+from .inputs.input import Input
 from .reading import Reading
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .inputs import Input
-from .labels import as_bytes
-from .listing import local_stamp
+from .columns import as_bytes
+from .inputs.input import Input
+from .inputs.listing import local_stamp
 from .reader import pieces
 from .reading import Reading
 from .records import Indices

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import records
+from .columns import as_bytes, as_kept
 from .contexts import filled
-from .labels import as_bytes, as_kept
 from .reading import Reading
 from .records import TOO_LONG, Columns, Indices
 

@@ -10,15 +10,14 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .columns import WrongColumn, listed
-from .compression import compressing, compression_of
 from .documents import documents
 from .formats import FORMATS
-from .inputs import Input, each_input
-from .pipes import PipeChanged
+from .inputs.input import Input, PipeChanged, each_input
+from .io.compression import compressing, compression_of
+from .io.signatures import refuse_wrappers
+from .io.text_stream import File
 from .reading import Reading
 from .records import Ambiguous, Garbled, Header, Indices, Keep, Lot, Unreadable, cause_of
-from .signatures import refuse_wrappers
-from .streams import File
 
 
 class Piece(NamedTuple):

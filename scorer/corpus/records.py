@@ -9,8 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..errors import InputError, one_line
-from .decoding import encoded
-from .streams import Dropped
+from .io.text_stream import Dropped, encoded
 
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]

@@ -131,7 +131,7 @@ def test_plain_text_over_the_limit_is_refused_unless_max_bytes_cuts_it(split, tm
     ],
 )
 def test_plain_text_reads_the_same_with_any_line_ending(ending, split, texts, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.streams._CHUNK", 1)
+    monkeypatch.setattr("fastppl.corpus.io.text_stream._CHUNK", 1)
     content = "\ufeffa\n b\u2028\x85\fb\n \n\nc\n".replace("\n", ending)
     assert read(written(tmp_path / "x.py", content), split=split) == texts
 
@@ -241,6 +241,8 @@ class SmallMemory(io.BytesIO):
 @pytest.mark.parametrize("suffix", [*WRITERS, "wet"])
 def test_a_record_that_does_not_fit_in_memory_fails_alone(suffix, tmp_path, monkeypatch):
     path = save(tmp_path, suffix, ["a", "x" * 1_200_000, "b"])
-    monkeypatch.setattr("fastppl.corpus.streams.io", SimpleNamespace(**vars(io) | {"BytesIO": SmallMemory}))
+    monkeypatch.setattr(
+        "fastppl.corpus.io.text_stream.io", SimpleNamespace(**vars(io) | {"BytesIO": SmallMemory})
+    )
     assert read(path, split="line") == ["a", None, "b"]
     assert "does not fit in the memory" in read(path, split="line", column="error")[1]

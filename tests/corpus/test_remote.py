@@ -20,9 +20,10 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastppl import score_corpus
-from fastppl.corpus import Unreadable, archives, each_input, find_inputs
-from fastppl.corpus.cancellation import Cancelled, CancellingExecutor
-from fastppl.corpus.remote import clients, file, probe, retries, without_secrets
+from fastppl.corpus import Unreadable, each_input, find_inputs
+from fastppl.corpus.inputs import archives
+from fastppl.corpus.inputs.remote import clients, file, probe, retries, without_secrets
+from fastppl.corpus.io.cancellation import Cancelled, CancellingExecutor
 from fastppl.errors import Failure, InputError
 from faulty_server import FAULTS, PAGE, FaultyServer, Reply, in_turn
 from helpers import assert_same_rows, random_texts, read, written

@@ -11,7 +11,7 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.corpus import Unreadable, find_inputs
-from fastppl.corpus.remote import file
+from fastppl.corpus.inputs.remote import file
 from fastppl.errors import InputError
 from faulty_server import FaultyServer, Reply, in_turn
 from helpers import assert_same_rows, fastppl, random_texts, write_jsonl, written

@@ -1,0 +1,74 @@
+"""Finds a file that lies beside a compressed or archived copy of itself, and so would be scored twice."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ...errors import InputError
+from ..io.suffixes import without_compression
+from .input import Input, each_input
+
+_COMPARED_BYTES = 1 << 16
+
+
+def check_twins(inputs: Sequence[Input]) -> None:
+    """Raises InputError for two inputs that unpack to the same path and begin with the same content.
+
+    Neither is passed over, since one of them may be the unfinished or outdated copy.
+    """
+    by_path: defaultdict[str, list[Input]] = defaultdict(list)
+    for source in inputs:
+        if not source.pipe:
+            for path in _unpacked_paths(source):
+                by_path[path].append(source)
+    for namesakes in [*by_path.values(), *_unpacked_elsewhere(inputs)]:
+        if len(namesakes) == 1:
+            continue
+        seen: dict[bytes, Input] = {}
+        for source, start in zip(namesakes, each_input(_start, namesakes), strict=True):
+            if start in seen:
+                raise InputError(
+                    f"{source.location} is a copy of {seen[start].location}, so its text would be scored "
+                    "twice. Move one of them away, or name the files to score with a glob."
+                )
+            if start:
+                seen[start] = source
+
+
+def _unpacked_paths(source: Input) -> set[str]:
+    """An archive is unpacked either where it lies, or into a folder of its own name."""
+    path = without_compression(source.location)
+    if not source.archive:
+        return {path}
+    member = path.removeprefix(source.archive)
+    return {os.path.dirname(source.archive) + member, source.archive[: -len(".zip")] + member}  # noqa: PTH120
+
+
+def _unpacked_elsewhere(inputs: Sequence[Input]) -> Iterator[list[Input]]:
+    """Yields an archive's largest member with its namesake, if one folder has all of its members."""
+    members: defaultdict[str, dict[str, Input]] = defaultdict(dict)
+    by_size: defaultdict[int, list[Input]] = defaultdict(list)
+    sizes = {}
+    for source in inputs:
+        if source.archive:
+            members[source.archive][source.location.removeprefix(source.archive)] = source
+        else:
+            by_size[source.size].append(source)
+            sizes[source.location] = source.size
+    for by_path in members.values():
+        path = max(by_path, key=lambda path: by_path[path].size)
+        for namesake in by_size[by_path[path].size]:
+            folder = namesake.location.removesuffix(path)
+            if all(sizes.get(folder + inner) == member.size for inner, member in by_path.items()):
+                yield [by_path[path], namesake]
+
+
+def _start(source: Input) -> bytes:
+    """A hash of the first of its content. It is empty for a file that gives none."""
+    try:
+        with source.open() as file:
+            content = source.content(file).read(_COMPARED_BYTES)
+    except Exception:  # Damage is the run's to report.
+        return b""
+    return content and hashlib.sha256(content).digest()

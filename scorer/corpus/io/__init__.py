@@ -1,0 +1,1 @@
+"""Turns a file's stored bytes into a stream of text."""
