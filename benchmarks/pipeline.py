@@ -20,8 +20,8 @@ from loky import ProcessPoolExecutor
 
 def run(model: str, source: Path, sizes: str = "cpu") -> str:
     from fastppl import Scorer, score_corpus
-    from fastppl.engine import devices
-    from fastppl.engine.session import Session
+    from fastppl.engine.backends import devices
+    from fastppl.engine.backends.cpu import Session
 
     Session.__init__ = lambda *_, **__: None
     Session.run = lambda _, batch, options=None: np.full(len(batch.targets), -1, np.float32)

@@ -1,11 +1,11 @@
 """Texts to scores."""
 
 from ..exporter import FIRST_RULES, Ids, ModelError
+from .backends.devices import Device
 from .capacity import ceiling, int8_speedup, possible_precisions
 from .columns import TAKEN, as_documents
-from .details import PER_TOKEN, SIGNALS
-from .devices import Device
 from .drift import Drift
+from .per_token import PER_TOKEN, SIGNALS
 from .pools import regroup
 from .protocols import Protocol, protocol_named
 from .scorer import Scorer

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..metrics import ratio_columns
+from .backends.cpu import LogProbs
 from .batches import Batch, assemble
 from .columns import TAKEN
-from .details import Details
-from .encoder import Encoded
-from .session import LogProbs
+from .per_token import Details
+from .tokenize import Encoded
 from .windows import Indices, Windowing
 
 NOT_FINITE = "the model gave NaN or infinity"

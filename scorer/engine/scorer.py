@@ -29,17 +29,17 @@ from ..exporter import (
     spells_any_text,
     start_of_first_format,
 )
+from .backends.devices import Device, first_working
+from .backends.gpu import try_out
+from .backends.int8_graphs import FUSED, load_int8_bundle
+from .backends.scheduler import Streams
 from .batches import Batch, group, pack
-from .cards import try_out
 from .columns import SCORES, as_documents
-from .details import Details
-from .devices import Device, first_working
 from .drift import Drift, sample
-from .encoder import Encoder
-from .int8_graphs import FUSED, load_int8_bundle
+from .per_token import Details
 from .pools import NOT_FINITE, Pool, regroup
 from .protocols import Protocol, protocol_named
-from .streams import Streams
+from .tokenize import Encoder
 from .windows import Indices, StartToken, Windowing, check_sizes
 
 _EARLY_ROWS_SECONDS = 0.5

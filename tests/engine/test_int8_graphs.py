@@ -12,9 +12,9 @@ import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer, score_corpus
-from fastppl.engine import int8_graphs
+from fastppl.engine.backends import int8_graphs
+from fastppl.engine.backends.cpu import FusedSession
 from fastppl.engine.batches import pack
-from fastppl.engine.session import FusedSession
 from fastppl.errors import DeviceError, UsageError
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.checksums import write_checksums

@@ -8,7 +8,7 @@ import onnxruntime as ort
 import pytest
 
 from fastppl import Scorer, score_corpus
-from fastppl.engine import providers
+from fastppl.engine.backends import providers
 from fastppl.errors import DeviceError, DriftError, UsageError
 from fastppl.exporter import ModelError, export
 from helpers import fastppl, random_texts, write_jsonl
@@ -47,7 +47,7 @@ def rig(monkeypatch):
     rig = Rig()
     monkeypatch.setattr(providers, "start", rig.start)
     monkeypatch.setattr(providers, "seems_present", lambda kind: kind in rig.present)
-    monkeypatch.setattr("fastppl.engine.devices._BATCH", {"cpu": 512, "cuda": 2048, "webgpu": 1024})
+    monkeypatch.setattr("fastppl.engine.backends.devices._BATCH", {"cpu": 512, "cuda": 2048, "webgpu": 1024})
     return rig
 
 

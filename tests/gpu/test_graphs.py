@@ -10,8 +10,8 @@ import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer
+from fastppl.engine.backends.cpu import Session
 from fastppl.engine.batches import Batch
-from fastppl.engine.session import Session
 from fastppl.exporter import ModelError, export, mean_error, session_options
 from helpers import REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, token_log_probs
 

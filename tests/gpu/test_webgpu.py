@@ -8,7 +8,7 @@ import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer
-from fastppl.engine import providers
+from fastppl.engine.backends import providers
 from fastppl.errors import DeviceError
 from fastppl.exporter import export
 from helpers import VALUES, fastppl, make_checkpoint, random_texts, reference_ids, token_log_probs

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 import onnxruntime as ort
 
-from ..errors import DeviceError, UsageError
-from ..exporter import Bundle, ModelError, remembered, waiting
-from ..kernels import (
+from ...errors import DeviceError, UsageError
+from ...exporter import Bundle, ModelError, remembered, waiting
+from ...kernels import (
     CompileError,
     host_flags,
     kernel_fingerprint,
@@ -19,8 +19,8 @@ from ..kernels import (
     runnable_target,
     stock_may_be_faster,
 )
-from .batches import Batch
-from .session import Session, open_session, release_freed_memory
+from ..batches import Batch
+from .cpu import Session, open_session, release_freed_memory
 
 FUSED, STOCK = "fused", "stock"
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ..errors import DeviceError
-from ..exporter import session_options
+from ...errors import DeviceError
+from ...exporter import session_options
 
 _CUDA, _WEBGPU = "CUDAExecutionProvider", "WebGpuExecutionProvider"
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from ..errors import DeviceError, UsageError
-from ..exporter import PRECISIONS, Manifest, ModelError
+from ...errors import DeviceError, UsageError
+from ...exporter import PRECISIONS, Manifest, ModelError
 from . import providers
 
 # Tokens in a batch, and bytes of text in a pool for each thread or card, for a model of up to _WEIGHTS.

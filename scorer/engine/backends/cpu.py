@@ -8,9 +8,9 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ..exporter import Bundle, ModelError, session_options
-from ..kernels import KernelSession, OrtError, runnable_target
-from .batches import Batch
+from ...exporter import Bundle, ModelError, session_options
+from ...kernels import KernelSession, OrtError, runnable_target
+from ..batches import Batch
 
 LogProbs = NDArray[np.float32]
 

@@ -6,11 +6,11 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from ..exporter import Bundle, free_memory
-from .batches import Batch
-from .cards import IN_FLIGHT, Cards
+from ...exporter import Bundle, free_memory
+from ..batches import Batch
+from .cpu import LogProbs, RunOptions, Session, open_session, release_freed_memory
 from .devices import Device
-from .session import LogProbs, RunOptions, Session, open_session, release_freed_memory
+from .gpu import IN_FLIGHT, Cards
 
 T = TypeVar("T")
 

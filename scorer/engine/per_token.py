@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..exporter import Ids, Spelling
 from ..metrics import LN2
-from .session import LogProbs
+from .backends.cpu import LogProbs
 
 PER_TOKEN = pa.schema(
     {

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from ..errors import DeviceError
-from ..exporter import Bundle, Probe, mean_error, smallest_graph
+from ...errors import DeviceError
+from ...exporter import Bundle, Probe, mean_error, smallest_graph
+from ..batches import Batch
+from ..windows import Indices
 from . import providers
-from .batches import Batch
+from .cpu import LogProbs
 from .devices import Device
-from .session import LogProbs
-from .windows import Indices
 
 # CUDA gets a second batch while the first runs. WebGPU's sessions take one at a time.
 IN_FLIGHT = {"cuda": 2, "webgpu": 1}

@@ -1,0 +1,1 @@
+"""Runs batches through onnxruntime, on the CPUs or on GPUs."""
