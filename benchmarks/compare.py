@@ -94,7 +94,7 @@ def main(
     model: str, corpus: Path, peers: str, size: int, rounds: int, threads: int | None, save: Path | None
 ) -> None:
     from fastppl import Scorer
-    from fastppl.engine.capacity import product_ceiling
+    from fastppl.bench.ceiling import product_ceiling
 
     ours = Scorer(model, device="cpu", threads=threads)
     rows = [("fastppl", each) for each in OURS] + [each.split(":") for each in peers.split(",")]

@@ -11,7 +11,7 @@ import pytest
 
 from fastppl import Scorer, score_corpus
 from fastppl.analysis import Band, Run, compare, report, select
-from fastppl.run.sampling import Sample
+from fastppl.run.row_selection import Sample
 from helpers import random_texts, read, rows, write_jsonl
 
 

@@ -11,12 +11,13 @@ MAY_IMPORT = {
     "exporter": set(),
     "errors": set(),
     "metrics": set(),
-    "nested": set(),
-    "corpus": {"errors", "nested"},
+    "arrow_utils": set(),
+    "corpus": {"errors", "arrow_utils"},
     "kernels": {"exporter"},
     "engine": {"errors", "exporter", "kernels", "metrics"},
-    "store": {"errors", "metrics", "nested"},
-    "run": {"errors", "metrics", "corpus", "engine", "store"},
+    "store": {"errors", "metrics", "arrow_utils"},
+    "run": {"errors", "metrics", "corpus", "engine", "store", "exporter"},
+    "bench": {"errors", "exporter", "kernels", "corpus", "engine", "run"},
     "analysis": {"errors", "metrics", "corpus", "store"},
 }
 

@@ -11,7 +11,7 @@ from .tables import table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
-    from ..run.bench import Bench
+    from ..bench.timing import Bench
 
 _ADVICE = "Fastest within the drift guard's limit: --precision {0.precision} --threads {0.threads}"
 
@@ -50,8 +50,8 @@ def bench(
 
     It scores a sample of INPUT, or built-in text, and writes nothing.
     """
+    from ..bench.timing import bench
     from ..corpus import Reading
-    from ..run.bench import bench
 
     others = options.without_unset_reading(others)
     given = {key: others.pop(key) for key in options.READING if key in others}

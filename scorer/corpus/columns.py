@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..arrow_utils import times_as_strings, with_leaves
 from ..errors import InputError, one_line
-from ..nested import times_as_strings, with_leaves
 from .io.text_stream import decoded, escaped
 from .reading import Reading
 from .records import Header

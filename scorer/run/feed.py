@@ -25,8 +25,8 @@ from ..corpus import (
 )
 from ..store import LABEL_MARK, TEXT_MARK, Ending, Ledger, Manifest
 from .edits import drop_advice
-from .shards import Portion
-from .work import Job
+from .job import Job
+from .row_selection import Portion
 
 Bits = NDArray[np.uint8]
 

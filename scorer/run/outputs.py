@@ -10,11 +10,11 @@ import pyarrow as pa
 from ..corpus import Choice, in_bitmap, is_compressed, is_url, was_touched
 from ..errors import UsageError
 from ..store import MARKS, SUFFIXES, Ending, Ledger, Manifest, RunFolder, SingleFile
-from .admission import Admission
 from .edits import drop_advice, edited
 from .feed import Bits
+from .job import Job
 from .plan import join, score_schema, settle
-from .work import Job
+from .resume import Admission
 
 
 def output_path(output: str) -> Path:

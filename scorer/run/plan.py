@@ -21,11 +21,10 @@ from ..corpus import (
 from ..engine import PER_TOKEN, SIGNALS, TAKEN, Scorer
 from ..errors import InputError
 from ..store import Known, Manifest, RunFolder, severity
-from .admission import Admission, admit, with_known_names
-from .guard import SAMPLE_CHARS, enforce, recorded_drift
-from .recorded import as_recorded
-from .shards import lay_out
-from .work import Job
+from .drift_guard import SAMPLE_CHARS, enforce, recorded_drift
+from .job import Job
+from .resume import Admission, admit, as_recorded, with_known_names
+from .row_selection import lay_out
 
 # Kept columns give way to these too, so that no option changes their names.
 _RESERVED = (*PER_TOKEN.names, *SIGNALS.names)

@@ -1,11 +1,11 @@
 """Where scores are kept: a run folder, or one file."""
 
+from .atomic import publish
 from .folder import RunFolder, is_run_folder, read_run
 from .ledger import LABEL_MARK, MARKS, REPAIR, TEXT_MARK, Ending, FileFailure, Ledger
 from .manifest import Known, Manifest, severity, stopped_at_limit
 from .part_file import Part
 from .parts import Parts
-from .publishing import publish
 from .selections import SELECTION_NOTE, is_selection
 from .single_file import SUFFIXES, SingleFile
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import InputError, OutputError
+from .atomic import publish
 from .manifest import Manifest
 from .part_writer import PartWriter
 from .parts import Parts
-from .publishing import publish
 
 _MANIFEST = "_run.json"
 _LOCK = "_lock"

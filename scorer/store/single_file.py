@@ -14,9 +14,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..arrow_utils import times_as_strings, with_leaves
 from ..errors import OutputError
-from ..nested import times_as_strings, with_leaves
-from .publishing import publish
+from .atomic import publish
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 

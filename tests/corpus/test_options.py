@@ -72,6 +72,6 @@ def test_the_command_tells_a_typed_column_from_the_default(model, tmp_path):
 def test_a_run_that_has_begun_goes_on_with_an_option_that_did_not_apply(scorer, tmp_path, monkeypatch):
     path = write_jsonl(tmp_path / "a.jsonl", ["one", "two"])
     with monkeypatch.context() as patch:
-        patch.setattr("fastppl.run.job.check_options", lambda *_: None)
+        patch.setattr("fastppl.run.score.check_options", lambda *_: None)
         score_corpus(scorer, path, tmp_path / "run", split="line", limit=1)
     assert score_corpus(scorer, path, tmp_path / "run", split="line").documents == 2

@@ -3,8 +3,7 @@ import logging
 import pytest
 
 from fastppl import Scorer, score_corpus
-from fastppl.run import advice
-from fastppl.run.progress import Progress
+from fastppl.run.progress import Int8Advice, Progress
 from helpers import random_texts, write_jsonl
 
 
@@ -18,7 +17,7 @@ def at(seconds, seconds_left):
 
 
 def test_a_long_fp32_run_hears_once_what_int8_would_save(scorer, caplog):
-    listener = advice.Int8Advice(scorer)
+    listener = Int8Advice(scorer)
     for progress in at(1, 9000), at(30, 590):
         listener(progress)
     assert not caplog.messages
@@ -31,15 +30,15 @@ def test_a_long_fp32_run_hears_once_what_int8_would_save(scorer, caplog):
 
 @pytest.mark.parametrize("options", [{"precision": "int8"}, {"protocol": "hf"}, {"start_token": "none"}])
 def test_a_run_that_int8_cannot_help_hears_nothing(model, options, caplog):
-    listener = advice.Int8Advice(Scorer(model, **options))
+    listener = Int8Advice(Scorer(model, **options))
     caplog.clear()
     listener(at(30, 9000))
     assert not caplog.messages
 
 
 def test_the_advice_follows_a_run_that_shows_its_progress(scorer, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(advice, "_LONG_SECONDS", 0)
-    monkeypatch.setattr(advice, "_SETTLED_SECONDS", 0)
+    monkeypatch.setattr("fastppl.run.progress._LONG_SECONDS", 0)
+    monkeypatch.setattr("fastppl.run.progress._SETTLED_SECONDS", 0)
     score_corpus(
         scorer, write_jsonl(tmp_path / "in.jsonl", random_texts(100, 300)), on_progress=lambda _: None
     )

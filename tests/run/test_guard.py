@@ -14,7 +14,7 @@ from fastppl.corpus import survey
 from fastppl.engine import Drift
 from fastppl.engine.drift import sample
 from fastppl.errors import DriftError
-from fastppl.run.running_guard import RunningGuard
+from fastppl.run.drift_guard import RunningGuard
 from helpers import fastppl, random_texts, rows, write_jsonl
 
 
@@ -96,7 +96,7 @@ def later_half_drifts(tmp_path, monkeypatch):
         return Drift(0, 0.04 * texts.count("late") / len(texts), len(texts), 9)
 
     monkeypatch.setattr(Scorer, "drift", drift)
-    monkeypatch.setattr("fastppl.run.running_guard.SAMPLE_CHARS", 1000)  # These texts are very short.
+    monkeypatch.setattr("fastppl.run.drift_guard.SAMPLE_CHARS", 1000)  # These texts are very short.
     padding = np.random.default_rng(0).bytes
     texts = ["early"] * 5000 + ["late"] * 5000
     lines = (json.dumps({"text": text, "padding": padding(60).hex()}) + "\n" for text in texts)
@@ -132,8 +132,8 @@ def test_a_long_run_stops_once_the_text_so_far_drifts_too_much(
     later_half_drifts, model, tmp_path, monkeypatch
 ):
     limit_survey(monkeypatch, 1000)
-    monkeypatch.setattr("fastppl.run.running_guard.time", SimpleNamespace(monotonic=lambda: 0))
-    monkeypatch.setattr("fastppl.run.running_guard._USUAL_CHECK_SECONDS", 0)  # So a leg is one batch.
+    monkeypatch.setattr("fastppl.run.drift_guard.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("fastppl.run.drift_guard._USUAL_CHECK_SECONDS", 0)  # So a leg is one batch.
     job = model, later_half_drifts, tmp_path / "run"
     with pytest.raises(DriftError):
         score_corpus(*job, precision="int8")

@@ -3,7 +3,7 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.errors import OutputError, UsageError
-from fastppl.run.sampling import Sample
+from fastppl.run.row_selection import Sample
 from helpers import assert_same_rows, rows
 
 

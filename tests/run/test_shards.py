@@ -7,7 +7,7 @@ import pytest
 from fastppl import score_corpus
 from fastppl.corpus import Input
 from fastppl.errors import OutputError, UsageError
-from fastppl.run.shards import Shard, lay_out
+from fastppl.run.row_selection import Shard, lay_out
 from fastppl.store import RunFolder
 from helpers import assert_same_rows, rows, write_jsonl
 

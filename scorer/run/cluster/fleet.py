@@ -10,9 +10,9 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...engine import Scorer, Shipment
+from ...engine import Scorer
 from ...errors import ClusterError, UsageError
-from .worker import Worker
+from .worker import Shipment, Worker
 
 _CHUNK_BYTES = 64 << 20
 _MAX_LOSSES = 3  # In a row, on one node.

@@ -2,6 +2,8 @@
 
 Each input has a span of [0, 1) in proportion to its size, and each row a point in its file's span. Shard I of
 N takes the points in [I/N, (I+1)/N). So one file is split evenly, and of many files each shard opens few.
+
+--sample: a choice of rows that depends on the seed, the file's name and the row's number alone.
 """
 
 import hashlib
@@ -10,12 +12,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from numbers import Integral
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..corpus import Input, is_compressed
+from ..corpus import Indices, Input, is_compressed
 from ..errors import UsageError
 
 EVERYWHERE = (0.0, 1.0)
@@ -78,3 +81,33 @@ def lay_out(inputs: Sequence[Input]) -> dict[str, list[float]]:
 
 def _hash(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=4).digest())
+
+
+@dataclass(frozen=True)
+class Sample:
+    fraction: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.fraction is not None and not 0 < self.fraction <= 1:
+            raise UsageError(
+                f"--sample is {self.fraction}; give a fraction above 0 and up to 1, such as 0.01."
+            )
+        if not isinstance(self.seed, Integral):
+            raise UsageError(f"--seed is {self.seed!r}; give a whole number.")
+
+    @property
+    def settings(self) -> dict[str, float | None]:
+        if self.fraction in (None, 1):
+            return {"sample": None, "seed": None}
+        return {"sample": float(self.fraction or 0), "seed": int(self.seed)}
+
+    def among(self, file: str, rows: Indices) -> Indices:
+        """The rows are the steps of a SplitMix64 generator, which the seed and the file start."""
+        if self.fraction is None:
+            return rows
+        start = int.from_bytes(hashlib.blake2b(f"{self.seed}/{file}".encode(), digest_size=8).digest())
+        x = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+            x = (x ^ x >> np.uint64(shift)) * np.uint64(factor)
+        return rows[(x >> np.uint64(11)) < self.fraction * 2.0**53]

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from fastppl.bench.timing import Bench, Timing
+from fastppl.bench.workload import Workload
 from fastppl.cli.bench import _table
 from fastppl.engine import Drift, Windowing
-from fastppl.run.bench import Bench, Timing
-from fastppl.run.workload import Workload
 from helpers import fastppl, random_texts, write_jsonl
 
 

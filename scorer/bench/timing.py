@@ -20,12 +20,13 @@ from ..corpus import (
     find_inputs,
     survey,
 )
-from ..engine import Drift, Scorer, as_documents, ceiling, possible_precisions
+from ..engine import Drift, Scorer, as_documents, possible_precisions
 from ..errors import DeviceError, InputError
-from .guard import MAX_DRIFT, objection
-from .job import Location
-from .own_output import own_output
-from .progress import Meter, Progress
+from ..run.drift_guard import MAX_DRIFT, objection
+from ..run.inputs import own_output
+from ..run.progress import Meter, Progress
+from ..run.score import Location
+from .ceiling import ceiling
 from .workload import Workload
 
 _SECONDS = 10  # Of the slowest precision, roughly.

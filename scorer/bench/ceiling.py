@@ -1,34 +1,13 @@
-"""What else a scorer's model could do on this machine."""
+"""The ceiling: how fast this CPU multiplies matrices that are already in its cache."""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ..exporter import PRECISIONS, stock_product
+from ..engine import Scorer
+from ..exporter import stock_product
 from ..kernels import CompileError, fused_product, runnable_target
-from .scorer import Scorer
-
-# These are round figures for int8's speed over fp32's: the fused graph's with AVX-512 VNNI, and the stock's.
-_BEST_SPEEDUP = 3.5
-_USUAL_SPEEDUP = 2.0
-
-
-def possible_precisions(scorer: Scorer) -> list[str]:
-    """Those that the model, the device and the start token allow."""
-    manifest, start = scorer.bundle.manifest, scorer.windowing.first_input
-    if manifest.route != "native" or (scorer.from_bundle and manifest.precision == "fp32"):
-        return ["fp32"]
-    own_start = start is not None and start == manifest.start_token
-    return list(PRECISIONS[scorer.device.kind]) if own_start or scorer.device.is_gpu else ["fp32"]
-
-
-def int8_speedup(scorer: Scorer) -> float | None:
-    """Returns roughly how many times faster int8 would be, if this is an fp32 scorer that could use it."""
-    if scorer.precision != "fp32" or "int8" not in possible_precisions(scorer):
-        return None
-    target = runnable_target()
-    return _BEST_SPEEDUP if target and target.name == "avx512-vnni" else _USUAL_SPEEDUP
 
 
 def ceiling(scorer: Scorer, precision: str, threads: int, seconds: float = 1.0) -> float:

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from fastppl.nested import with_leaves
+from fastppl.arrow_utils import with_leaves
 
 KINDS = {
     "list": (pa.list_, lambda a, b: [a, None, b]),

@@ -1,0 +1,1 @@
+"""`fastppl bench`: times each precision and thread count, and estimates the hours for an input."""
