@@ -2,7 +2,7 @@
 
 from .compare import Comparison, compare
 from .report import Report, report
-from .runs import Run
+from .run import Run
 from .select import Band, Selection, select
 
 __all__ = ["Band", "Comparison", "Report", "Run", "Selection", "compare", "report", "select"]

@@ -8,11 +8,11 @@ from typing import Any
 from ..errors import InputError, UsageError
 from ..metrics import Totals
 from ..store import SUFFIXES, SingleFile
-from .figures import Histogram
-from .joined import Differences, Joined
-from .pairing import differing_settings, refuse_two_context_rules, rule_notes
-from .runs import Run, refuse_inside_run
-from .workspace import workspace
+from .compare_files import differing_settings, refuse_two_context_rules, rule_notes
+from .compare_queries import Differences, Joined
+from .database import workspace
+from .run import Run, refuse_inside_run
+from .statistics import Histogram
 
 _TOKENIZERS_DIFFER = (
     "The tokenizers differ, so the same text is cut into different tokens. Cross-entropy and "

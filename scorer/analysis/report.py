@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..metrics import HEADLINE, METRICS, Totals
-from . import figures
-from .figures import ALL, EXTREMES, Histogram, Ranked, by_document
-from .loading import load
-from .runs import Place, Run
-from .workspace import Workspace, workspace
+from . import statistics as figures
+from .database import Workspace, load, workspace
+from .run import Place, Run
+from .statistics import ALL, EXTREMES, Histogram, Ranked, by_document
 
 QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 

@@ -11,11 +11,10 @@ import pyarrow as pa
 
 from ..corpus import KEPT
 from ..errors import InputError, UsageError
-from .figures import Ranked
-from .loading import load
-from .mirror import Mirror
-from .runs import Run, refuse_inside_run
-from .workspace import Workspace, workspace
+from .database import Workspace, load, workspace
+from .run import Run, refuse_inside_run
+from .select_writer import Mirror
+from .statistics import Ranked
 
 _IN_BAND = (
     "status = 'ok' and isfinite(value) and value between coalesce(low, value) and coalesce(high, value)"

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
+from .formatting import table
 from .summary import INT8_GRAPHS
-from .tables import table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:

@@ -8,13 +8,13 @@ import click
 
 from ..errors import one_line
 from . import options
-from .tables import DOCUMENTS, largest, number, place, table
+from .formatting import DOCUMENTS, largest, number, place, table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
     from ..analysis import Comparison
     from ..analysis.compare import Entry
-    from ..analysis.joined import Difference
+    from ..analysis.compare_queries import Difference
     from ..metrics import Wording
 
 _CHANGE = "difference", "95%, paired"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
+from .formatting import DOCUMENTS, largest, place, table
 from .summary import aligned, overview
-from .tables import DOCUMENTS, largest, place, table
 from .terminal import print_json
 
 if TYPE_CHECKING:

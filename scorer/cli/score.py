@@ -10,10 +10,9 @@ import click
 from click.core import ParameterSource
 
 from . import options
+from .formatting import number, table, token_table
 from .summary import describe
-from .tables import number, table
 from .terminal import ProgressBar, print_json
-from .tokens import token_table
 
 _FOR_FILES = ("format", "keep_columns", "limit", "sample", "seed", "shard", "drop_rows", "ray")
 

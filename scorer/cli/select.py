@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from . import options
-from .tables import largest, number, table
+from .formatting import largest, number, table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:

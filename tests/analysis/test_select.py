@@ -11,7 +11,8 @@ import pytest
 from xopen import xopen
 
 from fastppl import score_corpus
-from fastppl.analysis import Band, Run, mirror, select
+from fastppl.analysis import Band, Run, select
+from fastppl.analysis import select_writer as mirror
 from fastppl.errors import InputError, OutputError, UsageError
 from fastppl.store import is_selection, publish
 from helpers import fastppl, random_texts, read, rows, write_jsonl, written

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
-from ..figures import exp
+from ..statistics import exp
 
 
 @dataclass(frozen=True)

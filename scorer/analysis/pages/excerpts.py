@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...metrics import LN2
-from ..runs import Place, Run, rows_by_file
+from ..run import Place, Run, rows_by_file
 
 _CHARACTERS = 600
 

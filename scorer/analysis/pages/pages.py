@@ -13,7 +13,7 @@ from ...metrics import HEADLINE, Totals
 from ...store import publish
 from ..compare import Comparison
 from ..report import QUANTILES, Report
-from ..runs import refuse_inside_run
+from ..run import refuse_inside_run
 from .axes import Axis
 from .excerpts import excerpts
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from ..errors import InputError
-from .runs import Run
+from .run import Run
 
 # These decide which text a record gives, and which records there are.
 _OF_THE_TEXT = "text_column", "encoding", "quoting", "column_names", "split", "max_bytes"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..metrics import LN2, METRICS, UNITS, Moments, Sum, Totals
-from .workspace import Workspace
+from .database import Workspace
 
 ALL = "''"
 EXTREMES = 10  # documents that are named

@@ -1,8 +1,14 @@
-"""Figures in columns, for a terminal."""
+"""Figures in columns, for a terminal.
+
+A text's tokens with their surprisal, for a terminal.
+"""
 
 import heapq
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import click
 
 from .terminal import printable
 
@@ -37,3 +43,18 @@ def largest(sizes: Mapping[str, int]) -> tuple[list[str], str]:
 def _cell(text: str) -> str:
     text = printable(text if len(text) <= 200 else text[:100] + text[-100:]).replace("\n", "\\n")
     return text if len(text) <= 48 else f"{text[:22]}...{text[-23:]}"
+
+
+# Backgrounds from white to red, each for 2 more bits. click drops them where stdout is no terminal.
+_SHADES = (231, 224, 217, 210, 203, 196)
+
+
+def token_table(strings: Sequence[str], log_probs: Sequence[float]) -> str:
+    lines = ["  bits  token"]
+    for text, log_prob in zip(strings, log_probs, strict=True):
+        bits = abs(log_prob) / math.log(2)
+        shown = repr(text) if text else "(part of the next character)"
+        lines.append(
+            f"{bits:6.2f}  " + click.style(shown, fg=16, bg=_SHADES[min(int(bits / 2), len(_SHADES) - 1)])
+        )
+    return "\n".join(lines)

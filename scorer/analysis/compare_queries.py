@@ -14,12 +14,11 @@ import pyarrow as pa
 from ..errors import InputError
 from ..metrics import LN2, METRICS, TEXT_UNITS, UNITS, Totals
 from ..store import SingleFile
-from . import figures
-from .figures import ALL, EXTREMES, Histogram
-from .loading import load
-from .pairing import different_text, file_names
-from .runs import Run
-from .workspace import Workspace
+from . import statistics as figures
+from .compare_files import different_text, file_names
+from .database import Workspace, load
+from .run import Run
+from .statistics import ALL, EXTREMES, Histogram
 
 _POINTS = 1500
 

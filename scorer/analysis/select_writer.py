@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from ..corpus import Indices, Input, Unreadable, copy_records
 from ..errors import InputError, OutputError
 from ..store import SELECTION_NOTE, is_selection, publish
-from .runs import Run
-from .sources import changed
+from .run import Run
+from .run_inputs import changed
 
 # Hidden, so that they are not taken for data.
 _LOCK = ".fastppl-select.lock"

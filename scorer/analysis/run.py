@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ..corpus import KEPT, find_column
 from ..errors import InputError, UsageError
 from ..store import REPAIR, Part, is_run_folder, read_run, stopped_at_limit
-from .sources import Sources
+from .run_inputs import Sources
 
 Place = tuple[str, int]  # file, row
 
