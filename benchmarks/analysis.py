@@ -17,9 +17,9 @@ STEP = 100_000
 
 
 def make_run(path: Path, rows: int, seed: int) -> None:
-    from fastppl.corpus import Reading
+    from fastppl.corpus import ReadingOptions
     from fastppl.metrics import ratio_columns
-    from fastppl.store import MARKS, Known, Manifest, RunFolder
+    from fastppl.store import CHECKSUM_COLUMNS, RunFolder, RunManifest, StoredInput
 
     def scores(start: int) -> pa.Table:
         text, noise = np.random.default_rng(start), np.random.default_rng([seed, start])
@@ -31,16 +31,16 @@ def make_run(path: Path, rows: int, seed: int) -> None:
         columns |= {"tokens": tokens, "bytes": 4 * tokens, "chars": 4 * tokens, "words": tokens}
         return pa.table(columns | ratio_columns(nll, pa.array(tokens), pa.array(4 * tokens)))
 
-    settings = dict.fromkeys(("model", "model_fingerprint"), str(seed)) | asdict(Reading())
+    settings = dict.fromkeys(("model", "model_fingerprint"), str(seed)) | asdict(ReadingOptions())
     settings |= dict.fromkeys(("tokenizer_fingerprint", "sample", "joined"))
-    inputs = {f"{at}.jsonl": Known("jsonl", 1, str(at), "", [0, 1]) for at in range(-(-rows // 10**6))}
+    inputs = {f"{at}.jsonl": StoredInput("jsonl", 1, str(at), "", [0, 1]) for at in range(-(-rows // 10**6))}
     with contextlib.closing(RunFolder(path)) as folder:
         folder.claim(0, 1, None)
-        folder.write_manifest(Manifest(settings, inputs, {}, None))
+        folder.write_manifest(RunManifest(settings, inputs, {}, None))
         with contextlib.closing(folder.writer(scores(0).schema, folder.parts())) as writer:
             for start in range(0, rows, STEP):
                 table = scores(start)
-                for mark in MARKS:
+                for mark in CHECKSUM_COLUMNS:
                     table = table.append_column(
                         mark, pa.array(np.arange(start, start + STEP, dtype=np.uint64))
                     )

@@ -10,19 +10,19 @@ from .bundle import (
     RULES,
     STOP_INPUT,
     Bundle,
-    Manifest,
+    BundleManifest,
     is_bundle,
 )
-from .cache import remembered
+from .cache import cached_bytes
 from .errors import ModelError
-from .graph.device_tests import smallest_graph, stock_product
+from .graph.device_tests import device_test_graph, stock_matmul
 from .probe import Probe, mean_error
-from .progress import waiting
+from .progress import show_elapsed
 from .runtime import allowed_cpus, free_memory, session_options
-from .tokenizer.decode import Spelling
-from .tokenizer.encode import Ids, Tokenizer
+from .tokenizer.decode import TokenDecoder
+from .tokenizer.encode import TokenIds, Tokenizer
 from .tokenizer.start_token import start_of_first_format
-from .tokenizer.unknown_text import Coverage, spells_any_text
+from .tokenizer.unknown_text import UnknownTextFinder, encodes_any_text
 
 __all__ = [
     "FIRST_RULES",
@@ -33,25 +33,25 @@ __all__ = [
     "RULES",
     "STOP_INPUT",
     "Bundle",
-    "Coverage",
-    "Ids",
-    "Manifest",
+    "BundleManifest",
     "ModelError",
     "Probe",
-    "Spelling",
+    "TokenDecoder",
+    "TokenIds",
     "Tokenizer",
+    "UnknownTextFinder",
     "allowed_cpus",
+    "cached_bytes",
+    "device_test_graph",
+    "encodes_any_text",
     "export",
     "free_memory",
     "is_bundle",
     "load_bundle",
     "mean_error",
     "received_bundle",
-    "remembered",
     "session_options",
-    "smallest_graph",
-    "spells_any_text",
+    "show_elapsed",
     "start_of_first_format",
-    "stock_product",
-    "waiting",
+    "stock_matmul",
 ]

@@ -16,7 +16,7 @@ from .checkpoint.locate import Checkpoint
 from .checksums import listing
 from .errors import ModelError
 from .former_cache import former_bundle
-from .progress import waiting
+from .progress import show_elapsed
 from .tokenizer.tokenizer_json import Vocabulary
 
 Location = str | os.PathLike[str]
@@ -191,7 +191,7 @@ def _publish(fill: Callable[[Path], None], folder: Path, staging: Path) -> None:
     try:
         fill(staging)
         for path in staging.iterdir():
-            with waiting(f"Saving {path.name}"), path.open("r+b") as file:
+            with show_elapsed(f"Saving {path.name}"), path.open("r+b") as file:
                 os.fsync(file.fileno())
         with suppress(FileNotFoundError):
             folder.rmdir()

@@ -19,7 +19,7 @@ GRAPH_VERSION = 2  # Raise it with any change to what an export writes, so that 
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}  # by device
 MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
-SIGNALS = ".signals.onnx"
+SIGNALS_SCHEMA = ".signals.onnx"
 
 # The fused int8 graph has operators of this domain, which `fastppl.kernels` implements.
 FUSED_DOMAIN = "fastppl"
@@ -46,7 +46,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Manifest(Facts):
+class BundleManifest(Facts):
     source: str
     revision: str | None
     fingerprint: str  # of the checkpoint's config, tokenizer and weights
@@ -68,7 +68,7 @@ class Manifest(Facts):
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
-    manifest: Manifest
+    manifest: BundleManifest
     is_first_format: bool = False
 
     @classmethod
@@ -84,7 +84,7 @@ class Bundle:
         if version == 1:
             content = {"harness_token": content.get("start_token")} | content
         try:
-            manifest = Manifest(**content)
+            manifest = BundleManifest(**content)
         except TypeError as error:
             raise ModelError(f"{folder / MANIFEST} is damaged: {error}") from None
         for name, size in manifest.files.items():
@@ -120,7 +120,7 @@ class Bundle:
         """A bundle at a reduced precision holds the fp32 graph too, to measure its drift against."""
         path = graph_path(self.folder, precision)
         path = fused_path(path) if fused else path
-        return path.with_suffix(SIGNALS) if signals else path
+        return path.with_suffix(SIGNALS_SCHEMA) if signals else path
 
     def weights(self, precision: str) -> Path:
         """The file of weights that all the graphs of a precision share."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from .progress import waiting
+from .progress import show_elapsed
 
 _CHECKSUM_BYTES = 32
 
@@ -26,12 +26,12 @@ def cache_folder() -> Path:
 def locked(path: Path) -> Iterator[None]:
     """Holds the lock file `path`, once any other process has let go of it."""
     with ExitStack() as stack:
-        with waiting("Waiting for another fastppl that is filling the cache"):
+        with show_elapsed("Waiting for another fastppl that is filling the cache"):
             stack.enter_context(FileLock(path))
         yield
 
 
-def remembered(name: str, make: Callable[[], bytes]) -> bytes:
+def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
     """Returns the cached file `name`, which `make` fills if it is missing or damaged.
 
     Of several processes, one makes it and the others wait. A cache that cannot be written costs time only.

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from .cache import cache_folder
-from .progress import waiting
+from .progress import show_elapsed
 
 CHECKSUMS = "SHA256SUMS"
 
@@ -30,7 +30,7 @@ def _remembered_digest(path: Path, state: tuple[object, ...]) -> str:
         known = bytes.fromhex(note.read_text())
         if len(known) == hashlib.sha256().digest_size:
             return known.hex()
-    with waiting(f"Reading {path.name} for its checksum"):
+    with show_elapsed(f"Reading {path.name} for its checksum"):
         found = _read_digest(path)
     with suppress(OSError):  # A read-only cache costs time only.
         note.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def listing(paths: Iterable[Path]) -> str:
 def write_checksums(folder: Path) -> None:
     """Lists every other file of the folder."""
     paths = [path for path in sorted(folder.iterdir()) if path.name != CHECKSUMS]
-    with waiting("Computing the bundle's checksums"):
+    with show_elapsed("Computing the bundle's checksums"):
         lines = [_line(_read_digest(path), path.name) for path in paths]
     (folder / CHECKSUMS).write_bytes(b"\n".join(lines) + b"\n")
 

@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 from . import traced
-from .bundle import GRAPH_VERSION, TOKENIZER, Manifest
+from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest
 from .errors import ModelError
 from .native.write import write_native
-from .progress import waiting
+from .progress import show_elapsed
 from .routes import Route
 from .tokenizer.encode import Tokenizer
 from .tokenizer.tokenizer_json import Vocabulary
@@ -20,7 +20,7 @@ def convert(
     checkpoint = route.checkpoint
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
-        with waiting("Loading and tracing the model with PyTorch"):
+        with show_elapsed("Loading and tracing the model with PyTorch"):
             loaded = traced.through_pytorch(route, window, work) if route.need else None
         vocabulary = Vocabulary.read(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER, rules)
         vocabulary.write(folder / TOKENIZER)
@@ -36,13 +36,13 @@ def convert(
             files = sorted(work.glob("*.safetensors")) or checkpoint.weight_files
             facts = write_native(route.plan, files, tokenizer, start or 0, device, precision, folder)
             if loaded:
-                with waiting("Checking the graph against PyTorch"):
+                with show_elapsed("Checking the graph against PyTorch"):
                     traced.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
         else:
-            with waiting("Writing and checking the graph"):
+            with show_elapsed("Writing and checking the graph"):
                 facts = traced.write_traced(route, loaded, tokenizer, device, window, work, folder)
             start, harness_token = vocabulary.start_tokens(added, facts.vocabulary)
-    Manifest(
+    BundleManifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
         revision=checkpoint.commit,
         fingerprint=fingerprint,

@@ -10,10 +10,10 @@ from pathlib import Path
 import onnxruntime as ort
 
 from .bundle import Bundle
-from .cache import remembered
+from .cache import cached_bytes
 from .errors import ModelError
 from .probe import SHORT, Probe, as_batch, mean_error, probe_ids
-from .progress import waiting
+from .progress import show_elapsed
 from .runtime import session_options
 from .tokenizer.encode import Tokenizer
 
@@ -26,7 +26,7 @@ def former_bundle(folder: Path) -> Bundle | None:
     with suppress(ModelError, OSError):
         bundle = Bundle.open(folder)
         key = bundle.key.encode()
-        if key == remembered(f"tested/{folder.name}", lambda: key if _graphs_agree(bundle) else b""):
+        if key == cached_bytes(f"tested/{folder.name}", lambda: key if _graphs_agree(bundle) else b""):
             return bundle
     return None
 
@@ -43,7 +43,7 @@ def _graphs_agree(bundle: Bundle) -> bool:
         )
 
     try:
-        with waiting("Testing the cached model that this run was begun with"):
+        with show_elapsed("Testing the cached model that this run was begun with"):
             probe["log_probs"] = session("fp32").run(["log_probs"], as_batch([probe]))[0].tolist()
             error = mean_error(lambda batch: session("int8").run(["log_probs"], batch)[0], [probe])
     except Exception:  # onnxruntime's errors share no narrower base.

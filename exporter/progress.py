@@ -37,7 +37,7 @@ def counted(items: Sequence[Item], activity: str, unit: str) -> Iterator[Item]:
 
 
 @contextmanager
-def waiting(activity: str) -> Iterator[None]:
+def show_elapsed(activity: str) -> Iterator[None]:
     """Shows the time that a step of unknown length has taken."""
     with _showing(lambda: activity, None):
         yield

@@ -13,29 +13,29 @@ _LISTS = {
 _TIMES = (pa.TimestampType, pa.DurationType, pa.Time32Type, pa.Time64Type)
 
 
-def with_leaves(column: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+def map_leaves(column: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """`change` is given each flat array in the column, and may return one of another type."""
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
-        storage = with_leaves(column.storage, change)
+        storage = map_leaves(column.storage, change)
         return kind.wrap_array(storage) if storage.type == kind.storage_type else storage
     if isinstance(kind, pa.DictionaryType):
-        values = with_leaves(column.dictionary, change)
+        values = map_leaves(column.dictionary, change)
         return pa.DictionaryArray.from_arrays(column.indices, values, ordered=kind.ordered)
     if isinstance(kind, pa.StructType) and kind.num_fields:
-        children = [with_leaves(column.field(at), change) for at in range(kind.num_fields)]
+        children = [map_leaves(column.field(at), change) for at in range(kind.num_fields)]
         fields = [field.with_type(child.type) for field, child in zip(kind, children, strict=True)]
         return pa.StructArray.from_arrays(children, fields=fields, mask=column.is_null())
     if not isinstance(kind, (*_LISTS, pa.FixedSizeListType, pa.MapType)):
         return change(column)
     column = pa.concat_arrays([column])  # A slice has all the values of the array that it was cut from.
     if isinstance(kind, pa.MapType):
-        keys, items = (with_leaves(each, change) for each in (column.keys, column.items))
+        keys, items = (map_leaves(each, change) for each in (column.keys, column.items))
         kind = pa.map_(
             kind.key_field.with_type(keys.type), kind.item_field.with_type(items.type), kind.keys_sorted
         )
         return pa.MapArray.from_arrays(column.offsets, keys, items, kind, mask=column.is_null())
-    values = with_leaves(column.values, change)
+    values = map_leaves(column.values, change)
     field = column.type.value_field.with_type(values.type)
     kind = _LISTS[type(kind)](field) if type(kind) in _LISTS else pa.list_(field, column.type.list_size)
     return pa.Array.from_buffers(kind, len(column), column.buffers()[: kind.num_buffers], children=[values])

@@ -40,6 +40,6 @@ def positive(option: str, value: object) -> int | None:
     return int(value)
 
 
-def one_line(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escapes control characters, so that a file's name or content cannot steer a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -27,7 +27,7 @@ METRICS = {
 _MIN_EFFECTIVE_DOCUMENTS = 10
 
 
-class Wording(NamedTuple):
+class MetricFormat(NamedTuple):
     """How a metric is written for a person. `sign` is "+" for a difference."""
 
     label: str
@@ -44,10 +44,10 @@ class Wording(NamedTuple):
 
 
 # The metrics that each row holds, and that summaries, tables and pages show.
-HEADLINE = {
-    "cross_entropy": Wording("cross-entropy", 4, "nats per token"),
-    "perplexity": Wording("perplexity", 2),
-    "bits_per_byte": Wording("bits per byte", 4),
+HEADLINE_METRICS = {
+    "cross_entropy": MetricFormat("cross-entropy", 4, "nats per token"),
+    "perplexity": MetricFormat("perplexity", 2),
+    "bits_per_byte": MetricFormat("bits per byte", 4),
 }
 
 
@@ -245,7 +245,7 @@ class Totals:
         return cls(*counts, *sums, dict.fromkeys(UNITS, Moments()) | {"tokens": sizes["tokens"]}, scored)
 
     def __repr__(self) -> str:
-        shown = ("documents", "tokens", *HEADLINE)
+        shown = ("documents", "tokens", *HEADLINE_METRICS)
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 
     def _size(self, unit: str) -> int | None:

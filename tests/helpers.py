@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
 from configs import CONFIGS, CONTEXT, VOCABULARY, shapes
-from fastppl.corpus import Reading, check_inputs, document_schema, find_inputs, kept_types, pieces
+from fastppl.corpus import ReadingOptions, check_inputs, document_schema, find_inputs, kept_types, read_chunks
 from fastppl.engine.batches import Batch
 from fastppl.store import is_run_folder
 
@@ -123,13 +123,13 @@ def written(path, content):
 
 def documents(*patterns, format=None, **options):
     """All that the inputs give to the engine."""
-    inputs, reading = find_inputs(patterns, format, is_run_folder), Reading(**options)
+    inputs, reading = find_inputs(patterns, format, is_run_folder), ReadingOptions(**options)
     headers = check_inputs(inputs, reading)
     for each in headers:
         if isinstance(each, Exception):
             raise each
     schema = document_schema(kept_types(headers, reading, None))
-    found = (piece for each in inputs for piece in pieces(each, reading, schema) if piece.rows)
+    found = (piece for each in inputs for piece in read_chunks(each, reading, schema) if piece.rows)
     return pa.Table.from_batches([piece.documents(np.array(piece.rows)) for piece in found], schema)
 
 

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from fastppl.arrow_utils import with_leaves
+from fastppl.arrow_utils import map_leaves
 
 KINDS = {
     "list": (pa.list_, lambda a, b: [a, None, b]),
@@ -18,7 +18,7 @@ KINDS = {
 def test_a_slice_keeps_its_nulls_and_its_shape_around_leaves_of_a_new_type(name):
     kind, value = KINDS[name]
     column = pa.array([None if at % 3 else value(at, -at) for at in range(20)], kind(pa.int64()))[5:17]
-    changed = with_leaves(column, lambda leaf: pc.multiply(leaf, 2).cast(pa.string()))
+    changed = map_leaves(column, lambda leaf: pc.multiply(leaf, 2).cast(pa.string()))
     changed.validate(full=True)
     assert changed.type == kind(pa.string())
     assert changed.to_pylist() == [

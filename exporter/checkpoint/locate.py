@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import ModelError
 from ..json_file import read_json, refuse_lfs_pointer
-from ..progress import has_terminal, waiting
+from ..progress import has_terminal, show_elapsed
 
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 WEIGHTS = (
@@ -148,7 +148,7 @@ def _download(repo: str, name: str, revision: str | None) -> Path | None:
 
     try:
         # On a terminal huggingface_hub shows a bar of its own.
-        with nullcontext() if has_terminal() else waiting(f"Downloading {name} of {repo}"):
+        with nullcontext() if has_terminal() else show_elapsed(f"Downloading {name} of {repo}"):
             return Path(hf_hub_download(repo, name, revision=revision))
     except errors.HFValidationError:
         raise ModelError(f"{repo} is neither a folder nor a valid Hub id.") from None

@@ -12,7 +12,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from ..bundle import FUSED_DOMAIN, FUSED_VERSION, SIGNALS
+from ..bundle import FUSED_DOMAIN, FUSED_VERSION, SIGNALS_SCHEMA
 from ..decoder import Array
 from ..runtime import session_options
 
@@ -162,7 +162,7 @@ class FileBuilder(Builder):
     def save(self, path: Path, log_probs: Value, signals: Value) -> None:
         """Two graphs over the same weights, each with the nodes that its output needs."""
         whole = ir.to_proto(self._model())
-        for place, value, shape in (path, log_probs, []), (path.with_suffix(SIGNALS), signals, [3]):
+        for place, value, shape in (path, log_probs, []), (path.with_suffix(SIGNALS_SCHEMA), signals, [3]):
             model = ir.from_proto(whole)
             (output,) = model.graph.node(value.name or "").outputs
             output.name, output.dtype = "log_probs", ir.DataType.FLOAT

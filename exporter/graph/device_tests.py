@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 
-def smallest_graph(half: bool) -> bytes:
+def device_test_graph(half: bool) -> bytes:
     """From `x` [1, 8] in fp32 to `y`, which is twice that."""
     from .builder import ScratchBuilder  # onnx is slow to import, and scoring on a CPU does not need it.
 
@@ -22,7 +22,7 @@ _ROWS, _INNER, _COLUMNS = 240, 768, 256
 _REPEATS = 16  # With a single product in each call, many threads would queue for the GIL.
 
 
-def stock_product(precision: str) -> tuple[Callable[[], object], int]:
+def stock_matmul(precision: str) -> tuple[Callable[[], object], int]:
     """Returns a function that runs the product, and its number of multiply-adds."""
     from .builder import ScratchBuilder  # onnx is slow to import, and scoring does not need it.
 

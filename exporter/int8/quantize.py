@@ -16,7 +16,7 @@ import numpy as np
 from ..decoder import Architecture, Array, Head, Layer, Linear, Norm
 from ..graph.attention import Past
 from ..graph.head import TILE
-from ..progress import counted, waiting
+from ..progress import counted, show_elapsed
 from .calibration import LayerInputs, Statistics, mixed
 from .rounding import Rounder
 
@@ -54,7 +54,7 @@ def quantize_head(norm: Norm, head: Head, inputs: Statistics) -> tuple[Norm, Hea
     """The head's input is changed once for the whole vocabulary, so it can afford the best dense mix:
     the one that gives input and weights the same covariance, followed by a random rotation."""
     width, weights = len(norm.gain), (head.tile(rows).weight for rows in head.tiles(TILE))
-    with waiting("Balancing the head's input against its weights"):
+    with show_elapsed("Balancing the head's input against its weights"):
         gram = sum((weight.T @ weight).astype(np.float64) for weight in weights)
         root = np.linalg.cholesky(_damped(inputs.covariance))
         values, vectors = np.linalg.eigh(root.T @ _damped(np.asarray(gram)) @ root)

@@ -26,7 +26,7 @@ from ..graph.layers import block
 from ..graph.stock import StockBackend, normalize
 from ..int8.calibration import Calibration
 from ..int8.quantize import quantize_head, quantize_layer
-from ..progress import counted, waiting
+from ..progress import counted, show_elapsed
 
 MLP_SLICE = 768  # In stock int8 each slice would need its own passes to scale, which cost what it saves.
 
@@ -60,7 +60,7 @@ def write_graph(
         head = decoder.head(centred=calibration is not None)
         if calibration:
             norm, head = quantize_head(norm, head, calibration.final())
-        with waiting("Writing the head"):
+        with show_elapsed("Writing the head"):
             first = start.log_probs()[0]
             outputs = {path: inputs.with_first(first, stock.finish(norm, head))}
             if fused:

@@ -14,7 +14,7 @@ _BYTE_OF = dict(enumerate((byte for byte in range(256) if byte not in _PRINTED),
 _FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
 
 
-class Spelling:
+class TokenDecoder:
     def __init__(self, tokenizer: Path) -> None:
         content = read_json(tokenizer)
         entries = content["model"].get("vocab", {})

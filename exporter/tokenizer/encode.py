@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import ModelError
 
-Ids = NDArray[np.int32]
+TokenIds = NDArray[np.int32]
 
 
 class Tokenizer:
@@ -34,7 +34,7 @@ class Tokenizer:
         if not self._compiled:
             self._tokenizer.encode_special_tokens = self._as_text
 
-    def encode(self, text: str) -> Ids:
+    def encode(self, text: str) -> TokenIds:
         if self._compiled:
             encoding = self._tokenizer.encode(
                 text, add_special_tokens=False, encode_special_tokens=self._as_text

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from ..json_file import read_json
 from .added_tokens import token_ids
-from .decode import Spelling
-from .encode import Ids, Tokenizer
+from .decode import TokenDecoder
+from .encode import TokenIds, Tokenizer
 
 # Hardly a vocabulary has these Chinese characters, so only their bytes tell them apart.
 _RARE_CHARACTERS = [chr(code) for code in range(0x20000, 0x20040)]
 _VISIBLE_CATEGORIES = "LNPS"  # These are letters, numbers, punctuation and symbols.
 
 
-def spells_any_text(tokenizer: Tokenizer) -> bool:
+def encodes_any_text(tokenizer: Tokenizer) -> bool:
     """Tells whether the tokenizer falls back on bytes, as most do."""
     try:
         spellings = {tokenizer.encode(character).tobytes() for character in _RARE_CHARACTERS}
@@ -23,7 +23,7 @@ def spells_any_text(tokenizer: Tokenizer) -> bool:
     return len(spellings) == len(_RARE_CHARACTERS)
 
 
-class Coverage:
+class UnknownTextFinder:
     """For a tokenizer that does not spell every text. `path` is its file."""
 
     def __init__(self, tokenizer: Tokenizer, path: Path) -> None:
@@ -31,10 +31,10 @@ class Coverage:
         model = content["model"]
         self.unknown_id: int | None = model.get("unk_id", token_ids(content).get(model.get("unk_token")))
         self._encode = tokenizer.encode
-        self._spelling = Spelling(path)
+        self._spelling = TokenDecoder(path)
         self._kept: set[str] = set()  # the characters that were found not to be dropped
 
-    def has_unknown_token(self, ids: Ids) -> bool:
+    def has_unknown_token(self, ids: TokenIds) -> bool:
         return self.unknown_id is not None and self.unknown_id in ids
 
     def drops_a_character(self, pieces: Iterable[str]) -> bool:

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..metrics import HEADLINE, METRICS, Totals
+from ..metrics import HEADLINE_METRICS, METRICS, Totals
 from . import statistics as figures
 from .database import Workspace, load, workspace
 from .run import Place, Run
@@ -65,7 +65,7 @@ def report(run: Run, by: str | None = None, charts: bool = False) -> Report:
         ranked_by = "cross_entropy" if totals.bytes is None else "bits_per_byte"
         highest = _first(space, ranked_by, "desc")
         lowest = _first(space, ranked_by, "asc")
-    rows = run.rows({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE])
+    rows = run.rows({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE_METRICS])
     return Report(
         run=run,
         totals=totals,

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..corpus import KEPT, find_column
+from ..corpus import KEPT_PREFIX, find_column
 from ..errors import InputError, UsageError
-from ..store import REPAIR, Part, is_run_folder, read_run, stopped_at_limit
+from ..store import REPAIR_ADVICE, Part, is_run_folder, read_run, stopped_at_limit
 from .run_inputs import Sources
 
 Place = tuple[str, int]  # file, row
@@ -52,7 +52,7 @@ class Run:
             return None
         if self.only_damaged:
             count, first = len(self.failures), self.failures[0].file
-            return f"{count:,} input(s) could not be read, such as {first}. {REPAIR}"
+            return f"{count:,} input(s) could not be read, such as {first}. {REPAIR_ADVICE}"
         if stopped_at_limit(self.settings, self.parts.ledger.totals.documents):
             return "it stopped at --limit. Score again without that"
         return (
@@ -71,9 +71,9 @@ class Run:
     def column(self, wanted: str) -> str | None:
         """A kept column comes before one of ours of the same name. `input.NAME` is never one of ours."""
         names = self.schema.names
-        bare = wanted.removeprefix(KEPT)
+        bare = wanted.removeprefix(KEPT_PREFIX)
         return (
-            find_column(KEPT + bare, names)
+            find_column(KEPT_PREFIX + bare, names)
             or find_column(wanted, names)
             or find_column(bare, ["id", *self.manifest.kept])
         )

@@ -10,30 +10,30 @@ import numpy as np
 import pyarrow as pa
 
 from ..corpus import (
-    KEPT,
-    Choice,
+    KEPT_PREFIX,
+    ChecksumTotals,
     Input,
-    MarkSums,
-    Reading,
-    Unreadable,
+    ReadingOptions,
+    RowFilter,
+    UnreadableError,
     check_inputs,
     document_schema,
     find_inputs,
     in_bitmap,
-    listed,
+    list_names,
     reread,
 )
 from ..errors import InputError, UsageError
-from ..store import Manifest, Parts
+from ..store import Parts, RunManifest
 
 
 class Sources:
-    def __init__(self, manifest: Manifest, parts: Parts, moved_to: str | None) -> None:
+    def __init__(self, manifest: RunManifest, parts: Parts, moved_to: str | None) -> None:
         self._manifest = manifest
         self._parts = parts
         self._moved_to = moved_to
-        settings = {each.name: manifest.settings[each.name] for each in fields(Reading)}
-        self.reading = replace(Reading(**settings), keep_columns=(), context=None)
+        settings = {each.name: manifest.settings[each.name] for each in fields(ReadingOptions)}
+        self.reading = replace(ReadingOptions(**settings), keep_columns=(), context=None)
         self._quoting: dict[str, str] = {}  # by the input's name, where `reading_of` has found it
 
     def open(self, name: str) -> Input:
@@ -46,11 +46,11 @@ class Sources:
             (source,) = find_inputs([location], known.format, lambda _: False)
         except (InputError, ValueError) as error:
             raise InputError(f"{error} If the inputs have moved, name their folder with --inputs.") from None
-        if (source.size, source.sample()) != (known.size, known.sample):
+        if (source.size, source.fingerprint()) != (known.size, known.sample):
             raise changed(source)
         return replace(source, name=name)
 
-    def reading_of(self, source: Input) -> Reading:
+    def reading_of(self, source: Input) -> ReadingOptions:
         """Returns how the run read this input.
 
         fastppl 0.1.0 guessed at quoting where a file read two ways. The marks tell what it chose.
@@ -70,7 +70,7 @@ class Sources:
 
     def column(self, wanted: str) -> Iterator[pa.RecordBatch]:
         """`file`, `row` and the column as strings, for each row that the run holds."""
-        wanted = wanted.removeprefix(KEPT)
+        wanted = wanted.removeprefix(KEPT_PREFIX)
         reading = replace(self.reading, keep_columns=[wanted])
         if not reading.keep_columns:
             raise UsageError("--by is empty; name a column, or file or folder.")
@@ -82,17 +82,17 @@ class Sources:
             header
             for quoting, alike in by_quoting.items()
             for header in check_inputs(alike, replace(reading, quoting=quoting))
-            if not isinstance(header, Unreadable)
+            if not isinstance(header, UnreadableError)
         ]
         if headers and not any(each.kept for each in headers):
-            names = listed(name for each in headers for name in each.names)
+            names = list_names(name for each in headers for name in each.names)
             raise InputError(
                 f"Neither the run nor its inputs have a column {wanted!r}; the inputs have {names}."
             )
         for source in inputs:
             own_reading = replace(self.reading_of(source), keep_columns=reading.keep_columns)
             for batch in self._saved_rows(source, own_reading):
-                yield batch.select(["file", "row", KEPT + reading.keep_columns[0]]).rename_columns(
+                yield batch.select(["file", "row", KEPT_PREFIX + reading.keep_columns[0]]).rename_columns(
                     ["file", "row", "value"]
                 )
 
@@ -120,11 +120,11 @@ class Sources:
             return False
         return True
 
-    def _saved_rows(self, source: Input, reading: Reading) -> Iterator[pa.RecordBatch]:
+    def _saved_rows(self, source: Input, reading: ReadingOptions) -> Iterator[pa.RecordBatch]:
         """Raises InputError at the end if their texts are not those that were scored."""
         ledger = self._parts.ledger
         saved = in_bitmap(self._parts.saved(source.name))
-        sums = MarkSums(labels=None)
+        sums = ChecksumTotals(labels=None)
         for batch in _documents(source, reading, saved, ledger.rows[source.name]):
             sums.add(batch)
             yield batch
@@ -137,10 +137,10 @@ def changed(source: Input) -> InputError:
 
 
 def _documents(
-    source: Input, reading: Reading, among: Choice, count: int, first: int = 0
+    source: Input, reading: ReadingOptions, among: RowFilter, count: int, first: int = 0
 ) -> Iterator[pa.RecordBatch]:
     schema = document_schema(dict.fromkeys(reading.keep_columns, pa.string()))
     try:
         yield from reread(source, reading, schema, among, count, first)
-    except Unreadable as damage:
+    except UnreadableError as damage:
         raise InputError(f"{source.location} could not be read: {damage}.") from None

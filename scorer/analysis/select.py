@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from ..corpus import KEPT
+from ..corpus import KEPT_PREFIX
 from ..errors import InputError, UsageError
 from .database import Workspace, load, workspace
 from .run import Run, refuse_inside_run
@@ -102,7 +102,9 @@ def _column(run: Run, metric: str) -> str:
     """Any kept column will do, since numbers that are kept from JSON or CSV are strings."""
     numbers = [each.name for each in run.schema if _is_number(each.type)]
     column = metric if metric in numbers else run.column(metric)
-    if column is None or (column not in numbers and column.removeprefix(KEPT) not in run.manifest.kept):
+    if column is None or (
+        column not in numbers and column.removeprefix(KEPT_PREFIX) not in run.manifest.kept
+    ):
         raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(numbers)}.")
     return column
 

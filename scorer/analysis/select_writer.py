@@ -17,7 +17,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from ..corpus import Indices, Input, Unreadable, copy_records
+from ..corpus import Indices, Input, UnreadableError, copy_records
 from ..errors import InputError, OutputError
 from ..store import SELECTION_NOTE, is_selection, publish
 from .run import Run
@@ -95,7 +95,7 @@ class Mirror:
             try:
                 with staging.open("wb") as out:
                     copy_records(source, self._run.sources.reading_of(source), keep, out)
-            except Unreadable as failure:
+            except UnreadableError as failure:
                 raise InputError(f"{source.location} could not be copied: {failure}.") from None
             if seen != len(wanted):
                 raise changed(source)

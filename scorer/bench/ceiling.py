@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ..engine import Scorer
-from ..exporter import stock_product
-from ..kernels import CompileError, fused_product, runnable_target
+from ..exporter import stock_matmul
+from ..kernels import CompileError, fused_matmul, runnable_target
 
 
 def ceiling(scorer: Scorer, precision: str, threads: int, seconds: float = 1.0) -> float:
@@ -17,10 +17,10 @@ def ceiling(scorer: Scorer, precision: str, threads: int, seconds: float = 1.0) 
 
 def product_ceiling(precision: str, threads: int, seconds: float = 1.0) -> float:
     """Returns the multiply-adds a second of our fastest product, in the cache, on every thread."""
-    products = [stock_product(precision)]
+    products = [stock_matmul(precision)]
     if precision == "int8" and (target := runnable_target()):
         with suppress(CompileError):  # The scorer has then taken the stock graph.
-            products.append(fused_product(target))
+            products.append(fused_matmul(target))
     return max(_rate(*product, threads, seconds / len(products)) for product in products)
 
 

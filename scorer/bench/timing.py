@@ -11,14 +11,14 @@ import psutil
 from loky import ProcessPoolExecutor
 
 from ..corpus import (
-    Reading,
-    Unreadable,
+    ReadingOptions,
+    UnreadableError,
     as_patterns,
     check_inputs,
-    check_options,
-    check_twins,
     find_inputs,
-    survey,
+    refuse_duplicate_files,
+    refuse_inapplicable_options,
+    sample_corpus,
 )
 from ..engine import Drift, Scorer, as_documents, possible_precisions
 from ..errors import DeviceError, InputError
@@ -72,7 +72,7 @@ def bench(
     inputs: Sequence[Location],
     precisions: Sequence[str],
     threads: Sequence[int],
-    reading: Reading,
+    reading: ReadingOptions,
     format: str | None = None,
     given: dict[str, Any] | None = None,  # the fields of `reading` that the user has set
     **scoring: Any,
@@ -96,7 +96,7 @@ def bench(
 
 
 def _texts(
-    inputs: Sequence[Location], reading: Reading, format: str | None, given: dict[str, Any]
+    inputs: Sequence[Location], reading: ReadingOptions, format: str | None, given: dict[str, Any]
 ) -> tuple[Sequence[str], float | None]:
     """A sample, and the bytes of text that it stands for."""
     if not inputs:
@@ -105,12 +105,12 @@ def _texts(
         return list(topics.values()), None
     patterns = as_patterns(inputs)
     files = find_inputs(patterns, format, own_output(None, patterns))
-    check_options(files, given)
-    check_twins(files)
+    refuse_inapplicable_options(files, given)
+    refuse_duplicate_files(files)
     checked = check_inputs(files, reading)
-    if all(isinstance(each, Unreadable) for each in checked):
+    if all(isinstance(each, UnreadableError) for each in checked):
         raise InputError(f"{files[0].location} could not be read: {checked[0]}.")
-    found = survey(files, reading)
+    found = sample_corpus(files, reading)
     return found.texts, found.text_bytes
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..engine import Ids, Windowing
+from ..engine import TokenIds, Windowing
 from ..errors import InputError
 
 _WINDOWS_PER_THREAD = 4  # At the least.
@@ -14,7 +14,7 @@ _MAX_PIECES_PER_THREAD = 2000
 class Workload:
     """Cuts `texts` into pieces of one window each, or of a few where windows overlap."""
 
-    def __init__(self, texts: Sequence[str], encode: Callable[[str], Ids], windowing: Windowing) -> None:
+    def __init__(self, texts: Sequence[str], encode: Callable[[str], TokenIds], windowing: Windowing) -> None:
         self._windowing = windowing
         self._windows = 1 if windowing.stride == windowing.window else _WINDOWS_PER_THREAD
         longest = windowing.window + (self._windows - 1) * windowing.stride

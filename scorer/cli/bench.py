@@ -51,11 +51,11 @@ def bench(
     It scores a sample of INPUT, or built-in text, and writes nothing.
     """
     from ..bench.timing import bench
-    from ..corpus import Reading
+    from ..corpus import ReadingOptions
 
     others = options.without_unset_reading(others)
     given = {key: others.pop(key) for key in options.READING if key in others}
-    result = bench(model, inputs, precision, threads, Reading(**given), given=given, **others)
+    result = bench(model, inputs, precision, threads, ReadingOptions(**given), given=given, **others)
     if as_json:
         print_json(result.to_dict())
     else:

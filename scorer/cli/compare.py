@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import one_line
+from ..errors import escape_controls
 from . import options
 from .formatting import DOCUMENTS, largest, number, place, table
 from .terminal import print_json, printable
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..analysis import Comparison
     from ..analysis.compare import Entry
     from ..analysis.compare_queries import Difference
-    from ..metrics import Wording
+    from ..metrics import MetricFormat
 
 _CHANGE = "difference", "95%, paired"
 
@@ -78,11 +78,11 @@ def _labelled(arguments: tuple[str, ...]) -> dict[str, str]:
 
 
 def _sections(result: "Comparison") -> list[str]:
-    from ..metrics import HEADLINE
+    from ..metrics import HEADLINE_METRICS
 
     baseline, *others = result.entries
-    wording = HEADLINE[result.metric]
-    further = {name: HEADLINE[name] for name in result.further_metrics}
+    wording = HEADLINE_METRICS[result.metric]
+    further = {name: HEADLINE_METRICS[name] for name in result.further_metrics}
     sections = [_runs(result, wording, further), _notes(result)]
     for each in others:
         if result.by:
@@ -91,7 +91,7 @@ def _sections(result: "Comparison") -> list[str]:
     return sections
 
 
-def _runs(result: "Comparison", wording: "Wording", further: dict[str, "Wording"]) -> str:
+def _runs(result: "Comparison", wording: "MetricFormat", further: dict[str, "MetricFormat"]) -> str:
     labels = [each.label for each in further.values()]
     rows = [["run", wording.label, *_CHANGE, *labels, "rank corr.", "left out"]]
     for entry in result.entries:
@@ -117,10 +117,10 @@ def _notes(result: "Comparison") -> str:
             for key, pair in entry.differing_settings.items()
         ]:
             notes.append(f"{entry.label} differs in: {'; '.join(differing)}")
-    return "\n".join(map(one_line, notes))
+    return "\n".join(map(escape_controls, notes))
 
 
-def _groups(result: "Comparison", entry: "Entry", wording: "Wording") -> str:
+def _groups(result: "Comparison", entry: "Entry", wording: "MetricFormat") -> str:
     baseline = result.entries[0]
     names, rest = largest({name: each.tokens for name, each in baseline.groups.items()})
     rows = [[str(result.by), "documents", baseline.label, entry.label, *_CHANGE]]
@@ -131,14 +131,14 @@ def _groups(result: "Comparison", entry: "Entry", wording: "Wording") -> str:
     return table(rows) + rest
 
 
-def _most_different(baseline: "Entry", entry: "Entry", wording: "Wording") -> str:
+def _most_different(baseline: "Entry", entry: "Entry", wording: "MetricFormat") -> str:
     rows = [[f"most different in {wording.label}", "id", "row", baseline.label, entry.label]]
     for each in entry.most_different[:DOCUMENTS]:
         rows.append([*place(each), wording.number(each["baseline"]), wording.number(each["value"])])
     return table(rows, words=2)
 
 
-def _change(difference: "Difference | None", wording: "Wording") -> list[str]:
+def _change(difference: "Difference | None", wording: "MetricFormat") -> list[str]:
     if difference is None:
         return ["-", "-"]
     return [wording.number(difference.value, "+"), wording.span(difference.interval, "+")]

@@ -63,32 +63,34 @@ def _overview(result: "Report") -> str:
 
 def _quantiles(result: "Report") -> str:
     from ..analysis.report import QUANTILES
-    from ..metrics import HEADLINE
+    from ..metrics import HEADLINE_METRICS
 
-    rows = [[each.label, *map(each.number, result.quantiles[name])] for name, each in HEADLINE.items()]
+    rows = [
+        [each.label, *map(each.number, result.quantiles[name])] for name, each in HEADLINE_METRICS.items()
+    ]
     return table([["by document", *(f"{each:.0%}" for each in QUANTILES)], *rows])
 
 
 def _groups(result: "Report") -> str:
-    from ..metrics import HEADLINE
+    from ..metrics import HEADLINE_METRICS
 
     names, rest = largest({name: each.tokens for name, each in result.groups.items()})
     rows = [[str(result.by), "documents", "tokens", *_heads(), f"95% of {result.ranked_by}"]]
     for name in names:
         group = result.groups[name]
-        interval = HEADLINE[result.ranked_by].span(group.interval[result.ranked_by])
+        interval = HEADLINE_METRICS[result.ranked_by].span(group.interval[result.ranked_by])
         rows.append([name, f"{group.documents:,}", f"{group.tokens:,}", *_cells(group.to_dict()), interval])
     rows.append(["macro average", "", "", *_cells(result.macro_average), ""])
     return table(rows) + rest
 
 
 def _heads() -> list[str]:
-    from ..metrics import HEADLINE
+    from ..metrics import HEADLINE_METRICS
 
-    return [each.label for each in HEADLINE.values()]
+    return [each.label for each in HEADLINE_METRICS.values()]
 
 
 def _cells(figures: Mapping[str, Any]) -> list[str]:
-    from ..metrics import HEADLINE
+    from ..metrics import HEADLINE_METRICS
 
-    return [each.number(figures[name]) for name, each in HEADLINE.items()]
+    return [each.number(figures[name]) for name, each in HEADLINE_METRICS.items()]

@@ -95,7 +95,7 @@ def score(
         raise click.UsageError("Give either INPUT files or --text.")
     if texts and output:
         raise click.UsageError("--text prints its scores; -o is for files.")
-    from ..engine import PER_TOKEN, SIGNALS
+    from ..engine import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
     from ..run import score_corpus, score_texts
 
     rows: list[dict[str, Any]] = []
@@ -115,7 +115,11 @@ def score(
     # A single row is the summary itself, which gains that row's further columns.
     details: dict[str, Any] = {"rows": rows} if len(rows) > 1 else {}
     if len(rows) == 1:
-        details = {name: value for name, value in rows[0].items() if name in PER_TOKEN.names + SIGNALS.names}
+        details = {
+            name: value
+            for name, value in rows[0].items()
+            if name in PER_TOKEN_SCHEMA.names + SIGNALS_SCHEMA.names
+        }
     if as_json:
         print_json(summary.to_dict() | details)
     else:
@@ -123,7 +127,7 @@ def score(
             if row.get("token_ids"):
                 click.echo(token_table(row["token_strings"], row["token_logprobs"]) + "\n")
         if len(rows) > 1:
-            click.echo(_text_table(texts, rows, SIGNALS.names if others["signals"] else []) + "\n")
+            click.echo(_text_table(texts, rows, SIGNALS_SCHEMA.names if others["signals"] else []) + "\n")
         click.echo(describe(summary, output, details))
     sys.exit(3 if summary.failed or summary.failed_files else 0)
 

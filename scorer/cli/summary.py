@@ -48,19 +48,19 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
         rows.append(("first error", summary.first_error))
     rows += [("failed file", str(each)) for each in summary.failed_files]
     if summary.failed_files:
-        from ..store import REPAIR
+        from ..store import REPAIR_ADVICE
 
-        rows.append(("", f"{REPAIR}."))
+        rows.append(("", f"{REPAIR_ADVICE}."))
     if output:
         rows.append(("written to", output))
     return aligned(rows)
 
 
 def _figures(totals: "Totals") -> Rows:
-    from ..metrics import HEADLINE
+    from ..metrics import HEADLINE_METRICS
 
     rows = []
-    for name, wording in HEADLINE.items():
+    for name, wording in HEADLINE_METRICS.items():
         words = wording.number(value := getattr(totals, name))
         if value is not None:
             words += f" {wording.unit}"

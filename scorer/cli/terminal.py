@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from tqdm import tqdm
 
-from ..errors import one_line
+from ..errors import escape_controls
 
 if TYPE_CHECKING:
     from ..run import Progress
@@ -17,7 +17,7 @@ _LOG_SECONDS = 30
 
 
 def printable(text: str) -> str:
-    return "\n".join(map(one_line, text.split("\n")))
+    return "\n".join(map(escape_controls, text.split("\n")))
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -1,54 +1,63 @@
 """Files to Arrow batches of documents."""
 
-from .applicability import check_options
-from .checksums import Choice, MarkSums, are_set, in_bitmap, label_marks, reread, text_marks, was_touched
-from .columns import as_strings, find_column, kept_types, listed
-from .documents import KEPT, document_schema
+from .applicability import refuse_inapplicable_options
+from .checksums import (
+    ChecksumTotals,
+    RowFilter,
+    are_set,
+    in_bitmap,
+    label_checksums,
+    reread,
+    text_checksums,
+    was_touched,
+)
+from .columns import as_strings, find_column, kept_types, list_names
+from .documents import KEPT_PREFIX, document_schema
 from .inputs.discovery import find_inputs
-from .inputs.duplicates import check_twins
-from .inputs.input import Input, each_input
+from .inputs.duplicates import refuse_duplicate_files
+from .inputs.input import Input, map_inputs
 from .inputs.listing import is_url
 from .inputs.patterns import as_patterns
 from .io.suffixes import is_compressed
-from .reader import check_inputs, copy_records, pieces
-from .reading import Reading
-from .records import MAX_DOCUMENT, Garbled, Indices, Unreadable
-from .text_sample import PLACE_BYTES, PLACES, SURVEY_BYTES, TextSample, survey
+from .reader import check_inputs, copy_records, read_chunks
+from .reading import ReadingOptions
+from .records import MAX_DOCUMENT_BYTES, CorruptDataError, Indices, UnreadableError
+from .text_sample import BYTES_PER_PLACE, SAMPLE_PLACES, SAMPLE_READ_BYTES, TextSample, sample_corpus
 
 __all__ = [
-    "KEPT",
-    "MAX_DOCUMENT",
-    "PLACES",
-    "PLACE_BYTES",
-    "SURVEY_BYTES",
-    "Choice",
-    "Garbled",
+    "BYTES_PER_PLACE",
+    "KEPT_PREFIX",
+    "MAX_DOCUMENT_BYTES",
+    "SAMPLE_PLACES",
+    "SAMPLE_READ_BYTES",
+    "ChecksumTotals",
+    "CorruptDataError",
     "Indices",
     "Input",
-    "MarkSums",
-    "Reading",
+    "ReadingOptions",
+    "RowFilter",
     "TextSample",
-    "Unreadable",
+    "UnreadableError",
     "are_set",
     "as_patterns",
     "as_strings",
     "check_inputs",
-    "check_options",
-    "check_twins",
     "copy_records",
     "document_schema",
-    "each_input",
     "find_column",
     "find_inputs",
     "in_bitmap",
     "is_compressed",
     "is_url",
     "kept_types",
-    "label_marks",
-    "listed",
-    "pieces",
+    "label_checksums",
+    "list_names",
+    "map_inputs",
+    "read_chunks",
+    "refuse_duplicate_files",
+    "refuse_inapplicable_options",
     "reread",
-    "survey",
-    "text_marks",
+    "sample_corpus",
+    "text_checksums",
     "was_touched",
 ]

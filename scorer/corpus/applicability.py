@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import UsageError, one_line
+from ..errors import UsageError, escape_controls
 from .contexts import fields_of
 from .formats import FORMATS
 from .inputs.input import Input
-from .reading import Reading
+from .reading import ReadingOptions
 
 
 class Scope(NamedTuple):
@@ -20,7 +20,7 @@ class Scope(NamedTuple):
 _DELIMITED = ("csv", "tsv")
 _WITH_COLUMNS = tuple(name for name in FORMATS if name != "text")
 
-# Each field of `Reading` has a scope.
+# Each field of `ReadingOptions` has a scope.
 SCOPES = {
     "text_column": Scope(_WITH_COLUMNS, every_input=True),
     "context": Scope(_WITH_COLUMNS, every_input=True),
@@ -34,7 +34,7 @@ SCOPES = {
 }
 
 
-def check_options(inputs: Sequence[Input], given: Mapping[str, Any]) -> None:
+def refuse_inapplicable_options(inputs: Sequence[Input], given: Mapping[str, Any]) -> None:
     """Raises UsageError for an option that does not apply. `given` has the fields that the user has set."""
     for field, value in given.items():
         scope = SCOPES[field]
@@ -47,7 +47,7 @@ def check_options(inputs: Sequence[Input], given: Mapping[str, Any]) -> None:
         option = "--" + field.replace("_", "-")
         otherwise = "name the other files with a glob" if is_mixed else f"leave {option} out"
         raise UsageError(
-            f"{option} does not apply to {one_line(misfits[0].location)}, which is read as "
+            f"{option} does not apply to {escape_controls(misfits[0].location)}, which is read as "
             f"{misfits[0].format}{' and has no columns' if scope.formats == _WITH_COLUMNS else ''}. "
             f"If the file is in another format, pass --format {'|'.join(scope.formats)}. "
             f"Otherwise {otherwise}."
@@ -59,7 +59,7 @@ def _holds_for_any_input(field: str, value: Any) -> bool:
     if field == "context":
         return not fields_of(value)
     if field == "encoding":
-        return Reading(encoding=value).encoding == "utf-8"
+        return ReadingOptions(encoding=value).encoding == "utf-8"
     if field == "quoting":
         return bool(value == "auto")
     return not value and field != "text_column"

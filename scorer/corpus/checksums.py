@@ -17,18 +17,18 @@ from numpy.typing import NDArray
 from .columns import as_bytes
 from .inputs.input import Input
 from .inputs.listing import local_stamp
-from .reader import pieces
-from .reading import Reading
+from .reader import read_chunks
+from .reading import ReadingOptions
 from .records import Indices
 
 Marks = NDArray[np.uint64]
-Choice = Callable[[Indices], Indices]  # Picks some of the rows that it is given, which are in order.
+RowFilter = Callable[[Indices], Indices]  # Picks some of the rows that it is given, which are in order.
 
 _NOT_LABELS = ("file", "row", "text", "error")
 
 
 @dataclass
-class MarkSums:
+class ChecksumTotals:
     """The number of some rows, and the sums of their marks."""
 
     rows: int = 0
@@ -37,28 +37,28 @@ class MarkSums:
 
     def add(self, documents: pa.RecordBatch) -> None:
         self.rows += len(documents)
-        self.texts = (self.texts + int(text_marks(documents).sum())) % 2**64
+        self.texts = (self.texts + int(text_checksums(documents).sum())) % 2**64
         if self.labels is not None:
-            self.labels = (self.labels + int(label_marks(documents).sum())) % 2**64
+            self.labels = (self.labels + int(label_checksums(documents).sum())) % 2**64
 
 
-def text_marks(documents: pa.RecordBatch) -> Marks:
+def text_checksums(documents: pa.RecordBatch) -> Marks:
     return _marks(documents["row"], documents["text"])
 
 
-def label_marks(documents: pa.RecordBatch) -> Marks:
+def label_checksums(documents: pa.RecordBatch) -> Marks:
     """Returns the marks of the rows' ids, kept columns and contexts."""
     return _marks(documents["row"], _joined_labels(documents))
 
 
 def reread(
-    source: Input, reading: Reading, schema: pa.Schema, among: Choice, count: int, first: int = 0
+    source: Input, reading: ReadingOptions, schema: pa.Schema, among: RowFilter, count: int, first: int = 0
 ) -> Iterator[pa.RecordBatch]:
     """Yields the first `count` documents that `among` picks, none of which lies before the row `first`.
 
     Damage before the last of them raises Unreadable.
     """
-    for piece in pieces(source, reading, schema, first):
+    for piece in read_chunks(source, reading, schema, first):
         rows = among(np.arange(max(piece.rows.start, first), piece.rows.stop))[:count]
         if len(rows):
             yield piece.documents(rows)
@@ -67,7 +67,7 @@ def reread(
             return
 
 
-def in_bitmap(bits: NDArray[np.uint8]) -> Choice:
+def in_bitmap(bits: NDArray[np.uint8]) -> RowFilter:
     """Returns the choice of those rows whose bits are set."""
     return lambda rows: rows[are_set(bits, rows)]
 

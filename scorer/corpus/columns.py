@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..arrow_utils import times_as_strings, with_leaves
-from ..errors import InputError, one_line
+from ..arrow_utils import map_leaves, times_as_strings
+from ..errors import InputError, escape_controls
 from .io.text_stream import decoded, escaped
-from .reading import Reading
+from .reading import ReadingOptions
 from .records import Header
 
 
@@ -37,13 +37,13 @@ def first_step(path: str, names: tuple[str, ...]) -> tuple[str, str] | None:
     return None
 
 
-def listed(names: Iterable[str]) -> str:
-    return ", ".join(one_line(name[:40]) for name in list(dict.fromkeys(names))[:40]) or "none"
+def list_names(names: Iterable[str]) -> str:
+    return ", ".join(escape_controls(name[:40]) for name in list(dict.fromkeys(names))[:40]) or "none"
 
 
 def missing_column(wanted: str, names: Iterable[str], hint: str = "") -> WrongColumn:
     return WrongColumn(
-        f"has no column {wanted!r}; it has {listed(names)}. Pass --text-column with one of them, "
+        f"has no column {wanted!r}; it has {list_names(names)}. Pass --text-column with one of them, "
         f"or leave the file out by naming the others with a glob.{hint}"
     )
 
@@ -60,14 +60,14 @@ BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
 
 
 def kept_types(
-    headers: Sequence[Header], reading: Reading, settled: Mapping[str, pa.DataType] | None
+    headers: Sequence[Header], reading: ReadingOptions, settled: Mapping[str, pa.DataType] | None
 ) -> dict[str, pa.DataType]:
     """One type for each kept column, a string where the files disagree. `settled` ones cannot change."""
     types = {}
     for name in reading.keep_columns:
         found = [header.kept[name] for header in headers if name in header.kept]
         if settled is None and not found:
-            names = listed(each for header in headers for each in header.names)
+            names = list_names(each for header in headers for each in header.names)
             raise InputError(f"--keep-columns names {name!r}, but the inputs' first records have {names}.")
         untyped = [] if all(header.typed for header in headers) else [pa.string()]
         common = _common([*found, *untyped, *([settled[name]] if settled else [])])
@@ -92,7 +92,7 @@ def _common(kinds: Sequence[pa.DataType]) -> pa.DataType:
 
 def as_kept(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """A file does not promise that its strings are UTF-8. Bytes that are not become escapes."""
-    return as_strings(column) if kind == pa.string() else with_leaves(column.cast(kind), _repaired)
+    return as_strings(column) if kind == pa.string() else map_leaves(column.cast(kind), _repaired)
 
 
 def as_strings(column: pa.Array) -> pa.Array:
@@ -129,7 +129,7 @@ def _spelled(column: pa.Array, decode: Callable[[bytes], str]) -> list[str | Non
             return json.dumps(value, ensure_ascii=False, default=spell)
         return decode(value) if isinstance(value, bytes) else None if value is None else str(value)
 
-    return list(map(spell, with_leaves(column, lambda leaf: times_as_strings(_unchecked(leaf))).to_pylist()))
+    return list(map(spell, map_leaves(column, lambda leaf: times_as_strings(_unchecked(leaf))).to_pylist()))
 
 
 def _escaped(raw: bytes) -> str:

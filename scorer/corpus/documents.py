@@ -10,21 +10,21 @@ import pyarrow.compute as pc
 from . import records
 from .columns import as_bytes, as_kept
 from .contexts import filled
-from .reading import Reading
+from .reading import ReadingOptions
 from .records import TOO_LONG, Columns, Indices
 
-KEPT = "input."  # Begins the name of each kept column, so that none clashes with ours.
+KEPT_PREFIX = "input."  # Begins the name of each kept column, so that none clashes with ours.
 
 
 def document_schema(kept: Mapping[str, pa.DataType]) -> pa.Schema:
-    labels = {"id": pa.string()} | {KEPT + name: kind for name, kind in kept.items()}
+    labels = {"id": pa.string()} | {KEPT_PREFIX + name: kind for name, kind in kept.items()}
     return pa.schema(
         {"file": pa.string(), "row": pa.int64(), **labels, "text": pa.large_string(), "error": pa.string()}
     )
 
 
 def documents(
-    name: str, rows: Indices, found: Columns, schema: pa.Schema, reading: Reading
+    name: str, rows: Indices, found: Columns, schema: pa.Schema, reading: ReadingOptions
 ) -> pa.RecordBatch:
     """With a column `context` after those of `schema`, if there is a template."""
     kinds, fields = schema.types[2:-2], reading.context_columns
@@ -51,7 +51,7 @@ def _context_values(column: pa.Array) -> tuple[pa.Array, pa.Array]:
 def texts(found: Columns, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:
     """The texts as strings, and the errors with those that this finds."""
     longest = pc.max(pc.binary_length(found.texts)).as_py() or 0
-    if longest <= min(max_bytes or longest, records.MAX_DOCUMENT):
+    if longest <= min(max_bytes or longest, records.MAX_DOCUMENT_BYTES):
         with suppress(pa.ArrowInvalid):
             return found.texts.cast(pa.large_string()), found.errors
     checked = [
@@ -64,7 +64,7 @@ def texts(found: Columns, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:
 
 def _checked(text: memoryview, max_bytes: int | None) -> tuple[str | None, str | None]:
     wanted = text[:max_bytes]
-    if len(wanted) > records.MAX_DOCUMENT:
+    if len(wanted) > records.MAX_DOCUMENT_BYTES:
         return None, TOO_LONG
     try:
         # Where the text was cut, the decoder holds back the character that the cut split.

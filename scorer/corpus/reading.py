@@ -9,7 +9,7 @@ from .contexts import fields_of
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingOptions:
     """Names may be given as a sequence, or in one string with commas."""
 
     text_column: str = "text"

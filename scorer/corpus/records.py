@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..errors import InputError, one_line
+from ..errors import InputError, escape_controls
 from .io.text_stream import Dropped, encoded
 
 Raw = TypeVar("Raw")
 Indices = NDArray[np.int64]
 Keep = Callable[[int], NDArray[np.bool_]]  # Which of so many next records to copy.
 
-MAX_DOCUMENT = 256 << 20
-MAX_RECORD = 3 * MAX_DOCUMENT  # As stored: JSON's escapes can triple a text.
+MAX_DOCUMENT_BYTES = 256 << 20
+MAX_RECORD = 3 * MAX_DOCUMENT_BYTES  # As stored: JSON's escapes can triple a text.
 TOO_LONG = "the document is over the limit of 256 MiB"
 RECORD_TOO_LONG = "the record is over the limit of 768 MiB"
 NO_MEMORY = "the record does not fit in the memory that is free"
@@ -24,15 +24,15 @@ NO_MEMORY = "the record does not fit in the memory that is free"
 LOT_ROWS, LOT_BYTES = 1024, 1 << 20
 
 
-class Unreadable(Exception):
+class UnreadableError(Exception):
     """The rest of a file cannot be read. Other files still can."""
 
 
-class Garbled(Unreadable):
+class CorruptDataError(UnreadableError):
     """Compressed data is wrong. That shows late, so the records before it may be wrong too."""
 
 
-class Ambiguous(Unreadable, InputError):
+class AmbiguousError(UnreadableError, InputError):
     """The file reads two ways. At its start, that stops the run before it begins. Later, it ends the file."""
 
 
@@ -46,7 +46,7 @@ def cause_of(error: Exception) -> str:
     """In one line, to go into a sentence."""
     if isinstance(error, MemoryError):
         return "there is too little free memory to read on"
-    return one_line(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
+    return escape_controls(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
 
 
 class Header(NamedTuple):
@@ -75,7 +75,7 @@ class Columns(NamedTuple):
     labels: list[pa.Array]
 
 
-class Lot(NamedTuple):
+class RecordChunk(NamedTuple):
     """Consecutive records. Only those that are taken are parsed, so a resume or a shard skips cheaply."""
 
     rows: int
@@ -83,9 +83,9 @@ class Lot(NamedTuple):
     share: float | None = None  # of the file read by now, where its position does not tell
 
 
-def in_lots(
+def in_chunks(
     raws: Iterable[Raw | Record], parse: Callable[[Raw], Record], size: Callable[[Raw], int], labels: int
-) -> Iterator[Lot]:
+) -> Iterator[RecordChunk]:
     """A Record among `raws` is one that has already failed. `parse` gives so many labels, or none."""
     take = partial(_take, parse, labels)
     held: list[Raw | Record] = []
@@ -96,12 +96,12 @@ def in_lots(
             room -= 0 if isinstance(raw, Record) else size(raw)
             del raw  # It may be huge, and is not needed once it is taken.
             if room <= 0 or len(held) >= LOT_ROWS:
-                yield Lot(len(held), partial(take, held))
+                yield RecordChunk(len(held), partial(take, held))
                 held, room = [], LOT_BYTES
     except Exception:
-        yield Lot(len(held), partial(take, held))
+        yield RecordChunk(len(held), partial(take, held))
         raise
-    yield Lot(len(held), partial(take, held))
+    yield RecordChunk(len(held), partial(take, held))
 
 
 def _take(parse: Callable[[Raw], Record], width: int, raws: list[Raw | Record], chosen: Indices) -> Columns:

@@ -21,8 +21,8 @@ from .formats import FORMATS, parquet
 from .formats.json import Json
 from .inputs.input import Input
 from .io.text_stream import File, as_file, utf8
-from .reading import Reading
-from .records import MAX_DOCUMENT, Lot
+from .reading import ReadingOptions
+from .records import MAX_DOCUMENT_BYTES, RecordChunk
 
 TEXTS_PER_PLACE = 32
 TEXT_CHARS = 50_000  # A longer text is cut short.
@@ -73,15 +73,17 @@ def _thinned(texts: Sequence[str], places: int) -> list[str]:
     return [texts[index][:TEXT_CHARS] for index in sorted(chosen)]
 
 
-PLACES = 32
-PLACE_BYTES = 1 << 20  # So much is read at each place of a file that can be entered anywhere, and of a pipe.
-SURVEY_BYTES = 128 << 20  # So much is read, in all, of the files that must be read from their start.
+SAMPLE_PLACES = 32
+BYTES_PER_PLACE = (
+    1 << 20
+)  # So much is read at each place of a file that can be entered anywhere, and of a pipe.
+SAMPLE_READ_BYTES = 128 << 20  # So much is read, in all, of the files that must be read from their start.
 
 _GOLDEN_RATIO = 0.6180339887  # Its multiples are spread evenly between whole numbers.
 
 
 @dataclass(frozen=True)
-class Survey:
+class CorpusSample:
     texts: list[str]  # in input order, the longest cut short
     text_bytes: float | None  # an estimate, unless the inputs are small; None for a pipe
 
@@ -94,34 +96,34 @@ class _Stretch(NamedTuple):
     end: float  # the bytes of the file that have been read by now
 
 
-def survey(
-    inputs: Sequence[Input], reading: Reading, limit: int | None = None, to_the_end: bool = False
-) -> Survey:
+def sample_corpus(
+    inputs: Sequence[Input], reading: ReadingOptions, limit: int | None = None, to_the_end: bool = False
+) -> CorpusSample:
     """Samples all of the inputs, or their first `limit` records.
 
     Of pipes it sees only the beginnings. So it does of inputs that are larger than SURVEY_BYTES and cannot be
     entered anywhere, unless it is to read `to_the_end`.
     """
-    budget = math.inf if to_the_end else SURVEY_BYTES
+    budget = math.inf if to_the_end else SAMPLE_READ_BYTES
     is_piped = any(source.pipe for source in inputs)
     if limit is None and not is_piped:
         found = _spread(inputs, reading, budget)
     else:
-        sample = _from_start(inputs, reading, limit, PLACE_BYTES if is_piped else budget)
-        found = Survey(sample.texts, None if is_piped else sample.text_bytes)
+        sample = _from_start(inputs, reading, limit, BYTES_PER_PLACE if is_piped else budget)
+        found = CorpusSample(sample.texts, None if is_piped else sample.text_bytes)
     if found.texts:
         return found
     # This reads until there is text, so a sample is empty only if the run has nothing to score.
     stretches = chain.from_iterable(_whole(source, reading) for source in inputs)
     texts = islice(chain.from_iterable(stretch.texts() for stretch in stretches), limit)
     first_texts = islice(filter(None, texts), TEXTS_PER_PLACE)
-    return Survey([text[:TEXT_CHARS] for text in first_texts], found.text_bytes)
+    return CorpusSample([text[:TEXT_CHARS] for text in first_texts], found.text_bytes)
 
 
 def _from_start(
-    inputs: Sequence[Input], reading: Reading, limit: int | None, most_bytes: float
+    inputs: Sequence[Input], reading: ReadingOptions, limit: int | None, most_bytes: float
 ) -> TextSample:
-    sample = TextSample(PLACES)
+    sample = TextSample(SAMPLE_PLACES)
     for source in inputs:
         for stretch in _whole(source, reading):
             if limit is not None and sample.rows + stretch.rows >= limit:
@@ -135,13 +137,15 @@ def _from_start(
     return sample
 
 
-def _spread(inputs: Sequence[Input], reading: Reading, budget: float) -> Survey:
+def _spread(inputs: Sequence[Input], reading: ReadingOptions, budget: float) -> CorpusSample:
     """Gives each input its share of PLACES evenly spaced places."""
     ends = np.cumsum([source.size for source in inputs])
-    places = Counter(np.searchsorted(ends, (np.arange(PLACES) + 0.5) * ends[-1] / PLACES).tolist())
+    places = Counter(
+        np.searchsorted(ends, (np.arange(SAMPLE_PLACES) + 0.5) * ends[-1] / SAMPLE_PLACES).tolist()
+    )
     # How many bytes of the inputs each file that is opened stands for.
-    stands_for = {index: count * ends[-1] / PLACES for index, count in places.items()}
-    if len(inputs) <= PLACES:
+    stands_for = {index: count * ends[-1] / SAMPLE_PLACES for index, count in places.items()}
+    if len(inputs) <= SAMPLE_PLACES:
         stands_for = {index: source.size for index, source in enumerate(inputs)}
     texts = []
     text_bytes = 0.0
@@ -150,24 +154,26 @@ def _spread(inputs: Sequence[Input], reading: Reading, budget: float) -> Survey:
         sample = TextSample(max(places[index], 1))
         # Files are often alike in their order, so each is entered at other shares of its length.
         shares = (np.arange(sample.places) + number * _GOLDEN_RATIO % 1) / sample.places
-        most_bytes = math.inf if ends[-1] <= budget else budget * sample.places / PLACES
+        most_bytes = math.inf if ends[-1] <= budget else budget * sample.places / SAMPLE_PLACES
         bytes_read = float(source.size)
         with suppress(Exception):  # Damage is the run's to report.
             bytes_read = _look(source, reading, sample, shares.tolist(), most_bytes)
         texts += sample.texts
         text_bytes += weight * sample.text_bytes / max(bytes_read, 1)
-    return Survey(texts, float(text_bytes))
+    return CorpusSample(texts, float(text_bytes))
 
 
 def _look(
-    source: Input, reading: Reading, sample: TextSample, shares: list[float], most_bytes: float
+    source: Input, reading: ReadingOptions, sample: TextSample, shares: list[float], most_bytes: float
 ) -> float:
     """Adds stretches of a file to `sample`. Returns the bytes of the file that they stand for."""
     with source.open() as file:
-        if source.size > len(shares) * PLACE_BYTES and not source.archive:  # To seek in a member unpacks it.
+        if (
+            source.size > len(shares) * BYTES_PER_PLACE and not source.archive
+        ):  # To seek in a member unpacks it.
             if source.format == "parquet":
                 groups = parquet.group_rows(file)
-                if len(groups) >= PLACES:
+                if len(groups) >= SAMPLE_PLACES:
                     _look_at_groups(file, source, reading, sample, groups, shares)
                     return source.size * sample.rows / max(sum(groups), 1)
             elif _is_plain_lines(file, source, reading):
@@ -180,7 +186,12 @@ def _look(
 
 
 def _look_at_groups(
-    file: File, source: Input, reading: Reading, sample: TextSample, groups: list[int], shares: list[float]
+    file: File,
+    source: Input,
+    reading: ReadingOptions,
+    sample: TextSample,
+    groups: list[int],
+    shares: list[float],
 ) -> None:
     for share in shares:
         group = int(share * len(groups))
@@ -189,20 +200,20 @@ def _look_at_groups(
         for stretch in _stretches(file, source, reading, first=sum(groups[:group])):
             sample.add(stretch.rows, stretch.texts)
             rows += stretch.rows
-            if rows >= groups[group] or sample.text_bytes - text_bytes >= PLACE_BYTES:
+            if rows >= groups[group] or sample.text_bytes - text_bytes >= BYTES_PER_PLACE:
                 break
 
 
 def _look_at_lines(
-    file: File, source: Input, reading: Reading, sample: TextSample, shares: list[float]
+    file: File, source: Input, reading: ReadingOptions, sample: TextSample, shares: list[float]
 ) -> int:
     """Returns the bytes that were read. Each place counts alike, however short its lines are."""
     bytes_read = 0
     for share in shares:
-        file.seek(int(share * (source.size - PLACE_BYTES)))
+        file.seek(int(share * (source.size - BYTES_PER_PLACE)))
         if share:
-            file.readline(MAX_DOCUMENT)
-        lines = file.read(PLACE_BYTES) + file.readline(MAX_DOCUMENT)
+            file.readline(MAX_DOCUMENT_BYTES)
+        lines = file.read(BYTES_PER_PLACE) + file.readline(MAX_DOCUMENT_BYTES)
         bytes_read += len(lines)
         stretches = _until_damage(_stretches(io.BytesIO(lines), source, reading, in_parts=True))
         texts = [text for stretch in stretches for text in stretch.texts()]
@@ -210,7 +221,7 @@ def _look_at_lines(
     return bytes_read
 
 
-def _is_plain_lines(file: File, source: Input, reading: Reading) -> bool:
+def _is_plain_lines(file: File, source: Input, reading: ReadingOptions) -> bool:
     """Whether reading can begin after any line feed: not so in compressed, UTF-16 or CR files."""
     head = io.BytesIO(file.read(4096))
     if source.content(head) is not head or b"\0" in head.getvalue() or head.read(1) in b"\xfe\xff":
@@ -223,7 +234,7 @@ def _is_plain_lines(file: File, source: Input, reading: Reading) -> bool:
     return isinstance(reader, Json) and reader.holds_lines(head.getvalue())
 
 
-def _whole(source: Input, reading: Reading, in_parts: bool = False) -> Iterator[_Stretch]:
+def _whole(source: Input, reading: ReadingOptions, in_parts: bool = False) -> Iterator[_Stretch]:
     # Reading a pipe for the run itself would use it up. Of a remote file, it takes fewer requests.
     with suppress(Exception), source.open(whole=not source.pipe) as file:
         yield from _stretches(file, source, reading, in_parts=in_parts)
@@ -235,12 +246,12 @@ def _until_damage(stretches: Iterable[_Stretch]) -> Iterator[_Stretch]:
 
 
 def _stretches(
-    file: File, source: Input, reading: Reading, first: int = 0, in_parts: bool = False
+    file: File, source: Input, reading: ReadingOptions, first: int = 0, in_parts: bool = False
 ) -> Iterator[_Stretch]:
     """Begins at the row `first`. With `in_parts`, a file that is one document gives its parts as records."""
     if in_parts and source.format == "text" and reading.split == "file":
         text = as_file(utf8(source.content(file), reading.encoding, line_feeds=True))
-        left = reading.max_bytes or MAX_DOCUMENT
+        left = reading.max_bytes or MAX_DOCUMENT_BYTES
         while part := text.read(min(TEXT_CHARS, left)):
             left -= len(part)
             yield _Stretch(1, partial(list, [part.decode(errors="ignore")]), file.tell())
@@ -253,7 +264,7 @@ def _stretches(
         row += lot.rows
 
 
-def _texts(lot: Lot, reading: Reading) -> list[str | None]:
+def _texts(lot: RecordChunk, reading: ReadingOptions) -> list[str | None]:
     with suppress(Exception):
         return list(checked_texts(lot.take(np.arange(lot.rows)), reading.max_bytes)[0].to_pylist())
     return []

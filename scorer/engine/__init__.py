@@ -1,11 +1,11 @@
 """Texts to scores."""
 
-from ..exporter import FIRST_RULES, Ids, ModelError
+from ..exporter import FIRST_RULES, ModelError, TokenIds
 from .backends.devices import Device
-from .columns import TAKEN, as_documents
+from .columns import INPUT_COLUMNS, as_documents
 from .drift import Drift
-from .per_token import PER_TOKEN, SIGNALS
-from .pools import regroup
+from .per_token import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
+from .pools import split_into_pools
 from .precisions import int8_speedup, possible_precisions
 from .protocols import Protocol, protocol_named
 from .scorer import Scorer
@@ -13,19 +13,19 @@ from .windows import Windowing
 
 __all__ = [
     "FIRST_RULES",
-    "PER_TOKEN",
-    "SIGNALS",
-    "TAKEN",
+    "INPUT_COLUMNS",
+    "PER_TOKEN_SCHEMA",
+    "SIGNALS_SCHEMA",
     "Device",
     "Drift",
-    "Ids",
     "ModelError",
     "Protocol",
     "Scorer",
+    "TokenIds",
     "Windowing",
     "as_documents",
     "int8_speedup",
     "possible_precisions",
     "protocol_named",
-    "regroup",
+    "split_into_pools",
 ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..exporter import LANES, Ids
+from ..exporter import LANES, TokenIds
 from .windows import Indices, Windows
 
 # A batch costs about as much as this share of a full one's tokens would, for reading the weights once.
@@ -72,7 +72,7 @@ def pack(lengths: Indices, budget: int, streams: int, long_from: int | None = No
     return sorted(batches, key=lambda batch: -lanes[batch].sum())
 
 
-def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | None) -> Batch:
+def assemble(tokens: TokenIds, windows: Windows, chosen: Indices, start_token: int | None) -> Batch:
     if len(chosen) == 1 and windows.end[at := chosen[0]] - windows.start[at] >= _MIN_LENGTH:
         return _alone(tokens, windows.start[at], windows.first_scored[at], windows.end[at], start_token)
     start, first_scored, end = (
@@ -90,7 +90,7 @@ def assemble(tokens: Ids, windows: Windows, chosen: Indices, start_token: int | 
     return Batch(input_ids, np.flatnonzero(scored), tokens[predicted[scored]].astype(np.int64))
 
 
-def _alone(tokens: Ids, start: int, first_scored: int, end: int, start_token: int | None) -> Batch:
+def _alone(tokens: TokenIds, start: int, first_scored: int, end: int, start_token: int | None) -> Batch:
     """Most batches of long documents on a CPU are one window, which needs no padding."""
     ids = np.empty(end - start + 1, np.int64)
     ids[0], ids[1:] = tokens[start - 1] if start_token is None else start_token, tokens[start:end]

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..errors import UsageError
 
-TAKEN = ("text", "context", "error")  # Of documents; their other columns pass through.
+INPUT_COLUMNS = ("text", "context", "error")  # Of documents; their other columns pass through.
 SCORES = pa.schema(
     [
         *((name, pa.string()) for name in ("status", "error")),

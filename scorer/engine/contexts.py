@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..exporter import Ids, Spelling, Tokenizer
+from ..exporter import TokenDecoder, TokenIds, Tokenizer
 from .long_texts import encode_joined
 from .windows import Windowing
 
@@ -14,7 +14,7 @@ _CHARACTER_BYTES = 4  # A character takes at most this many bytes, and so tokens
 
 
 class Conditioned(NamedTuple):
-    ids: Ids
+    ids: TokenIds
     context_tokens: int  # This many of the first ids are not scored.
     shared: bytes  # This end of the context is scored with the text, as the space of " Paris" is.
 
@@ -42,7 +42,7 @@ class Contexts:
         kept = min(count, max(window - (len(ids) - count), window // 2))
         return Conditioned(ids[count - kept :], kept, shared)
 
-    def _boundary(self, context: str, ids: Ids) -> tuple[int, bytes]:
+    def _boundary(self, context: str, ids: TokenIds) -> tuple[int, bytes]:
         """Returns how many of the joined text's `ids` hold only context, and what the next one holds of it.
 
         tokenizers 1.x gives no offsets. So the context is also tokenized alone. Where the two differ, the
@@ -85,13 +85,13 @@ class Contexts:
         given = given[-(1 + (window - len(own) if len(own) <= window else window // 2)) :]
         return Conditioned(np.concatenate([given, own]), len(given), context[len(bare) :].encode())
 
-    def _with_special_tokens(self, ids: Ids) -> Ids:
+    def _with_special_tokens(self, ids: TokenIds) -> TokenIds:
         if len(ids) and ids[0] == self._windowing.start_token:
             return ids  # The harness adds none to a text that spells its prefix.
         before, after = self._affixes
         return np.concatenate([before, ids, after], dtype=np.int32, casting="unsafe")
 
-    def _encode(self, context: str, text: str | memoryview = "") -> Ids:
+    def _encode(self, context: str, text: str | memoryview = "") -> TokenIds:
         return encode_joined(context, text, self._tokenizer.encode)
 
     @cached_property
@@ -99,8 +99,8 @@ class Contexts:
         return self._tokenizer.affixes()
 
     @cached_property
-    def _spelling(self) -> Spelling:
-        return Spelling(self._path)
+    def _spelling(self) -> TokenDecoder:
+        return TokenDecoder(self._path)
 
 
 def _common_start(first: bytes, second: bytes) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..exporter import Ids
+from ..exporter import TokenIds
 
 SAMPLE_TOKENS = 2000
 
@@ -42,7 +42,7 @@ class Drift:
         )
 
 
-def sample(texts: Sequence[str], encode: Callable[[str], Ids]) -> list[str]:
+def sample(texts: Sequence[str], encode: Callable[[str], TokenIds]) -> list[str]:
     """The beginnings of texts from all over `texts`, about SAMPLE_TOKENS in all."""
     chosen: list[str] = []
     left = SAMPLE_TOKENS

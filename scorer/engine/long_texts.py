@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ..exporter import Ids
+from ..exporter import TokenIds
 
 PART_BYTES = 1 << 18
 
@@ -27,7 +27,7 @@ def count_words(pieces: Iterable[str]) -> int:
     return words
 
 
-def encode_joined(start: str, text: str | memoryview, encode: Callable[[str], Ids]) -> Ids:
+def encode_joined(start: str, text: str | memoryview, encode: Callable[[str], TokenIds]) -> TokenIds:
     """Returns the ids of `start` and `text` as one text, of any length. A long `text` is UTF-8."""
     if isinstance(text, str) and len(start) + len(text) <= PART_BYTES:
         return encode(start + text)
@@ -35,7 +35,7 @@ def encode_joined(start: str, text: str | memoryview, encode: Callable[[str], Id
     return encode_in_parts(memoryview(whole), encode)
 
 
-def encode_in_parts(text: memoryview, encode: Callable[[str], Ids]) -> Ids:
+def encode_in_parts(text: memoryview, encode: Callable[[str], TokenIds]) -> TokenIds:
     """The ids of the whole text.
 
     A cut is made only where the text around it shows a boundary between tokens. The next part is tokenized
@@ -44,7 +44,7 @@ def encode_in_parts(text: memoryview, encode: Callable[[str], Ids]) -> Ids:
     found = array("i")  # Grows in place.
     held, context, wanted = "", np.empty(0, np.int32), 2 * _CONTEXT + _CUTS_TRIED
 
-    def add(ids: Ids) -> bool:
+    def add(ids: TokenIds) -> bool:
         found.frombytes(ids[len(context) :].tobytes())
         return np.array_equal(ids[: len(context)], context)
 
@@ -63,7 +63,7 @@ def encode_in_parts(text: memoryview, encode: Callable[[str], Ids]) -> Ids:
     return np.frombuffer(found, np.int32) if add(encode(held)) else encode(str(text, "utf-8"))
 
 
-def _cut(text: str, encode: Callable[[str], Ids]) -> int | None:
+def _cut(text: str, encode: Callable[[str], TokenIds]) -> int | None:
     """A place near the end that no token spans."""
     last = len(text) - _CONTEXT
     for cut in (text.rfind(" ", 0, last), *range(last, last - _CUTS_TRIED, -1)):

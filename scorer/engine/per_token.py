@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..exporter import Ids, Spelling
+from ..exporter import TokenDecoder, TokenIds
 from ..metrics import LN2
 from .backends.cpu import LogProbs
 
-PER_TOKEN = pa.schema(
+PER_TOKEN_SCHEMA = pa.schema(
     {
         "token_ids": pa.list_(pa.int32()),
         "token_strings": pa.list_(pa.string()),
         "token_logprobs": pa.list_(pa.float32()),
     }
 )
-SIGNALS = pa.schema(dict.fromkeys(("min_k", "min_k_pp", "entropy", "zlib_ratio"), pa.float64()))
+SIGNALS_SCHEMA = pa.schema(dict.fromkeys(("min_k", "min_k_pp", "entropy", "zlib_ratio"), pa.float64()))
 
 _LOWEST = 5  # min_k takes a fifth of the tokens.
 _FLAT = 1e-8  # A smaller variance is the rounding of a uniform distribution.
@@ -25,19 +25,21 @@ _FLAT = 1e-8  # A smaller variance is the rounding of a uniform distribution.
 
 @dataclass(frozen=True)
 class Details:
-    spelling: Spelling | None  # for --per-token
+    spelling: TokenDecoder | None  # for --per-token
     signals: bool
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([*(PER_TOKEN if self.spelling else ()), *(SIGNALS if self.signals else ())])
+        return pa.schema(
+            [*(PER_TOKEN_SCHEMA if self.spelling else ()), *(SIGNALS_SCHEMA if self.signals else ())]
+        )
 
-    def of(self, text: pa.Scalar, ids: Ids, scored: np.ndarray, figures: LogProbs) -> dict[str, object]:
+    def of(self, text: pa.Scalar, ids: TokenIds, scored: np.ndarray, figures: LogProbs) -> dict[str, object]:
         """One document's values. `figures` has the graph's output for each of `ids` that is `scored`."""
         row: dict[str, object] = {}
         if self.spelling:
             strings = np.array(self.spelling(ids.tolist()), object)
-            row |= zip(PER_TOKEN.names, (ids[scored], strings[scored], figures[:, 0]), strict=True)
+            row |= zip(PER_TOKEN_SCHEMA.names, (ids[scored], strings[scored], figures[:, 0]), strict=True)
         if self.signals:
             log_probs, means, variances = figures.astype(np.float64).T
             lowest = max(len(log_probs) // _LOWEST, 1)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ..metrics import ratio_columns
 from .backends.cpu import LogProbs
 from .batches import Batch, assemble
-from .columns import TAKEN
+from .columns import INPUT_COLUMNS
 from .per_token import Details
 from .tokenize import Encoded
 from .windows import Indices, Windowing
@@ -20,7 +20,7 @@ _ROW_BYTES = 16  # What a row counts for beside its text, so that empty ones fil
 _STATUSES = pa.array(["empty", "ok", "error"])
 
 
-def regroup(documents: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+def split_into_pools(documents: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
     """The same rows in tables of about `size` bytes of text. A larger document has a table to itself."""
     held: list[pa.RecordBatch] = []
     room = size
@@ -51,7 +51,9 @@ class Pool:
         group: Callable[[Indices], list[Indices]],
         details: Details,
     ) -> None:
-        self._others = documents.select([name for name in documents.column_names if name not in TAKEN])
+        self._others = documents.select(
+            [name for name in documents.column_names if name not in INPUT_COLUMNS]
+        )
         self._encoded, self._details, self._first_input = encoded, details, windowing.first_input
         self._errors = np.array(encoded.errors, object)
         if windowing.protocol.drops_remainder:

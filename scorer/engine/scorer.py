@@ -21,12 +21,12 @@ from ..exporter import (
     RULES,
     Bundle,
     ModelError,
-    Spelling,
+    TokenDecoder,
     Tokenizer,
     allowed_cpus,
+    encodes_any_text,
     is_bundle,
     load_bundle,
-    spells_any_text,
     start_of_first_format,
 )
 from .backends.devices import Device, first_working
@@ -37,7 +37,7 @@ from .batches import Batch, group, pack
 from .columns import SCORES, as_documents
 from .drift import Drift, sample
 from .per_token import Details
-from .pools import NOT_FINITE, Pool, regroup
+from .pools import NOT_FINITE, Pool, split_into_pools
 from .protocols import Protocol, protocol_named
 from .tokenize import Encoder
 from .windows import Indices, StartToken, Windowing, check_sizes
@@ -138,9 +138,9 @@ class Scorer:
             self._require_graphs_start()
         if self.bundle.is_first_format and rules != FIRST_RULES:
             _warn_of_first_format(self.bundle.folder)
-        self.spells_any_text = spells_any_text(self.tokenizer)
-        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, not self.spells_any_text)
-        self._details = Details(Spelling(self.bundle.tokenizer) if per_token else None, signals)
+        self.encodes_any_text = encodes_any_text(self.tokenizer)
+        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, not self.encodes_any_text)
+        self._details = Details(TokenDecoder(self.bundle.tokenizer) if per_token else None, signals)
         self.schema = pa.schema([*SCORES, *self._details.schema])
         self.options: dict[str, Any] = self.windowing.options | {
             "per_token": per_token,
@@ -292,7 +292,7 @@ class Scorer:
         when the model has been loaded.
         """
         workers = len(self.device.cards) if self.device.is_gpu else self.threads
-        pools: Iterator[Pool] = map(self._pool, regroup(documents, self.pool_bytes * workers))
+        pools: Iterator[Pool] = map(self._pool, split_into_pools(documents, self.pool_bytes * workers))
         if not (first := list(islice(pools, 2))):
             return
         batches = self.threads if len(first) > 1 else sum(len(pool.groups) for pool in first)

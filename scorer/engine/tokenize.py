@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..exporter import Bundle, Coverage, Ids, Tokenizer
+from ..exporter import Bundle, TokenIds, Tokenizer, UnknownTextFinder
 from . import long_texts
 from .contexts import Contexts
 from .windows import Indices, Windowing
@@ -19,7 +19,7 @@ _NO_IDS = np.empty(0, np.int32)
 class Encoded(NamedTuple):
     """All but `tokens` have a value for each document."""
 
-    tokens: Ids  # of the documents, end to end
+    tokens: TokenIds  # of the documents, end to end
     lengths: Indices
     contexts: Indices  # tokens at the start that only condition the rest
     unsourced: Indices  # tokens at the start that are not of the text: those, or special ones
@@ -38,7 +38,7 @@ class Encoder:
         self._windowing = windowing
         self._vocabulary = bundle.manifest.vocabulary
         self._before, self._after = tokenizer.affixes() if windowing.protocol.adds_special else ([], [])
-        self._coverage = Coverage(tokenizer, bundle.tokenizer) if finds_unknown else None
+        self._coverage = UnknownTextFinder(tokenizer, bundle.tokenizer) if finds_unknown else None
         unknown_id = self._coverage.unknown_id if self._coverage else None
         self._contexts = Contexts(tokenizer, bundle.tokenizer, windowing, unknown_id)
 
@@ -87,10 +87,10 @@ class Encoder:
         lengths = np.array(list(map(len, ids)))
         return Encoded(tokens, lengths, unscored, unsourced, counts, has_unknown, errors, texts)
 
-    def _plain(self, text: str | memoryview) -> Ids:
+    def _plain(self, text: str | memoryview) -> TokenIds:
         return self._encode(text) if isinstance(text, str) else long_texts.encode_in_parts(text, self._encode)
 
-    def _framed(self, ids: Ids) -> tuple[Ids, int]:
+    def _framed(self, ids: TokenIds) -> tuple[TokenIds, int]:
         """Returns the text's ids among the protocol's special tokens, and how many of those come first."""
         start = self._windowing.start_token
         before, after = self._before, self._after
@@ -99,7 +99,9 @@ class Encoder:
         lead = np.concatenate([[start] * once, before])
         return np.concatenate([lead, ids, after], dtype=np.int32, casting="unsafe"), len(lead)
 
-    def _misses(self, coverage: Coverage, text: str | memoryview, scored: Ids, has_context: bool) -> bool:
+    def _misses(
+        self, coverage: UnknownTextFinder, text: str | memoryview, scored: TokenIds, has_context: bool
+    ) -> bool:
         """Tells whether the `scored` tokens fail to spell some of the text."""
         return (
             coverage.has_unknown_token(scored)
@@ -108,7 +110,7 @@ class Encoder:
             or (has_context and coverage.has_unknown_token(self._plain(text)))
         )
 
-    def _drop_unknown(self, ids: list[Ids], errors: list[str | None]) -> Ids:
+    def _drop_unknown(self, ids: list[TokenIds], errors: list[str | None]) -> TokenIds:
         """Fails the documents with a token that the model lacks. Returns the tokens of the others."""
         for row, highest in enumerate([each.max(initial=0) for each in ids]):
             if highest >= self._vocabulary:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UsageError, positive
-from ..exporter import Manifest
+from ..exporter import BundleManifest
 from .protocols import PROTOCOLS, Protocol
 
 Indices = NDArray[np.int64]
@@ -39,7 +39,7 @@ class Windowing:
     @classmethod
     def for_model(
         cls,
-        model: Manifest,
+        model: BundleManifest,
         protocol: Protocol,
         window: int | None,
         stride: int | None,
@@ -102,7 +102,7 @@ class Windowing:
 
 
 def _start_token(
-    model: Manifest, protocol: Protocol, wanted: StartToken, added: Sequence[int], own: int | None
+    model: BundleManifest, protocol: Protocol, wanted: StartToken, added: Sequence[int], own: int | None
 ) -> int | None:
     wanted = None if wanted == "none" else wanted
     if protocol.start not in ("each", "once"):

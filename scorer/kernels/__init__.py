@@ -1,7 +1,7 @@
 """The fused int8 operators: kernels that Numba compiles, and the onnxruntime session that runs them."""
 
 from .c_api import OrtError
-from .ceiling import fused_product
+from .ceiling import fused_matmul
 from .library import CompileError, kernel_fingerprint, machine_code
 from .session import KernelSession, runnable_target
 from .targets import TARGETS, host_flags, stock_may_be_faster
@@ -11,7 +11,7 @@ __all__ = [
     "CompileError",
     "KernelSession",
     "OrtError",
-    "fused_product",
+    "fused_matmul",
     "host_flags",
     "kernel_fingerprint",
     "machine_code",

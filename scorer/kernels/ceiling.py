@@ -13,7 +13,7 @@ _STEPS = 192  # A step is four channels, so this is a width of 768.
 _REPEATS = 2000
 
 
-def fused_product(target: Target) -> tuple[Callable[[], object], int]:
+def fused_matmul(target: Target) -> tuple[Callable[[], object], int]:
     """Returns a function that multiplies for about a millisecond without the GIL, and its multiply-adds."""
     address = load_library(target).address("repeat_product")
     repeat = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(address)

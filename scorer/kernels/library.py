@@ -15,7 +15,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from ..exporter import ModelError, remembered, waiting
+from ..exporter import ModelError, cached_bytes, show_elapsed
 from .targets import Target
 
 
@@ -54,7 +54,7 @@ def load_library(target: Target) -> Library:
 @cache
 def machine_code(target: Target) -> bytes:
     """Returns the archive that `Library` loads, from the cache or else from the compiler."""
-    return remembered(f"kernels/{target.name}-{kernel_fingerprint()}", lambda: _compile(target))
+    return cached_bytes(f"kernels/{target.name}-{kernel_fingerprint()}", lambda: _compile(target))
 
 
 @cache
@@ -75,7 +75,7 @@ def _compile(target: Target) -> bytes:
     # The compiler is to import this very fastppl, and to look for modules only where this process does.
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     command = [sys.executable, "-P", "-m", f"{__package__}.source"]
-    with waiting(f"Compiling the int8 kernels for {target.name}"):
+    with show_elapsed(f"Compiling the int8 kernels for {target.name}"):
         # Numba would read a settings file in the current folder.
         compiler = subprocess.run(command, env=environment, cwd=Path(__file__).parent, capture_output=True)
     if compiler.returncode:

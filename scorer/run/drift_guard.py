@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..corpus import PLACES, TextSample, survey
+from ..corpus import SAMPLE_PLACES, TextSample, sample_corpus
 from ..engine import Drift
 from ..errors import DriftError, UsageError
-from ..store import Ledger, Manifest, stopped_at_limit
+from ..store import Ledger, RunManifest, stopped_at_limit
 from .feed import Feed
 from .job import Job
 
@@ -27,7 +27,7 @@ def check_limit(max_drift: float) -> None:
         raise UsageError(f"--max-drift is {max_drift}; give a fraction, such as 0.01 for 1%.")
 
 
-def recorded_drift(manifest: Manifest) -> Drift | None:
+def recorded_drift(manifest: RunManifest) -> Drift | None:
     figures = manifest.worst_drift
     return Drift(**figures) if figures else None
 
@@ -68,14 +68,14 @@ class RunningGuard:
     """
 
     def __init__(
-        self, job: Job, feed: Feed, update: Callable[[Callable[[Manifest], Manifest]], Manifest]
+        self, job: Job, feed: Feed, update: Callable[[Callable[[RunManifest], RunManifest]], RunManifest]
     ) -> None:
         self._job = job
         self._feed = feed
         self._update = update
         self._is_exact = job.scorer.precision == "fp32"
         self._is_last_leg = False
-        self._sample = TextSample(PLACES)
+        self._sample = TextSample(SAMPLE_PLACES)
         self._check_seconds = _USUAL_CHECK_SECONDS
 
     def legs(self) -> Iterator[Iterator[pa.RecordBatch]]:
@@ -95,13 +95,13 @@ class RunningGuard:
         started = time.monotonic()
         drift = self._job.scorer.drift(sample.texts)
         self._check_seconds = time.monotonic() - started
-        self._sample = TextSample(PLACES)
+        self._sample = TextSample(SAMPLE_PLACES)
         leg = _entry(drift, sample.rows, sample.text_bytes)
         manifest = self._update(lambda old: replace(old, later_drift=_pooled(old.later_drift, leg)))
         if not self._is_last_leg:
             enforce(recorded_drift(manifest), self._job.scorer.precision, self._job.max_drift)
 
-    def check_unsampled(self, manifest: Manifest, ledger: Ledger) -> None:
+    def check_unsampled(self, manifest: RunManifest, ledger: Ledger) -> None:
         """Samples all of a finished run's text at once, if interruptions have left legs unchecked."""
         job = self._job
         rows = ledger.totals.documents
@@ -112,7 +112,7 @@ class RunningGuard:
         if sampled_rows >= _SAMPLED_SHARE * rows or any(source.pipe for source in job.inputs):
             return
         log.info("Checking %s against fp32 on a sample of all that was scored.", job.scorer.precision)
-        found = survey(job.inputs, job.reading, job.records_within_limit, to_the_end=True)
+        found = sample_corpus(job.inputs, job.reading, job.records_within_limit, to_the_end=True)
         text_bytes = (found.text_bytes or 0) * (job.sample.fraction or 1)
         whole = _entry(job.scorer.drift(found.texts), rows, text_bytes)
         self._update(lambda old: replace(old, later_drift=whole))
@@ -127,7 +127,7 @@ class RunningGuard:
 
 
 def _entry(drift: Drift, rows: int, text_bytes: float) -> dict[str, Any]:
-    """Returns a drift in the form of `Manifest.later_drift`."""
+    """Returns a drift in the form of `RunManifest.later_drift`."""
     return {"drift": asdict(drift), "rows": rows, "text_bytes": text_bytes if drift.tokens else 0}
 
 

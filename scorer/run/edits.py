@@ -4,9 +4,17 @@ import logging
 import shlex
 from collections.abc import Callable, Sequence
 
-from ..corpus import Choice, Input, MarkSums, Reading, Unreadable, document_schema, reread
+from ..corpus import (
+    ChecksumTotals,
+    Input,
+    ReadingOptions,
+    RowFilter,
+    UnreadableError,
+    document_schema,
+    reread,
+)
 from ..errors import InputError
-from ..store import Ledger, Manifest
+from ..store import Ledger, RunManifest
 
 _NOTICEABLE_BYTES = 100 << 20  # Reading less than this again is over too soon for a message.
 
@@ -20,10 +28,10 @@ def drop_advice(name: str) -> str:
 
 def edited(
     suspects: Sequence[Input],
-    reading: Reading,
-    manifest: Manifest,
+    reading: ReadingOptions,
+    manifest: RunManifest,
     ledger: Ledger,
-    scored: Callable[[str], Choice],
+    scored: Callable[[str], RowFilter],
 ) -> list[Input]:
     """Returns those of `suspects` whose scored records are no longer the ones that `ledger` describes.
 
@@ -35,11 +43,11 @@ def edited(
         log.info("Checking that %d input(s) still hold the records that were scored.", len(suspects))
 
     def is_edited(source: Input) -> bool:
-        sums = MarkSums()
+        sums = ChecksumTotals()
         try:
             for documents in reread(source, reading, schema, scored(source.name), ledger.rows[source.name]):
                 sums.add(documents)
-        except Unreadable:
+        except UnreadableError:
             _require_bytes(source)
         return not ledger.holds(source.name, sums.rows, sums.texts, sums.labels)
 

@@ -10,20 +10,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..corpus import (
-    PLACE_BYTES,
-    SURVEY_BYTES,
-    Garbled,
+    BYTES_PER_PLACE,
+    SAMPLE_READ_BYTES,
+    CorruptDataError,
     Indices,
     Input,
-    Unreadable,
+    UnreadableError,
     are_set,
     document_schema,
     is_compressed,
-    label_marks,
-    pieces,
-    text_marks,
+    label_checksums,
+    read_chunks,
+    text_checksums,
 )
-from ..store import LABEL_MARK, TEXT_MARK, Ending, Ledger, Manifest
+from ..store import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, ReadResult, RunManifest
 from .edits import drop_advice
 from .job import Job
 from .row_selection import Portion
@@ -46,7 +46,7 @@ class Feed:
     def __init__(
         self,
         job: Job,
-        manifest: Manifest,
+        manifest: RunManifest,
         earlier: Ledger,
         saved: Callable[[str], Bits],
         tell: Callable[[Ledger], None],
@@ -65,10 +65,10 @@ class Feed:
 
     @property
     def is_past_survey(self) -> bool:
-        """Whether the job takes in more of its inputs than `survey` is sure to have spanned."""
+        """Whether the job takes in more of its inputs than `sample_corpus` is sure to have spanned."""
         has_limit = self._job.limit is not None
         file_bytes = self._file_bytes_read if has_limit else self._file_bytes
-        return file_bytes + self._piped_bytes > (SURVEY_BYTES if self._sized else PLACE_BYTES)
+        return file_bytes + self._piped_bytes > (SAMPLE_READ_BYTES if self._sized else BYTES_PER_PLACE)
 
     @property
     def text_bytes(self) -> float | None:
@@ -121,9 +121,9 @@ class Feed:
             self._counted += whole.taken
             self._weight -= self._weight_of(source)
             return
-        limit, ending = self._job.limit, Ending(source.size, 0, 0, None)
+        limit, ending = self._job.limit, ReadResult(source.size, 0, 0, None)
         try:
-            for piece in pieces(source, self._job.reading, self._schema, first):
+            for piece in read_chunks(source, self._job.reading, self._schema, first):
                 taken = sampled(np.arange(piece.rows.start, piece.rows.stop))
                 rows = _wanted(portion, saved, taken[: limit and limit - self._counted])
                 self._count(len(taken), piece.share, source)
@@ -132,8 +132,8 @@ class Feed:
                 if limit is not None and self._counted > limit:
                     return
                 ending = ending._replace(rows=piece.rows.stop, taken=ending.taken + len(taken))
-        except Unreadable as damage:
-            garbled = isinstance(damage, Garbled) and ending.taken > 0
+        except UnreadableError as damage:
+            garbled = isinstance(damage, CorruptDataError) and ending.taken > 0
             doubt = f". The rows before it may be wrong too. {drop_advice(source.name)}" * garbled
             ending = ending._replace(error=f"{damage}{doubt}", garbled=garbled)
             log.warning("%s.", ending.failure(source.name))
@@ -157,8 +157,8 @@ class Feed:
     def _given(self, documents: pa.RecordBatch) -> pa.RecordBatch:
         self._rows_given += len(documents)
         self._bytes_given += pc.sum(pc.binary_length(documents["text"]), min_count=0).as_py()
-        marked = documents.append_column(TEXT_MARK, pa.array(text_marks(documents)))
-        return marked.append_column(LABEL_MARK, pa.array(label_marks(documents)))
+        marked = documents.append_column(TEXT_CHECKSUM, pa.array(text_checksums(documents)))
+        return marked.append_column(LABEL_CHECKSUM, pa.array(label_checksums(documents)))
 
     def _on_block(self, source: Input, number: int, block: Sequence[int]) -> None:
         self._piped_bytes += block[0]

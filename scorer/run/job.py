@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..corpus import Input, Reading
+from ..corpus import Input, ReadingOptions
 from ..engine import Scorer
-from ..store import Manifest
+from ..store import RunManifest
 from .row_selection import EVERYWHERE, Portion, Sample, Shard
 
 
@@ -14,7 +14,7 @@ from .row_selection import EVERYWHERE, Portion, Sample, Shard
 class Job:
     scorer: Scorer
     inputs: Sequence[Input]
-    reading: Reading
+    reading: ReadingOptions
     limit: int | None
     shard: Shard
     sample: Sample
@@ -34,6 +34,6 @@ class Job:
         """About so many records are read to reach the limit, which counts only those of the sample."""
         return self.limit and round(self.limit / (self.sample.fraction or 1))
 
-    def portion(self, name: str, manifest: Manifest) -> Portion:
+    def portion(self, name: str, manifest: RunManifest) -> Portion:
         """The rows within a limit lie in the first files, so then every shard takes from every file."""
         return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import MAX_DOCUMENT, Input, Reading, Unreadable, document_schema, pieces
+from ..corpus import MAX_DOCUMENT_BYTES, Input, ReadingOptions, UnreadableError, document_schema, read_chunks
 from ..engine import Protocol
 from ..errors import InputError, UsageError
 
@@ -15,7 +15,7 @@ NAME = "(all inputs)"
 
 
 def as_one_input(
-    inputs: Sequence[Input], reading: Reading, limit: int | None, protocol: Protocol
+    inputs: Sequence[Input], reading: ReadingOptions, limit: int | None, protocol: Protocol
 ) -> tuple[Input, bool]:
     """Returns an input of a single record in the column `text`, and whether `limit` left records out."""
     if reading.split != "file" and any(each.format == "text" for each in inputs):
@@ -24,7 +24,7 @@ def as_one_input(
     records = chain.from_iterable(_texts(source, reading, protocol) for source in inputs)
     for text in islice(records, limit):
         texts.append(text)
-        if (size := size + len((text or "").encode()) + 2) > MAX_DOCUMENT:
+        if (size := size + len((text or "").encode()) + 2) > MAX_DOCUMENT_BYTES:
             raise InputError(
                 f"--protocol {protocol.name} joins the inputs, which are over the limit of 256 MiB."
             )
@@ -42,13 +42,13 @@ def _has_more(records: Iterator[str | None]) -> bool:
         return True
 
 
-def _texts(source: Input, reading: Reading, protocol: Protocol) -> Iterator[str | None]:
+def _texts(source: Input, reading: ReadingOptions, protocol: Protocol) -> Iterator[str | None]:
     needs = f"--protocol {protocol.name} needs every record, and {source.location}"
     try:
-        for piece in pieces(source, reading, document_schema({})):
+        for piece in read_chunks(source, reading, document_schema({})):
             for row in piece.documents(np.array(piece.rows)).to_pylist() if piece.rows else ():
                 if row["error"]:
                     raise InputError(f"{needs} has a bad one in row {row['row']}: {row['error']}.")
                 yield row["text"]
-    except Unreadable as damage:
+    except UnreadableError as damage:
         raise InputError(f"{needs} could not be read: {damage}.") from None

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import Choice, in_bitmap, is_compressed, is_url, was_touched
+from ..corpus import RowFilter, in_bitmap, is_compressed, is_url, was_touched
 from ..errors import UsageError
-from ..store import MARKS, SUFFIXES, Ending, Ledger, Manifest, RunFolder, SingleFile
+from ..store import CHECKSUM_COLUMNS, SUFFIXES, Ledger, ReadResult, RunFolder, RunManifest, SingleFile
 from .edits import drop_advice, edited
 from .feed import Bits
 from .job import Job
@@ -33,7 +33,7 @@ def is_single_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-class Resumable:
+class FolderOutput:
     """A run folder. `stack` saves what is finished and lets go of the shard, however the job ends."""
 
     ordered = False
@@ -55,21 +55,21 @@ class Resumable:
 
     def add(self, scores: pa.Table) -> None:
         rows = _renamed(scores, self._schema)
-        for mark in MARKS:
+        for mark in CHECKSUM_COLUMNS:
             rows = rows.append_column(mark, scores[mark])
         self._writer.add(rows)
 
     def tell(self, news: Ledger) -> None:
         self._writer.add(news)
 
-    def update(self, change: Callable[[Manifest], Manifest]) -> Manifest:
+    def update(self, change: Callable[[RunManifest], RunManifest]) -> RunManifest:
         """Changes the manifest as it is now, with whatever other shards have put there."""
         with self._folder.exclusive() as manifest:
             self.manifest = change(manifest or self.manifest)
             self._folder.write_manifest(self.manifest)
         return self.manifest
 
-    def finish(self) -> tuple[Manifest, Ledger]:
+    def finish(self) -> tuple[RunManifest, Ledger]:
         """Of the whole run, with the rows and the inputs that other shards have added by now."""
         self._writer.close()
         parts = self._folder.parts()
@@ -84,7 +84,7 @@ class Resumable:
         return manifest, parts.ledger
 
 
-class OneGo:
+class FileOutput:
     """One file, or with no path only the summary."""
 
     ordered = True
@@ -106,31 +106,33 @@ class OneGo:
     def tell(self, news: Ledger) -> None:
         self._ledger.add(news)
 
-    def update(self, change: Callable[[Manifest], Manifest]) -> Manifest:
+    def update(self, change: Callable[[RunManifest], RunManifest]) -> RunManifest:
         self.manifest = change(self.manifest)
         return self.manifest
 
-    def finish(self) -> tuple[Manifest, Ledger]:
+    def finish(self) -> tuple[RunManifest, Ledger]:
         if self._file:
             self._file.finish()
         self._ledger.add(_edits(self.job, self.manifest, self._ledger, self._scored))
         return self.manifest, self._ledger
 
-    def _scored(self, file: str) -> Choice:
+    def _scored(self, file: str) -> RowFilter:
         portion = self.job.portion(file, self.manifest)
         return lambda rows: self.job.sample.among(file, rows[portion.takes(rows)])
 
 
-def _edits(job: Job, manifest: Manifest, ledger: Ledger, scored: Callable[[str], Choice]) -> Ledger:
+def _edits(job: Job, manifest: RunManifest, ledger: Ledger, scored: Callable[[str], RowFilter]) -> Ledger:
     """Returns the news that the rows of each input that was edited during the job are in doubt."""
     news = Ledger()
     own = (source for source in job.inputs if job.portion(source.name, manifest).share)
     touched = [source for source in own if was_touched(source) and not ledger.garbled(source.name)]
     for source in edited(touched, job.reading, manifest, ledger, scored):
         cause = f"it was edited during the run, so its rows may be wrong. {drop_advice(source.name)}"
-        news.endings[source.name].add(Ending(source.size, 0, ledger.rows[source.name], cause, garbled=True))
+        news.endings[source.name].add(
+            ReadResult(source.size, 0, ledger.rows[source.name], cause, garbled=True)
+        )
     return news
 
 
 def _renamed(scores: pa.Table, schema: pa.Schema) -> pa.Table:
-    return scores.drop_columns(MARKS).rename_columns(schema.names)
+    return scores.drop_columns(CHECKSUM_COLUMNS).rename_columns(schema.names)

@@ -14,10 +14,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..corpus import Input, Unreadable, document_schema, each_input, in_bitmap, reread
+from ..corpus import Input, UnreadableError, document_schema, in_bitmap, map_inputs, reread
 from ..engine import FIRST_RULES, Scorer
 from ..errors import InputError, OutputError
-from ..store import Known, Ledger, Manifest, Parts, RunFolder
+from ..store import Ledger, Parts, RunFolder, RunManifest, StoredInput
 from .edits import edited
 from .job import Job
 
@@ -35,7 +35,7 @@ class Admission:
     stamps: dict[str, str | None] = field(default_factory=dict)  # of the inputs that were found unchanged
 
 
-def with_known_names(inputs: Sequence[Input], before: Manifest) -> Sequence[Input]:
+def with_known_names(inputs: Sequence[Input], before: RunManifest) -> Sequence[Input]:
     """Other patterns can move the common root. Names stay relative to the root that the run began with."""
     known = {name for name, source in before.inputs.items() if source.sample is not None}
     by_base_name = defaultdict(list)
@@ -70,7 +70,7 @@ def _renamed(inputs: Sequence[Input], name: str, known_name: str) -> list[Input]
     ]
 
 
-def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
+def admit(job: Job, folder: RunFolder, before: RunManifest) -> Admission:
     """Sets the job against the run in `folder`. A difference that would mix rows is refused by name."""
     if differences := setting_changes(before.settings, job.settings):
         raise _another_run(folder, differences)
@@ -98,7 +98,7 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
     if faults.keys() - dropped:
         raise run.refusal({name: fault for name, fault in faults.items() if name not in dropped})
 
-    if job.scorer.rules == FIRST_RULES and not job.scorer.spells_any_text:
+    if job.scorer.rules == FIRST_RULES and not job.scorer.encodes_any_text:
         run.refuse_counted_unknown_text([source for source in old if source.name not in dropped])
 
     renewed = repaired | dropped
@@ -115,7 +115,7 @@ def admit(job: Job, folder: RunFolder, before: Manifest) -> Admission:
 class _StoredRun:
     """Its parts are opened only if a question needs them."""
 
-    def __init__(self, job: Job, folder: RunFolder, manifest: Manifest) -> None:
+    def __init__(self, job: Job, folder: RunFolder, manifest: RunManifest) -> None:
         self._job = job
         self._folder = folder
         self._manifest = manifest
@@ -140,7 +140,7 @@ class _StoredRun:
         changed = []
         repaired = set()
         suspects = []
-        for source, is_alike in zip(inputs, each_input(looks_the_same, inputs), strict=True):
+        for source, is_alike in zip(inputs, map_inputs(looks_the_same, inputs), strict=True):
             if is_alike and (source.name in untouched or source.pipe or source.name not in to_read):
                 continue  # A pipe is checked as it is read.
             if self.ledger.garbled(source.name):
@@ -191,7 +191,7 @@ class _StoredRun:
                 try:
                     batches = reread(source, self._job.reading, schema, saved, rows)
                     unknown += sum(map(self._job.scorer.count_unknown, batches))
-                except Unreadable as damage:
+                except UnreadableError as damage:
                     raise InputError(f"{source.location} could not be read: {damage}.") from None
         if unknown > self.ledger.totals.without_bytes:
             raise OutputError(
@@ -218,11 +218,11 @@ class _StoredRun:
             self.ledger.failure(source.name, known.size) is not None
             and source.format == known.format
             and source.size > known.size
-            and source.sample(known.size) == known.sample
+            and source.fingerprint(known.size) == known.sample
         )
 
 
-def _named_for_dropping(job: Job, manifest: Manifest) -> set[str]:
+def _named_for_dropping(job: Job, manifest: RunManifest) -> set[str]:
     """Returns the run's inputs that --drop-rows gives by name, by a pattern of names, or by path."""
     locations = {*job.drop_rows, *(str(Path(given).absolute()) for given in job.drop_rows)}
     return {
@@ -233,13 +233,13 @@ def _named_for_dropping(job: Job, manifest: Manifest) -> set[str]:
     }
 
 
-def _has_known_stamp(source: Input, known: Known) -> bool:
+def _has_known_stamp(source: Input, known: StoredInput) -> bool:
     return source.stamp is not None and source.stamp == known.stamp
 
 
-def _looks_as_known(source: Input, known: Known, by_content: bool = True) -> bool:
+def _looks_as_known(source: Input, known: StoredInput, by_content: bool = True) -> bool:
     return (source.format, source.size) == (known.format, known.size) and (
-        not by_content or source.sample() == known.sample
+        not by_content or source.fingerprint() == known.sample
     )
 
 
@@ -251,14 +251,14 @@ def _another_run(folder: RunFolder, differences: list[str], advice: str = "Name 
 _MAY_CHANGE = ("model", "revision", "device", "limit")
 
 
-def recorded_options(manifest: Manifest | None, asked: dict[str, Any]) -> dict[str, Any]:
+def recorded_options(manifest: RunManifest | None, asked: dict[str, Any]) -> dict[str, Any]:
     """Returns the keywords for the run's `Scorer`: those that were `asked`, and the run's own choices."""
     if manifest is None:
         return asked
     return asked | _choices(manifest.settings, leaves_start_open=asked.get("start_token", "auto") == "auto")
 
 
-def as_recorded(scorer: Scorer, manifest: Manifest) -> Scorer:
+def as_recorded(scorer: Scorer, manifest: RunManifest) -> Scorer:
     """Returns a scorer like `scorer` that makes the run's own choices.
 
     The caller may have made the scorer. Or another shard may have begun the run just now, on a machine where

@@ -15,7 +15,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..corpus import Reading, as_patterns, check_inputs, check_options, check_twins, find_inputs
+from ..corpus import (
+    ReadingOptions,
+    as_patterns,
+    check_inputs,
+    find_inputs,
+    refuse_duplicate_files,
+    refuse_inapplicable_options,
+)
 from ..engine import Drift, Scorer, protocol_named
 from ..errors import UsageError, positive
 from ..metrics import Totals
@@ -26,7 +33,7 @@ from .feed import Feed
 from .inputs import own_output, refuse_selection_beside_source
 from .job import Job
 from .joined_input import as_one_input
-from .outputs import OneGo, Resumable, is_single_file, output_path
+from .outputs import FileOutput, FolderOutput, is_single_file, output_path
 from .progress import Int8Advice, Meter, Progress
 from .resume import recorded_options
 from .row_selection import Sample, Shard
@@ -104,7 +111,7 @@ def score_corpus(
         "context": context,
     }
     reading_options = {name: value for name, value in reading_options.items() if value is not None}
-    reading = Reading(**reading_options)
+    reading = ReadingOptions(**reading_options)
     given = model.settings if isinstance(model, Scorer) else scoring
     protocol, chosen = protocol_named(given.get("protocol", "document")), Sample(sample, seed)
     by_row = {"--shard": shard, "--sample": sample, "--keep-columns": keep_columns, "--context": context}
@@ -122,8 +129,8 @@ def score_corpus(
     begun = RunFolder(path).manifest() if path and is_run_folder(path) else None
     # A run that has begun goes on as it began, unless it takes in other files.
     if begun is None or _base_names(source.name for source in files) - _base_names(begun.inputs):
-        check_options(files, reading_options)
-        check_twins(files)
+        refuse_inapplicable_options(files, reading_options)
+        refuse_duplicate_files(files)
         refuse_selection_beside_source(patterns, files)
     check_inputs(files[:1], reading)  # A wrong column fails before a model is exported.
     joined = None
@@ -132,7 +139,7 @@ def score_corpus(
         whole_text, is_cut = as_one_input(files, reading, limit, protocol)
         files = [whole_text]
         joined = asdict(reading) | {"limit": limit}
-        reading, limit = Reading(), None
+        reading, limit = ReadingOptions(), None
     scoring |= {"device": "cpu"} if cluster else {}
     if begun and not isinstance(model, Scorer):
         # The run's own graph is known by now, so no bundle is exported for another.
@@ -143,7 +150,11 @@ def score_corpus(
     with ExitStack() as stack:
         if cluster:
             stack.enter_context(cluster.connected())
-        sink = Resumable(job, path, stack) if path and not is_single_file(path) else OneGo(job, path, stack)
+        sink = (
+            FolderOutput(job, path, stack)
+            if path and not is_single_file(path)
+            else FileOutput(job, path, stack)
+        )
         if sink.earlier.totals.documents:
             log.info("%s holds %s rows; going on with the rest.", path, f"{sink.earlier.totals.documents:,}")
         feed = Feed(sink.job, sink.manifest, sink.earlier, sink.saved, sink.tell)

@@ -12,7 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import InputError, OutputError
 from .atomic import publish
-from .manifest import Manifest
+from .manifest import RunManifest
 from .part_writer import PartWriter
 from .parts import Parts
 
@@ -42,7 +42,7 @@ class RunFolder:
             raise OutputError(f"{path} exists and is not a run folder. Name a new or empty folder.")
 
     @contextmanager
-    def exclusive(self) -> Iterator[Manifest | None]:
+    def exclusive(self) -> Iterator[RunManifest | None]:
         """Shards start one at a time: the first sets the run up, and the others find its manifest."""
         lock = _lock(self.path / _LOCK)
         if not self._acquire(lock, 10):
@@ -53,8 +53,8 @@ class RunFolder:
         finally:
             lock.release()
 
-    def manifest(self) -> Manifest | None:
-        return Manifest.read(self.path / _MANIFEST) if is_run_folder(self.path) else None
+    def manifest(self) -> RunManifest | None:
+        return RunManifest.read(self.path / _MANIFEST) if is_run_folder(self.path) else None
 
     def claim(self, index: int, count: int, limit: int | None) -> None:
         """Takes a shard until `close` or the process's end. Call it while `exclusive`.
@@ -76,7 +76,7 @@ class RunFolder:
                 self._clear(path)
         self.parts().drop(files, self._write)
 
-    def write_manifest(self, manifest: Manifest) -> None:
+    def write_manifest(self, manifest: RunManifest) -> None:
         """Call it while `exclusive`, after `claim`."""
         self._write(_MANIFEST, manifest.to_json())
 
@@ -143,11 +143,11 @@ def _is_unused(folder: Path) -> bool:
     )
 
 
-def read_run(path: Path) -> tuple[Manifest, Parts]:
+def read_run(path: Path) -> tuple[RunManifest, Parts]:
     """Takes no lock and writes nothing, so the run may still be going."""
     if not is_run_folder(path):
         if (path / _LOCK).exists() and _is_unused(path):
             raise InputError(f"{path} holds no rows yet: its run is starting, or stopped before it scored.")
         raise InputError(f"{path} is not a run folder. `fastppl score ... -o FOLDER` makes one.")
     parts = Parts(path)  # First, so that the manifest knows every input that they hold.
-    return Manifest.read(path / _MANIFEST), parts
+    return RunManifest.read(path / _MANIFEST), parts

@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from ..metrics import Totals
 
-REPAIR = "Put a sound copy of the file in its place if it is damaged, and run the score command again"
+REPAIR_ADVICE = "Put a sound copy of the file in its place if it is damaged, and run the score command again"
 
 # These columns of scores on their way here are checksums of each row, which are summed and not stored.
-TEXT_MARK = "text mark"
-LABEL_MARK = "label mark"  # of its id, its kept columns and its context
-MARKS = [TEXT_MARK, LABEL_MARK]
+TEXT_CHECKSUM = "text mark"
+LABEL_CHECKSUM = "label mark"  # of its id, its kept columns and its context
+CHECKSUM_COLUMNS = [TEXT_CHECKSUM, LABEL_CHECKSUM]
 
 
-class Ending(NamedTuple):
+class ReadResult(NamedTuple):
     """How the reading of a file ended."""
 
     size: int  # which tells a damaged file from its repair
@@ -50,7 +50,7 @@ class Ledger:
     marks: Counter[str] = field(default_factory=Counter)  # of the saved rows' texts, summed by file
     # This is the same sum for their labels, or None if some rows are from fastppl 0.1.0, which had none.
     label_marks: dict[str, int | None] = field(default_factory=dict)
-    endings: defaultdict[str, set[Ending]] = field(default_factory=lambda: defaultdict(set))
+    endings: defaultdict[str, set[ReadResult]] = field(default_factory=lambda: defaultdict(set))
     # Of each pipe: the length and checksum of each block read.
     blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
     first_error: tuple[str, int, str] | None = None  # file, row, cause
@@ -59,12 +59,12 @@ class Ledger:
     def of(cls, scores: pa.Table) -> Self:
         """`scores` have the columns MARKS."""
         ledger = cls(Totals.from_table(scores), first_error=_first_error(scores))
-        sums = [("row", "count"), (TEXT_MARK, "sum"), (LABEL_MARK, "sum")]
+        sums = [("row", "count"), (TEXT_CHECKSUM, "sum"), (LABEL_CHECKSUM, "sum")]
         for group in scores.group_by("file", use_threads=False).aggregate(sums).to_pylist():
             file = group["file"]
             ledger.rows[file] = group["row_count"]
-            ledger.marks[file] = group[f"{TEXT_MARK}_sum"]
-            ledger.label_marks[file] = group[f"{LABEL_MARK}_sum"]
+            ledger.marks[file] = group[f"{TEXT_CHECKSUM}_sum"]
+            ledger.label_marks[file] = group[f"{LABEL_CHECKSUM}_sum"]
         return ledger
 
     @property
@@ -102,7 +102,7 @@ class Ledger:
             mine |= {at: max(tuple(block), tuple(mine.get(at, ()))) for at, block in blocks.items()}
         self.first_error = min(filter(None, (self.first_error, other.first_error)), default=None)
 
-    def whole(self, file: str, size: int) -> Ending | None:
+    def whole(self, file: str, size: int) -> ReadResult | None:
         """Known once the file has been read to its end."""
         whole = (each for each in self.endings.get(file, ()) if each.size == size and not each.error)
         return max(whole, default=None)
@@ -111,7 +111,7 @@ class Ledger:
         whole = self.whole(file, size)
         return whole is not None and whole.taken == self.rows[file] and not self.garbled(file)
 
-    def garbled(self, file: str) -> Ending | None:
+    def garbled(self, file: str) -> ReadResult | None:
         return max((each for each in self.endings.get(file, ()) if each.garbled), default=None)
 
     def failure(self, file: str, size: int) -> FileFailure | None:
@@ -133,7 +133,7 @@ class Ledger:
         ledger = cls(Totals.from_state(found["totals"]), Counter(found["rows"]), Counter(found["marks"]))
         ledger.label_marks = found.get("label_marks", dict.fromkeys(found["rows"]))
         for file, endings in found["endings"].items():
-            ledger.endings[file] = {Ending(*each) for each in endings}
+            ledger.endings[file] = {ReadResult(*each) for each in endings}
         for file, blocks in found["blocks"].items():
             ledger.blocks[file] = {int(at): block for at, block in blocks.items()}
         ledger.first_error = found["first_error"] and tuple(found["first_error"])

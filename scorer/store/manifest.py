@@ -15,7 +15,7 @@ from .settings import with_absent_settings
 FORMAT_VERSION = 1
 
 
-def severity(drift: dict[str, Any]) -> tuple[int, float]:
+def drift_severity(drift: dict[str, Any]) -> tuple[int, float]:
     """Orders drifts from the best to the worst."""
     return drift["failed"], drift["mean_absolute"] or -1
 
@@ -27,7 +27,7 @@ def stopped_at_limit(settings: dict[str, Any], documents: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Known:
+class StoredInput:
     """An input as the run last saw it."""
 
     format: str
@@ -39,9 +39,9 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class RunManifest:
     settings: dict[str, Any]
-    inputs: dict[str, Known]
+    inputs: dict[str, StoredInput]
     kept: dict[str, pa.DataType]  # the types of the kept columns
     drift: dict[str, Any] | None  # the worst of the samples that were taken before scoring
     # The samples taken while scoring are pooled here, with the `rows` and `text_bytes` that they stand for.
@@ -57,7 +57,10 @@ class Manifest:
             stamps = found.get("stamps", {})
             return cls(
                 with_absent_settings(dict(found["settings"])),
-                {name: Known(**known, stamp=stamps.get(name)) for name, known in found["inputs"].items()},
+                {
+                    name: StoredInput(**known, stamp=stamps.get(name))
+                    for name, known in found["inputs"].items()
+                },
                 dict(zip(kept.names, kept.types, strict=True)),
                 found["drift"],
                 found.get("later_drift"),
@@ -69,7 +72,7 @@ class Manifest:
     def worst_drift(self) -> dict[str, Any] | None:
         """The figures of the samples before scoring or of those while scoring, whichever are worse."""
         drifts = filter(None, (self.drift, self.later_drift and self.later_drift["drift"]))
-        return max(drifts, key=severity, default=None)
+        return max(drifts, key=drift_severity, default=None)
 
     def is_complete(self, ledger: Ledger) -> bool:
         return all(ledger.is_finished(name, known.size) for name, known in self.inputs.items())

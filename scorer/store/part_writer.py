@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from .ledger import MARKS, Ledger
+from .ledger import CHECKSUM_COLUMNS, Ledger
 from .part_file import encode_part
 
 SAVE_SECONDS = 10.0
@@ -82,7 +82,7 @@ class PartWriter:
     def _save(self, held: list[pa.Table]) -> None:
         if held:
             group = pa.concat_tables(held).sort_by([("file", "ascending"), ("row", "ascending")])
-            self._groups.append(group.drop_columns(MARKS))
+            self._groups.append(group.drop_columns(CHECKSUM_COLUMNS))
             self._ledger.add(Ledger.of(group))
         content = encode_part(self._schema, self._groups, self._ledger)
         self._write(f"part-{self._number:06d}-{self._token}.parquet", content)

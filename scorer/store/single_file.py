@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..arrow_utils import times_as_strings, with_leaves
+from ..arrow_utils import map_leaves, times_as_strings
 from ..errors import OutputError
 from .atomic import publish
 
@@ -86,7 +86,7 @@ class SingleFile:
 
 
 def _rows(scores: pa.Table) -> list[dict[str, Any]]:
-    columns = [with_leaves(each.combine_chunks(), times_as_strings) for each in scores.columns]
+    columns = [map_leaves(each.combine_chunks(), times_as_strings) for each in scores.columns]
     return list(map(_as_json, pa.table(columns, scores.column_names).to_pylist()))
 
 

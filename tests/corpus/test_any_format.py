@@ -12,7 +12,7 @@ import pytest
 from xopen import xopen
 
 from fastppl import score_corpus
-from fastppl.corpus import Unreadable
+from fastppl.corpus import UnreadableError
 from fastppl.errors import InputError
 from helpers import read, rows, written
 
@@ -63,7 +63,7 @@ def test_another_encoding_is_named_and_never_garbled(suffix, tmp_path):
     assert "--encoding" in read(legacy, split="line", column="error")[0]
     assert read(legacy, split="line", encoding="cp1252") == ["café", "tea"]
     wide = written(legacy, content.encode("utf-16-le"))
-    with pytest.raises((Unreadable, InputError), match="--encoding utf-16-le"):
+    with pytest.raises((UnreadableError, InputError), match="--encoding utf-16-le"):
         read(wide)
     assert read(wide, split="line", encoding="utf-16-le") == ["café", "tea"]
 
@@ -92,7 +92,7 @@ def test_a_document_of_20_mb_needs_no_tuning(suffix, tmp_path):
 
 @pytest.mark.parametrize("suffix", [*WRITERS, "parquet", "wet"])
 def test_a_document_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT", 30)
+    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT_BYTES", 30)
     path = save(tmp_path, suffix, ["a" * 30, "x" * 31, "b"])
     assert read(path, split="line") == ["a" * 30, None, "b"]
     assert "limit of 256 MiB" in read(path, split="line", column="error")[1]
@@ -115,7 +115,7 @@ def test_max_bytes_cuts_at_a_character(suffix, tmp_path):
 
 @pytest.mark.parametrize("split", ["file", "paragraph"])
 def test_plain_text_over_the_limit_is_refused_unless_max_bytes_cuts_it(split, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT", 30)
+    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT_BYTES", 30)
     path = written(tmp_path / "x.txt", "line\n" * 100_000)
     assert "limit" in read(path, split=split, column="error")[0]
     assert read(path, split=split, max_bytes=7) == ["line\nli"]
@@ -227,7 +227,7 @@ def test_nested_times_keep_their_nanoseconds_as_text(scorer, tmp_path):
 )
 def test_a_git_lfs_pointer_is_named(name, tmp_path):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 12345\n"
-    with pytest.raises((Unreadable, InputError), match="Git LFS"):
+    with pytest.raises((UnreadableError, InputError), match="Git LFS"):
         read(written(tmp_path / name, pointer))
 
 

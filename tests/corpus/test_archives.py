@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from fastppl import score_corpus
 from fastppl.cli import fastppl
-from fastppl.corpus import Unreadable, check_twins, find_inputs
+from fastppl.corpus import UnreadableError, find_inputs, refuse_duplicate_files
 from fastppl.errors import InputError, OutputError
 from helpers import assert_same_rows, read, write_jsonl, written
 
@@ -116,7 +116,7 @@ def test_a_tar_archive_is_told_how_to_unpack(name, mode, tmp_path):
     for pattern in (tmp_path / "d", tmp_path / "d" / name):
         with pytest.raises(InputError, match=r"tar archive.*tar -xf"):
             read(pattern)
-        with pytest.raises(Unreadable, match=r"tar archive.*tar -xf"):
+        with pytest.raises(UnreadableError, match=r"tar archive.*tar -xf"):
             read(pattern, format="jsonl")
 
 
@@ -126,6 +126,6 @@ def test_an_archive_that_was_unpacked_under_another_name_is_a_twin(tmp_path):
         archive.writestr("more/b.txt", "second")
         archive.extractall(tmp_path / "extracted")
     with pytest.raises(InputError, match="is a copy of"):
-        check_twins(find_inputs([tmp_path], None, lambda _: False))
+        refuse_duplicate_files(find_inputs([tmp_path], None, lambda _: False))
     (tmp_path / "extracted" / "more" / "b.txt").unlink()  # Two corpora may share a file.
-    check_twins(find_inputs([tmp_path], None, lambda _: False))
+    refuse_duplicate_files(find_inputs([tmp_path], None, lambda _: False))

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import Garbled, Unreadable
+from fastppl.corpus import CorruptDataError, UnreadableError
 from helpers import random_texts, read, written
 
 LINES = [f'{{"text": "{text}"}}\n'.encode() for text in random_texts(3000, 200)]
@@ -21,7 +21,7 @@ def flipped(data, at):
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_a_damaged_later_stream_is_not_taken_for_the_end(suffix, at, tmp_path):
     stream = PACKERS[suffix](b"".join(LINES[:50]))
-    with pytest.raises(Garbled):
+    with pytest.raises(CorruptDataError):
         read(written(tmp_path / f"x.jsonl.{suffix}", stream + flipped(stream, at) + stream))
 
 
@@ -40,7 +40,7 @@ def test_every_whole_line_before_a_cut_is_scored(scorer, tmp_path):
 
 
 def test_an_empty_compressed_file_is_damage_and_text_may_begin_like_bzip2(tmp_path):
-    with pytest.raises(Unreadable, match="empty"):
+    with pytest.raises(UnreadableError, match="empty"):
         read(written(tmp_path / "x.jsonl.gz", b""))
     assert read(written(tmp_path / "x.txt", "BZh, he said")) == ["BZh, he said"]
 

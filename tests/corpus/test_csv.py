@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fastppl.corpus import Reading, Unreadable, copy_records, find_inputs
+from fastppl.corpus import ReadingOptions, UnreadableError, copy_records, find_inputs
 from fastppl.errors import InputError
 from helpers import DATA, documents, read, written
 
@@ -78,7 +78,7 @@ def test_a_malformed_row_fails_alone(tmp_path):
 
 
 def test_quotes_that_never_balance_end_the_file_instead_of_taking_quadratic_time(tmp_path):
-    with pytest.raises(Unreadable, match="unbalanced"):
+    with pytest.raises(UnreadableError, match="unbalanced"):
         read(written(tmp_path / "x.csv", "id,text\n" + 'x","y\n' * 50_000))
 
 
@@ -117,7 +117,7 @@ def test_a_header_with_an_unnamed_index_is_no_title(tmp_path):
 
 def test_a_tsv_that_reads_both_ways_asks_which(tmp_path):
     path = written(tmp_path / "x.tsv", 'id\ttext\n1\t"first\nsecond\tthird"\n')
-    with pytest.raises(Unreadable, match="--quoting"):
+    with pytest.raises(UnreadableError, match="--quoting"):
         read(path)
     assert read(path, quoting="csv") == ["first\nsecond\tthird"]
     assert read(path, quoting="none") == ['"first', 'third"']
@@ -126,7 +126,7 @@ def test_a_tsv_that_reads_both_ways_asks_which(tmp_path):
 def test_a_joined_file_may_have_a_bom_but_not_another_order(tmp_path):
     one = '\ufeff"id","text"\n1,a\n'
     assert read(written(tmp_path / "x.csv", one * 2)) == ["a", "a"]
-    with pytest.raises(Unreadable, match="another order"):
+    with pytest.raises(UnreadableError, match="another order"):
         read(written(tmp_path / "x.csv", one + "text,id\nb,2\n"))
 
 
@@ -156,7 +156,7 @@ def test_quotes_escaped_by_a_backslash_ask_for_the_option(name, delimiter, heade
     cells = [text if text == "plain" else with_backslashes(text) for text in texts]
     lines = [f"{at}{delimiter}{cell}" if "id" in header else cell for at, cell in enumerate(cells)]
     path = written(tmp_path / name, "\n".join([header.replace(",", delimiter), *lines]))
-    with pytest.raises(Unreadable if plain_rows else InputError, match="--quoting backslash"):
+    with pytest.raises(UnreadableError if plain_rows else InputError, match="--quoting backslash"):
         read(path)
     assert read(path, quoting="backslash") == read(path, quoting="r") == texts
 
@@ -218,7 +218,7 @@ def test_a_lone_column_is_not_read_both_with_quoting_and_without(plain_rows, tmp
     texts = ["plain"] * plain_rows + ['second "row"', '"third" row', '"fourth row"']
     assert read(written(tmp_path / "x.tsv", "\n".join(["text", *texts]))) == texts
     path = written(tmp_path / "x.csv", "\n".join(["text", *texts]))
-    with pytest.raises(Unreadable, match="--quoting"):
+    with pytest.raises(UnreadableError, match="--quoting"):
         read(path)
     assert read(path, quoting="none") == texts
 
@@ -264,7 +264,7 @@ def test_long_rows_are_copied_as_they_are(tmp_path, monkeypatch):
     rows = [["id", "text"], *enumerate(["a" * 50, 'b "c"\n' * 20, "d\n" * 30, "e"])]
     (source,) = find_inputs([written(tmp_path / "x.csv", table(rows))], None, lambda _: False)
     wanted = iter([True, True, False, True])
-    copy_records(source, Reading(), lambda _: [next(wanted)], out := io.BytesIO())
+    copy_records(source, ReadingOptions(), lambda _: [next(wanted)], out := io.BytesIO())
     assert out.getvalue().decode() == table([*rows[:3], rows[4]])
 
 

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from fastppl.corpus import Unreadable
+from fastppl.corpus import UnreadableError
 from fastppl.errors import InputError
 from helpers import documents, read, write_jsonl, written
 
@@ -73,7 +73,7 @@ def test_a_jsonl_file_may_be_indented_but_its_lines_are_not_taken_for_arrays(tmp
     assert read(written(path, json.dumps(records, indent=2))) == ["a", "b"]
     assert read(written(path, "\n".join(json.dumps(each, indent=2) for each in records))) == ["a", "b"]
     assert read(written(path, '{\n{"text": "b"}')) == [None, "b"]
-    with pytest.raises(Unreadable, match="--format json"):
+    with pytest.raises(UnreadableError, match="--format json"):
         read(written(path, json.dumps(records)))
 
 
@@ -92,7 +92,7 @@ def test_a_bad_element_fails_alone_and_a_cut_array_is_damage(tmp_path):
     path = written(tmp_path / "x.json", '[{"text": "a"}, 5, {"text": nope}, {"text": "b"}]')
     assert read(path) == ["a", None, None, "b"]
     for end in ("", ', {"text": "b', "] trailing"):
-        with pytest.raises(Unreadable, match=r"cut short or malformed"):
+        with pytest.raises(UnreadableError, match=r"cut short or malformed"):
             read(written(path, '[{"text": "a"}' + (end or ",")))
 
 

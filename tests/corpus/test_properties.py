@@ -16,7 +16,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl.corpus import Garbled, Input, Reading, Unreadable, copy_records, document_schema, pieces
+from fastppl.corpus import (
+    CorruptDataError,
+    Input,
+    ReadingOptions,
+    UnreadableError,
+    copy_records,
+    document_schema,
+    read_chunks,
+)
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -100,10 +108,12 @@ def outcome(format, data, **options):
     """The texts, with None for a failed row, and what ended the file early."""
     texts = []
     try:
-        for piece in pieces(source(format, data), Reading(split="line", **options), document_schema({})):
+        for piece in read_chunks(
+            source(format, data), ReadingOptions(split="line", **options), document_schema({})
+        ):
             if piece.rows:
                 texts += piece.documents(np.array(piece.rows))["text"].to_pylist()
-    except Unreadable as damage:
+    except UnreadableError as damage:
         assert not isinstance(damage.__context__, SLIPS), data
         assert str(damage).isprintable(), data
         return texts, damage
@@ -140,7 +150,7 @@ def test_awkward_texts_are_read_back_and_copied_exactly(kind):
         assert outcome(format, data, **options) == (texts, None), data
         wanted = [choice.random() < 0.7 for _ in texts]
         keep, out = iter(wanted), io.BytesIO()
-        reading = Reading(split="line", **options)
+        reading = ReadingOptions(split="line", **options)
         copy_records(source(format, data), reading, lambda _, keep=keep: [next(keep)], out)
         kept = [text for text, is_kept in zip(texts, wanted, strict=True) if is_kept]
         assert outcome(format, out.getvalue(), quoting="csv") == (kept, None), data
@@ -183,7 +193,7 @@ def test_damaged_compression_never_passes_in_silence(kind):
             assert damage or found == texts, data
         if at >= len(first):
             assert found[:10] == texts[:10], data
-        if not isinstance(damage, Garbled):
+        if not isinstance(damage, CorruptDataError):
             assert found == texts[: len(found)], data
 
 

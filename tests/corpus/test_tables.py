@@ -11,7 +11,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import Input, Reading, Unreadable, copy_records, document_schema, find_inputs, pieces
+from fastppl.corpus import (
+    Input,
+    ReadingOptions,
+    UnreadableError,
+    copy_records,
+    document_schema,
+    find_inputs,
+    read_chunks,
+)
 from fastppl.errors import InputError
 from helpers import DATA, documents, read, write_jsonl, written
 
@@ -86,7 +94,7 @@ def test_kept_columns_keep_their_type_or_are_strings_where_files_disagree(save, 
 
 def test_a_cut_file_is_damage(save):
     path = save({"text": [str(each) * 50 for each in range(100)]})
-    with pytest.raises(Unreadable):
+    with pytest.raises(UnreadableError):
         read(written(path, path.read_bytes()[:-30]))
 
 
@@ -112,7 +120,9 @@ def test_the_rows_around_a_damaged_group_can_be_copied(damaged_group):
     path, texts = damaged_group
     (source,) = find_inputs([path], None, lambda _: False)
     wanted = iter([text is not None for text in read(path)])
-    copy_records(source, Reading(), lambda count: np.fromiter(wanted, bool, count), out := io.BytesIO())
+    copy_records(
+        source, ReadingOptions(), lambda count: np.fromiter(wanted, bool, count), out := io.BytesIO()
+    )
     assert pq.read_table(out)["text"].to_pylist() == [*texts[:5048], *texts[6000:]]
 
 
@@ -125,15 +135,15 @@ def test_a_read_that_fails_is_not_taken_for_a_damaged_group(damaged_group):
 
     data = damaged_group[0].read_bytes()
     source = Input("x", "x", "parquet", len(data), lambda _: Dropped(data))
-    with pytest.raises(Unreadable, match=r"^the connection dropped"):
-        next(pieces(source, Reading(), document_schema({})))
+    with pytest.raises(UnreadableError, match=r"^the connection dropped"):
+        next(read_chunks(source, ReadingOptions(), document_schema({})))
 
 
 @pytest.mark.parametrize("column", [["abc", "de"], [[1, 1, 1], [1, 1]], [{"a": "abc"}, {"a": "de"}]], ids=str)
 def test_damaged_offsets_in_an_arrow_column_are_not_followed(column, tmp_path):
     write_stream(pa.table({"text": ["a", "b"], "id": column}), str(path := tmp_path / "x.arrow"))
     good, bad = (np.array([0, middle, 5], np.int32).tobytes() for middle in (3, 1 << 30))
-    with pytest.raises(Unreadable, match=r"(?i)offset"):
+    with pytest.raises(UnreadableError, match=r"(?i)offset"):
         read(written(path, path.read_bytes().replace(good, bad)))
 
 
@@ -192,8 +202,8 @@ def test_an_arrow_file_cut_while_it_is_read_gives_its_rows_so_far(
         writer.write_table(pa.Table.from_batches([batch] * 2))
     (source,) = find_inputs([path], None, lambda _: False)
     texts = []
-    with pytest.raises(Unreadable):
-        for piece in pieces(source, Reading(), document_schema({})):
+    with pytest.raises(UnreadableError):
+        for piece in read_chunks(source, ReadingOptions(), document_schema({})):
             os.truncate(path, 100)
             texts += piece.documents(np.array(piece.rows))["text"].to_pylist()
     assert texts == batch["text"].to_pylist()

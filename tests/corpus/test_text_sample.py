@@ -8,7 +8,7 @@ import pytest
 from pyarrow import feather
 from xopen import xopen
 
-from fastppl.corpus import Reading, find_inputs, survey
+from fastppl.corpus import ReadingOptions, find_inputs, sample_corpus
 from helpers import write_jsonl
 
 RANDOM = np.random.default_rng(0)
@@ -17,12 +17,12 @@ TEXTS = [f"{index:05} {RANDOM.bytes(RANDOM.integers(20, 150)).hex()}" for index 
 
 @pytest.fixture(autouse=True)
 def small_places(monkeypatch):
-    monkeypatch.setattr(sys.modules[survey.__module__], "PLACE_BYTES", 50_000)
+    monkeypatch.setattr(sys.modules[sample_corpus.__module__], "BYTES_PER_PLACE", 50_000)
     monkeypatch.setattr("fastppl.corpus.records.LOT_ROWS", 256)
 
 
 def look(path, limit=None, **options):
-    return survey(find_inputs([path], None, lambda _: False), Reading(**options), limit)
+    return sample_corpus(find_inputs([path], None, lambda _: False), ReadingOptions(**options), limit)
 
 
 def tenths(found):
@@ -72,7 +72,7 @@ def test_many_files_are_sampled_from_first_to_last(tmp_path):
 
 @pytest.mark.parametrize("name", ["x.jsonl.gz", "x.jsonl.zst", "x.txt.gz"])
 def test_the_text_in_a_large_compressed_file_is_estimated_from_its_start(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules[survey.__module__], "SURVEY_BYTES", 2_000_000)
+    monkeypatch.setattr(sys.modules[sample_corpus.__module__], "SAMPLE_READ_BYTES", 2_000_000)
     lines = TEXTS if "txt" in name else [json.dumps({"text": text, "meta": "x" * 90}) for text in TEXTS]
     assert look(write(tmp_path / name, lines)).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
 

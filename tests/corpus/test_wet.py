@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from fastppl.corpus import Unreadable
+from fastppl.corpus import UnreadableError
 from helpers import DATA, documents, read, written
 
 
@@ -32,12 +32,12 @@ def test_each_conversion_record_is_a_document(tmp_path):
 def test_a_cut_anywhere_in_a_record_is_damage(pack, tmp_path):
     last = pack(RECORDS[2])
     for end in range(2, len(last) - 4):
-        with pytest.raises(Unreadable):
+        with pytest.raises(UnreadableError):
             read(written(tmp_path / "x.wet", pack(RECORDS[0]) + pack(RECORDS[1]) + last[:end]))
 
 
 def test_raw_pages_are_refused(tmp_path):
-    with pytest.raises(Unreadable, match="WET"):
+    with pytest.raises(UnreadableError, match="WET"):
         read(written(tmp_path / "x.wet", record("response", "HTTP/1.1 200 OK")))
 
 
@@ -54,5 +54,5 @@ def test_a_file_from_common_crawl():
     [(b"conversion", b"conversio", "WARC-Type"), (b"h: 3", b"h: 2", "Content-Length")],
 )
 def test_a_wrong_type_or_length_is_damage(old, new, words, tmp_path):
-    with pytest.raises(Unreadable, match=words):
+    with pytest.raises(UnreadableError, match=words):
         read(written(tmp_path / "x.wet", RECORDS[1] + RECORDS[2].replace(old, new) + RECORDS[1]))

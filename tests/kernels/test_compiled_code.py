@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fastppl.exporter import remembered
+from fastppl.exporter import cached_bytes
 from fastppl.kernels import runnable_target
 
 
@@ -26,22 +26,22 @@ def test_of_many_at_once_one_compiles(cache):
         return b"code"
 
     with ThreadPoolExecutor(64) as pool:
-        assert set(pool.map(lambda _: remembered("kernels/a", make), range(64))) == {b"code"}
+        assert set(pool.map(lambda _: cached_bytes("kernels/a", make), range(64))) == {b"code"}
     assert made == [1]
 
 
 @pytest.mark.parametrize("damage", [lambda old: old[:-1], lambda old: old[:-1] + b"?", lambda old: b""])
 def test_damaged_code_is_made_again_and_never_loaded(cache, damage):
-    remembered("kernels/a", lambda: b"first")
+    cached_bytes("kernels/a", lambda: b"first")
     path = cache / "kernels" / "a"
     path.write_bytes(damage(path.read_bytes()))
-    assert remembered("kernels/a", lambda: b"second") == b"second"
-    assert remembered("kernels/a", lambda: b"third") == b"second"
+    assert cached_bytes("kernels/a", lambda: b"second") == b"second"
+    assert cached_bytes("kernels/a", lambda: b"third") == b"second"
 
 
 def test_a_cache_that_cannot_be_written_costs_time_only(cache):
     cache.write_text("A file is in the way, which stops root too.")
-    assert remembered("kernels/a", lambda: b"code") == b"code"
+    assert cached_bytes("kernels/a", lambda: b"code") == b"code"
 
 
 @pytest.mark.skipif(not runnable_target(), reason="This machine cannot run the kernels.")

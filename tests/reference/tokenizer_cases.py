@@ -66,7 +66,7 @@ def in_turn(*steps):
     return {"type": "Sequence", "pretokenizers": list(steps)}
 
 
-def listed(*tokens):
+def list_names(*tokens):
     """Returns added tokens as tokenizer_config.json lists them."""
     by_id = {token["id"]: {key: value for key, value in token.items() if key != "id"} for token in tokens}
     return {"added_tokens_decoder": by_id}
@@ -77,7 +77,7 @@ _WORDS = {"type": "Split", "pattern": {"Regex": r" ?\w+|\W"}, "behavior": "Isola
 _MISTRAL = merging_tokenizer(100_001, pre_tokenizer=in_turn(_WORDS, BYTE_LEVEL | {"use_regex": False}))
 _LLAMA = {"tokenizer_class": "LlamaTokenizer"}
 _GPT2 = {"tokenizer_class": "GPT2TokenizerFast"}
-_ZORBLAX = listed(added(256, "<|endoftext|>"), added(270, "zorblax", False, lstrip=True))
+_ZORBLAX = list_names(added(256, "<|endoftext|>"), added(270, "zorblax", False, lstrip=True))
 _OLDER_FILE = {"added_tokens.json": {"quux": 301, "zorblax": 300, "[PAD]": 302}}
 
 # Each case is a model type or a config, tokenizer.json, tokenizer_config.json, and any other files.
@@ -90,7 +90,7 @@ CASES = {
     "llama with an added word": (
         "llama",
         pieces_tokenizer(),
-        _LLAMA | {"legacy": True} | listed(added(1, "<s>"), added(299, "zorblax", False)),
+        _LLAMA | {"legacy": True} | list_names(added(1, "<s>"), added(299, "zorblax", False)),
     ),
     "llama's class over bytes": ("llama", merging_tokenizer(), _LLAMA),
     "class in config.json": ({"model_type": "llama"} | _LLAMA, pieces_tokenizer(), {}),

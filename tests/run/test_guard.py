@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from fastppl import Scorer, score_corpus
-from fastppl.corpus import survey
+from fastppl.corpus import sample_corpus
 from fastppl.engine import Drift
 from fastppl.engine.drift import sample
 from fastppl.errors import DriftError
@@ -105,8 +105,8 @@ def later_half_drifts(tmp_path, monkeypatch):
 
 
 def limit_survey(monkeypatch, size):
-    monkeypatch.setattr(sys.modules[survey.__module__], "SURVEY_BYTES", size)
-    monkeypatch.setattr("fastppl.run.feed.SURVEY_BYTES", size)
+    monkeypatch.setattr(sys.modules[sample_corpus.__module__], "SAMPLE_READ_BYTES", size)
+    monkeypatch.setattr("fastppl.run.feed.SAMPLE_READ_BYTES", size)
 
 
 def test_the_sample_spans_a_compressed_file(later_half_drifts, model, tmp_path):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import Unreadable, find_inputs
+from fastppl.corpus import UnreadableError, find_inputs
 from fastppl.corpus.inputs.remote import file
 from fastppl.errors import InputError
 from faulty_server import FaultyServer, Reply, in_turn
@@ -126,7 +126,7 @@ def test_an_object_that_is_replaced_at_the_same_size_is_not_spliced(s3, monkeypa
     with source.open(whole=True) as opened:
         opened.read(4096)
         s3.pipe("bucket/replaced.txt", b"b" * 20_000)
-        with pytest.raises(Unreadable, match="replaced"):
+        with pytest.raises(UnreadableError, match="replaced"):
             opened.read(8192)
 
 

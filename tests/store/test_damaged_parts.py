@@ -9,7 +9,7 @@ import pytest
 from fastppl import score_corpus
 from fastppl.analysis import Run, report
 from fastppl.errors import OutputError
-from fastppl.store import LABEL_MARK, TEXT_MARK, Ledger, Parts
+from fastppl.store import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, Parts
 from fastppl.store.part_file import encode_part
 from helpers import random_texts, write_jsonl
 
@@ -102,6 +102,6 @@ def test_parts_of_different_empty_rows_are_not_taken_for_copies(scorer, tmp_path
     """The marks of the rows 0 and 3 add up to those of 1 and 2."""
     for number, rows in enumerate([[0, 3], [1, 2]]):
         table = scorer.score(["", ""]).append_column("file", [["x", "x"]]).append_column("row", [rows])
-        ledger = Ledger.of(table.append_column(TEXT_MARK, [rows]).append_column(LABEL_MARK, [rows]))
+        ledger = Ledger.of(table.append_column(TEXT_CHECKSUM, [rows]).append_column(LABEL_CHECKSUM, [rows]))
         (tmp_path / f"part-00000{number}-0.parquet").write_bytes(encode_part(table.schema, [table], ledger))
     assert Parts(tmp_path).saved("x")[0] == 0b1111

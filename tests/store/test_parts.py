@@ -4,7 +4,7 @@ import queue
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastppl.store import LABEL_MARK, TEXT_MARK, part_writer
+from fastppl.store import LABEL_CHECKSUM, TEXT_CHECKSUM, part_writer
 
 
 def test_saves_extend_a_part_and_a_reader_with_its_old_footer_still_reads_it(scorer, monkeypatch):
@@ -14,7 +14,7 @@ def test_saves_extend_a_part_and_a_reader_with_its_old_footer_still_reads_it(sco
     tables = [one.append_column("row", [[row]]) for row in range(10)]
     writer = part_writer.PartWriter(tables[0].schema, 0, lambda *save: saves.put(save))
     for table in tables:
-        writer.add(table.append_column(TEXT_MARK, [[1]]).append_column(LABEL_MARK, [[1]]))
+        writer.add(table.append_column(TEXT_CHECKSUM, [[1]]).append_column(LABEL_CHECKSUM, [[1]]))
         versions.append(saves.get(timeout=60))
     writer.close()
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from fastppl import Scorer, analysis, score_corpus
-from fastppl.corpus import Reading
+from fastppl.corpus import ReadingOptions
 from fastppl.errors import InputError, OutputError
 from fastppl.exporter import ModelError
 from fastppl.store.settings import with_absent_settings
@@ -168,7 +168,7 @@ def without_reading_options(run):
     path = Path("runs", run, "_run.json")
     content = json.loads(path.read_bytes())
     for settings in filter(None, (content["settings"], content["settings"]["joined"])):
-        for option in asdict(Reading()):
+        for option in asdict(ReadingOptions()):
             settings.pop(option, None)
     path.write_text(json.dumps(content))
 

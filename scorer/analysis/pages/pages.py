@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...errors import OutputError
-from ...metrics import HEADLINE, Totals
+from ...metrics import HEADLINE_METRICS, Totals
 from ...store import publish
 from ..compare import Comparison
 from ..report import QUANTILES, Report
@@ -86,7 +86,7 @@ def _extent(estimates: Iterable[Estimate]) -> list[float]:
 def _write(template: str, path: Path, **values: Any) -> None:
     loader = PackageLoader(__package__ or "", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.globals.update(Axis=Axis, HEADLINE=HEADLINE)
+    environment.globals.update(Axis=Axis, HEADLINE_METRICS=HEADLINE_METRICS)
     environment.filters.update(number=format, extent=_extent)
     page = environment.get_template(template).render(values)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from ..io.text_stream import File
-from ..reading import Reading
-from ..records import Header, Keep, Lot
+from ..reading import ReadingOptions
+from ..records import Header, Keep, RecordChunk
 from . import arrow, parquet, text, wet
 from .csv import CSV, TSV
 from .json import JSON, JSONL
 
 
 class Format(Protocol):
-    def check(self, file: File, reading: Reading) -> Header:
+    def check(self, file: File, reading: ReadingOptions) -> Header:
         """Looks at the start of the file. Raises WrongColumn if the text column is not there."""
 
-    def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+    def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
         """Every record in the file, bad ones too. None before the row `first` will be taken."""
 
-    def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
+    def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
         """Writes a file of the same format with the records to keep, as they are."""
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ..columns import BINARIES
 from ..io.text_stream import File, as_file, chunks_of, first_bytes
-from ..reading import Reading
-from ..records import LOT_BYTES, Header, Keep, Lot, Unreadable
+from ..reading import ReadingOptions
+from ..records import LOT_BYTES, Header, Keep, RecordChunk, UnreadableError
 from . import arrow_columns
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
@@ -65,12 +65,12 @@ class _Source:
         return self._mapped
 
 
-def check(file: File, reading: Reading) -> Header:
+def check(file: File, reading: ReadingOptions) -> Header:
     reader, _ = _open(file)
     return arrow_columns.header(reader.schema, reading)
 
 
-def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
     size = 0
     if file.seekable():
         size = file.seek(0, os.SEEK_END)
@@ -91,12 +91,12 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     if is_file:
         return
     if source.has_run_out:
-        raise Unreadable("it lacks the mark that ends an Arrow stream, so it is cut short")
+        raise UnreadableError("it lacks the mark that ends an Arrow stream, so it is cut short")
     if source.read(4) == _STREAM_MAGIC:
-        raise Unreadable("a second Arrow stream follows the first. Keep each in a file of its own")
+        raise UnreadableError("a second Arrow stream follows the first. Keep each in a file of its own")
 
 
-def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
     is_file = first_bytes(file, len(_FILE_MAGIC)) == _FILE_MAGIC
     reader, source = _open(file)
     new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
@@ -130,7 +130,7 @@ def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
             arrays.append(array.dictionary)
         elif isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
             if len(array) and hasattr(array, "offsets") and (np.diff(array.offsets) < 0).any():
-                raise Unreadable("the offsets of a list are damaged")
+                raise UnreadableError("the offsets of a list are damaged")
             arrays.append(array.values)
     return batch
 

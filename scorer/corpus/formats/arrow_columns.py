@@ -10,13 +10,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ..columns import BINARIES, STRINGS, first_step, missing_column, not_text
-from ..reading import Reading
-from ..records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, Lot
+from ..reading import ReadingOptions
+from ..records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, RecordChunk
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
-def header(schema: pa.Schema, reading: Reading) -> Header:
+def header(schema: pa.Schema, reading: ReadingOptions) -> Header:
     names = [inner.name for field in schema for inner in field.flatten()]
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
     if (text := _column(empty, reading.text_column)) is None:
@@ -37,19 +37,21 @@ def _kept_as(kind: pa.DataType) -> pa.DataType:
     return pa.string() if kind in STRINGS else kind
 
 
-def needed(schema: pa.Schema, reading: Reading) -> list[str]:
+def needed(schema: pa.Schema, reading: ReadingOptions) -> list[str]:
     """The top-level columns to read."""
     steps = (first_step(path, tuple(schema.names)) for path in (reading.text_column, *reading.labels))
     return list(dict.fromkeys(step[0] for step in steps if step))
 
 
-def lots(batch: pa.RecordBatch, reading: Reading, before: float, after: float) -> Iterator[Lot]:
+def lots(
+    batch: pa.RecordBatch, reading: ReadingOptions, before: float, after: float
+) -> Iterator[RecordChunk]:
     """`before` and `after` are the shares of the file that lie before the batch's start and its end."""
     step = lot_rows(len(batch), batch.nbytes)
     for start in range(0, len(batch), step):
         part = batch[start : start + step]
         share = before + (after - before) * (start + len(part)) / len(batch)
-        yield Lot(len(part), partial(_take, part, reading), share)
+        yield RecordChunk(len(part), partial(_take, part, reading), share)
 
 
 def kept_rows(batch: pa.RecordBatch, wanted: NDArray[np.bool_]) -> pa.RecordBatch:
@@ -63,7 +65,7 @@ def lot_rows(rows: int, size: int) -> int:
     return min(max(LOT_BYTES * rows // max(size, 1), 1), LOT_ROWS)
 
 
-def _take(batch: pa.RecordBatch, reading: Reading, chosen: Indices) -> Columns:
+def _take(batch: pa.RecordBatch, reading: ReadingOptions, chosen: Indices) -> Columns:
     nulls = pa.nulls(len(batch))
     text, *labels = (
         nulls if (column := _column(batch, path)) is None else column

@@ -8,8 +8,18 @@ import pyarrow as pa
 
 from ..columns import find_column
 from ..io.text_stream import Dropped, File, encoded, escaped, like
-from ..reading import Reading
-from ..records import MAX_RECORD, Ambiguous, Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from ..reading import ReadingOptions
+from ..records import (
+    MAX_RECORD,
+    AmbiguousError,
+    Header,
+    Keep,
+    Record,
+    RecordChunk,
+    UnreadableError,
+    dropped_record,
+    in_chunks,
+)
 from .csv_dialect import Dialect, find_dialect, quoting_shown, refuse_escaped_quotes
 from .csv_lines import Lines, LongRow
 
@@ -20,14 +30,14 @@ _HEADER_AGAIN = "the row repeats the header. If it is a text, remove the header 
 class Delimited:
     is_csv: bool  # Otherwise it is TSV. The header tells the delimiter of both.
 
-    def check(self, file: File, reading: Reading) -> Header:
+    def check(self, file: File, reading: ReadingOptions) -> Header:
         lines, _ = self._open(file, reading)
         names = lines.dialect.names
         self._check_quoting(lines, reading)
         kept = [name for name in reading.columns if find_column(name, names) is not None]
         return Header(list(map(escaped, names)), dict.fromkeys(kept, pa.string()))
 
-    def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+    def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
         lines, _ = self._open(file, reading)
         names = lines.dialect.names
         text, *labels = (
@@ -39,9 +49,9 @@ class Delimited:
             found = [None if at is None or at >= len(cells) else cells[at] for at in labels]
             return Record(encoded(cells[text or 0]), None, found)
 
-        return in_lots(self._rows(lines, reading), record, lambda cells: sum(map(len, cells)), len(labels))
+        return in_chunks(self._rows(lines, reading), record, lambda cells: sum(map(len, cells)), len(labels))
 
-    def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
+    def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
         file, write = like(file, reading.encoding, out)
         lines, header = self._open(file, reading)
         write(encoded("".join(header)))
@@ -49,7 +59,7 @@ class Delimited:
             if keep(1)[0]:
                 write(encoded("".join(lines.taken)))
 
-    def _open(self, file: File, reading: Reading) -> tuple[Lines, list[str]]:
+    def _open(self, file: File, reading: ReadingOptions) -> tuple[Lines, list[str]]:
         """The lines below the header, and those up to its last."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))  # It has no limit by reader.
         lines = Lines(file, reading.encoding)
@@ -60,7 +70,7 @@ class Delimited:
             lines.dialect = Dialect(",", [reading.text_column], 0)
         return lines, lines.skip(lines.dialect.header_lines)
 
-    def _check_quoting(self, lines: Lines, reading: Reading) -> None:
+    def _check_quoting(self, lines: Lines, reading: ReadingOptions) -> None:
         """Raises Ambiguous if the first rows read two ways, so that no run is begun that must be given up."""
         head, _ = lines.ahead()
         if reading.quoting != "auto" or not any('"' in line for line in head):
@@ -71,12 +81,12 @@ class Delimited:
                 left -= max(len(lines.taken), 1)
                 if left <= 0:
                     return
-        except Ambiguous:
+        except AmbiguousError:
             raise
         except Exception:  # The rows before any damage are still good, and the run reports it.
             return
 
-    def _rows(self, lines: Lines, reading: Reading) -> Iterator[list[str] | Record]:
+    def _rows(self, lines: Lines, reading: ReadingOptions) -> Iterator[list[str] | Record]:
         """With each row, `lines.taken` has its lines."""
         dialect = lines.dialect
         names = list(dialect.names)
@@ -96,7 +106,7 @@ class Delimited:
             elif dialect.has_names(cells):
                 if list(map(str.strip, cells)) == names:
                     continue  # The header of a file joined on by cat.
-                raise Unreadable("a second header has the columns in another order")
+                raise UnreadableError("a second header has the columns in another order")
             if len(cells) >= least and not any(cells[len(names) :]):
                 yield cells
             elif plain := dialect.plain_cells(lines.taken[0]):

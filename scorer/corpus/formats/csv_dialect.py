@@ -14,8 +14,8 @@ from itertools import islice
 
 from ..columns import find_column, missing_column
 from ..io.text_stream import NO_BOM
-from ..reading import Reading
-from ..records import Ambiguous
+from ..reading import ReadingOptions
+from ..records import AmbiguousError
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\udbff"  # No text holds it, so a file of one column keeps its commas.
@@ -61,7 +61,7 @@ class Dialect:
         return cells if self.delimiter in ("\t", _NO_DELIMITER) and len(cells) == len(self.names) else None
 
 
-def find_dialect(head: list[str], reading: Reading, is_csv: bool) -> Dialect:
+def find_dialect(head: list[str], reading: ReadingOptions, is_csv: bool) -> Dialect:
     tables = {each: _rows(head, each) for each in reading.delimiter or _DELIMITERS}
     if names := reading.column_names:
         if find_column(reading.text_column, names) is None:
@@ -145,7 +145,7 @@ def _row_names_delimiter(
             return delimiter
         is_doubtful = (delimiter == "\t" and not is_csv) or (delimiter != " " and are_numbers)
         if width == 1 and is_doubtful:
-            raise Ambiguous(
+            raise AmbiguousError(
                 f"its header has one cell, and each row two, divided by {delimiter!r}. If the first is the "
                 f"row's name, pass --column-names row,{header.strip()}. Otherwise put the texts in quotes"
             )
@@ -184,7 +184,7 @@ def has_quoted_cell(text: str, delimiter: str) -> bool:
 def refuse_escaped_quotes(row: str, delimiter: str) -> None:
     """In standard CSV a backslash may precede a quote, as in "C:\\", but only within a quoted cell."""
     if ESCAPED_QUOTE in row and '"' in _quoted_cell(delimiter).sub("", row):
-        raise Ambiguous(
+        raise AmbiguousError(
             'a backslash may escape its quotes, as in \\". If so, pass --quoting backslash, or --quoting r '
             "for R's write.table. If backslashes are text, pass --quoting csv or --quoting none"
         )
@@ -222,7 +222,7 @@ def quoting_shown(text: str, is_cut: bool, delimiter: str, width: int, is_csv: b
     is_uncounted = width == 1 and any("\n" in cell or "\r" in cell for cell in cells)
     if faults_if_plain < faults_if_quoted and not is_csv and not is_uncounted:
         return "none"
-    raise Ambiguous(
+    raise AmbiguousError(
         f"the quotes in {cells[0][:40]!r} may enclose a cell, or belong to its text. "
         "Pass --quoting csv or --quoting none"
     )

@@ -8,7 +8,7 @@ from functools import partial
 
 from .. import records
 from ..io.text_stream import BoundedBuffer, Dropped, File, as_file, decoded, encoded, utf8
-from ..records import Unreadable
+from ..records import UnreadableError
 from .csv_dialect import Dialect, has_escapes
 
 # csv.reader holds four bytes for each character of a cell. So a longer row is given to it in parts.
@@ -63,7 +63,7 @@ class Lines:
         """Takes back all but so many lines of this row, such as those that a stray quote swallowed."""
         self._credit -= self._size
         if self._credit < 0:
-            raise Unreadable("too many of its quotes are unbalanced")
+            raise UnreadableError("too many of its quotes are unbalanced")
         lines = self.taken[keeping:]
         if self._size > LONG_ROW:
             lines = [piece for text in lines for piece in _pieces(io.StringIO(text, newline=""))]
@@ -101,7 +101,7 @@ class Lines:
             raise csv.Error
         self.taken.clear()
         if may_hold_other_rows:
-            raise Unreadable("a quote is unbalanced, and the end of its row cannot be found")
+            raise UnreadableError("a quote is unbalanced, and the end of its row cannot be found")
         return dropped
 
     def _take_from(self, buffer: BoundedBuffer) -> Dropped | None:
@@ -229,6 +229,6 @@ def _cut_after_plain_characters(pieces: Iterator[str]) -> Iterator[str]:
         if len(plain) < len(piece):
             held.append(piece[len(plain) :])
         if len(held) * LONG_ROW > records.MAX_RECORD + LONG_ROW:
-            raise Unreadable("the end of a record over the limit cannot be found")
+            raise UnreadableError("the end of a record over the limit cannot be found")
     if held:
         yield "".join(held)

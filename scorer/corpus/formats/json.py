@@ -12,8 +12,8 @@ from itertools import chain
 
 from .. import records
 from ..io.text_stream import NO_BOM, BoundedBuffer, Dropped, File, like, lines, utf8
-from ..reading import Reading
-from ..records import Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from ..reading import ReadingOptions
+from ..records import Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
 from . import json_records
 
 # A string, which may be cut by the chunk's end, even inside an escape; or a mark of structure.
@@ -25,18 +25,18 @@ _HEAD = 4096
 class Json:
     not_lines: re.Pattern[bytes]  # how a file begins whose records are not its lines
 
-    def check(self, file: File, reading: Reading) -> Header:
+    def check(self, file: File, reading: ReadingOptions) -> Header:
         _, raws = self._open(file, reading)
         are_strings, raws = json_records.look_for_strings(raws)
         return json_records.header(raws, reading, are_strings)
 
-    def read(self, file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+    def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
         _, raws = self._open(file, reading)
         are_strings, raws = json_records.look_for_strings(raws)
         parse = partial(json_records.record, reading.text_column, reading.labels, are_strings)
-        return in_lots(raws, parse, len, len(reading.labels))
+        return in_chunks(raws, parse, len, len(reading.labels))
 
-    def copy(self, file: File, reading: Reading, keep: Keep, out: File) -> None:
+    def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
         file, write = like(file, reading.encoding, out)
         head, raws = self._open(file, reading)
         kept = (raw for raw in raws if keep(1)[0] and isinstance(raw, bytes))
@@ -54,13 +54,13 @@ class Json:
     def holds_lines(self, head: bytes) -> bool:
         return not self.not_lines.match(head.removeprefix(codecs.BOM_UTF8))
 
-    def _open(self, file: File, reading: Reading) -> tuple[bytes, Iterator[bytes | Record]]:
+    def _open(self, file: File, reading: ReadingOptions) -> tuple[bytes, Iterator[bytes | Record]]:
         """The file's start, and its records."""
         chunks, head = utf8(file, reading.encoding), b""
         while len(head) < _HEAD and len(head.lstrip()) < 8 and (chunk := next(chunks, None)) is not None:
             head += chunk
         if b"\0" in head[:2] and b"\0" in head[2:4]:
-            raise Unreadable(NO_BOM)
+            raise UnreadableError(NO_BOM)
         if self.holds_lines(head):
             # A lone CR ends a line too, where a record follows it. No chunk of `utf8` ends in one.
             mended = (chunk.replace(b"\r{", b"\n{") for chunk in chain([head], chunks))
@@ -102,7 +102,7 @@ def _values(chunks: Iterable[bytes]) -> Iterator[bytes | Record]:
             mark, at = chunk[token.start()], token.start()
             if not depth:
                 if mark not in b"[{" or finished(chunk[start:at]) not in (b"", codecs.BOM_UTF8):
-                    raise Unreadable("its JSON is malformed")
+                    raise UnreadableError("its JSON is malformed")
                 in_array = mark == ord("[")
                 depth, start = 1, at + in_array
             elif token[1] is not None:
@@ -117,4 +117,4 @@ def _values(chunks: Iterable[bytes]) -> Iterator[bytes | Record]:
                 depth, start = int(mark == ord(",")), at + 1
         held.write(chunk[start:] if held.size else chunk[start:].lstrip())
     if depth or finished(b""):
-        raise Unreadable("its JSON is cut short or malformed")
+        raise UnreadableError("its JSON is cut short or malformed")

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ..columns import first_step, missing_column, not_text
 from ..io.text_stream import decoded, encoded, escaped
-from ..reading import Reading
-from ..records import LOT_BYTES, Header, Record, Unreadable, failing
+from ..reading import ReadingOptions
+from ..records import LOT_BYTES, Header, Record, UnreadableError, failing
 from .json_pruning import pruned
 
 _CHECKED_RECORDS = 1000
@@ -49,7 +49,7 @@ def look_for_strings(raws: Iterator[bytes | Record]) -> tuple[bool, Iterator[byt
     return b'"' in openings and b"{" not in openings, chain((head.pop() for _ in range(len(head))), raws)
 
 
-def header(raws: Iterable[bytes | Record], reading: Reading, are_strings: bool) -> Header:
+def header(raws: Iterable[bytes | Record], reading: ReadingOptions, are_strings: bool) -> Header:
     """Reads until every column has been seen, since a record need not have them all."""
     names: dict[str, None] = {}
     kept: dict[str, pa.DataType] = {}
@@ -83,7 +83,7 @@ def header(raws: Iterable[bytes | Record], reading: Reading, are_strings: bool) 
         if names:
             raise missing_column(reading.text_column, names, hint)
         if cause:
-            raise Unreadable(
+            raise UnreadableError(
                 f"it does not hold JSON objects: {cause}. "
                 "For an array pass --format json, and for other files their --format"
             )

@@ -10,16 +10,18 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ..io.text_stream import File
-from ..reading import Reading
-from ..records import LOT_ROWS, Columns, Header, Indices, Keep, Lot, Unreadable, cause_of
+from ..reading import ReadingOptions
+from ..records import LOT_ROWS, Columns, Header, Indices, Keep, RecordChunk, UnreadableError, cause_of
 from . import arrow_columns
 
 _GROUP_BYTES = 32 << 20  # Of a copy.
 
 
-def check(file: File, reading: Reading) -> Header:
+def check(file: File, reading: ReadingOptions) -> Header:
     if not file.seekable():
-        raise Unreadable("Parquet is read from its end, which a pipe does not allow. Name the file itself")
+        raise UnreadableError(
+            "Parquet is read from its end, which a pipe does not allow. Name the file itself"
+        )
     return arrow_columns.header(pq.read_schema(file), reading)
 
 
@@ -27,7 +29,7 @@ def group_rows(file: File) -> list[int]:
     return [each.num_rows for each in _groups(_open(file))]
 
 
-def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
     """Row groups that end before the row `first` are counted, and not read. A damaged one fails its rows."""
     source = _open(file)
     columns = arrow_columns.needed(source.schema_arrow, reading)
@@ -36,7 +38,7 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
     for index, group in enumerate(_groups(source)):
         end = row + group.num_rows
         if end <= max(first, row):
-            yield Lot(group.num_rows, lambda _: pa.nulls(0), end / total)
+            yield RecordChunk(group.num_rows, lambda _: pa.nulls(0), end / total)
         else:
             try:
                 for batch in _batches(source, index, columns):
@@ -44,11 +46,13 @@ def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
                     row += len(batch)
             except _DamagedGroup as damage:
                 for start in range(row, end, LOT_ROWS):
-                    yield Lot(min(LOT_ROWS, end - start), partial(_failed, str(damage)), start / total)
+                    yield RecordChunk(
+                        min(LOT_ROWS, end - start), partial(_failed, str(damage)), start / total
+                    )
         row = end
 
 
-def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
     # Spark's timestamps reach to the year 9999, which nanoseconds in 64 bits do not.
     source = _open(file, coerce_int96_timestamp_unit="us")
     int96 = any(source.schema.column(at).physical_type == "INT96" for at in range(len(source.schema)))
@@ -80,7 +84,7 @@ def _kept(source: pq.ParquetFile, index: int, wanted: NDArray[np.bool_]) -> Iter
         left -= len(kept)
 
 
-class _DamagedGroup(Unreadable):
+class _DamagedGroup(UnreadableError):
     pass
 
 
@@ -96,7 +100,7 @@ class _Fetched:
         try:
             return self._file.read(size)
         except Exception as error:
-            raise Unreadable(cause_of(error)) from None
+            raise UnreadableError(cause_of(error)) from None
 
 
 def _open(file: File, **options: Any) -> pq.ParquetFile:
@@ -108,7 +112,7 @@ def _open(file: File, **options: Any) -> pq.ParquetFile:
 def _groups(source: pq.ParquetFile) -> list[pq.RowGroupMetaData]:
     groups = [source.metadata.row_group(index) for index in range(source.num_row_groups)]
     if source.metadata.num_rows not in (0, sum(each.num_rows for each in groups)):  # Some writers leave it 0.
-        raise Unreadable("its footer is damaged: the rows of its groups do not add up")
+        raise UnreadableError("its footer is damaged: the rows of its groups do not add up")
     return groups
 
 

@@ -10,23 +10,23 @@ from itertools import groupby
 
 from .. import records
 from ..io.text_stream import NO_BOM, BoundedBuffer, Dropped, File, as_file, chunks_of, like, lines, utf8
-from ..reading import Reading
-from ..records import TOO_LONG, Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from ..reading import ReadingOptions
+from ..records import TOO_LONG, Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
 
 _LONGEST_CHARACTER = 4
 
 
-def check(file: File, reading: Reading) -> Header:
+def check(file: File, reading: ReadingOptions) -> Header:
     if b"\0" in as_file(utf8(file, reading.encoding)).read1(4096):
-        raise Unreadable(f"it holds NUL bytes, so {NO_BOM}")
+        raise UnreadableError(f"it holds NUL bytes, so {NO_BOM}")
     return Header([], {})
 
 
-def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
-    return in_lots(_documents(file, reading), Record, len, 0)
+def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
+    return in_chunks(_documents(file, reading), Record, len, 0)
 
 
-def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
     if reading.split == "file":
         out.writelines(chunks_of(file) if keep(1)[0] else ())
         return
@@ -34,17 +34,17 @@ def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
     for document in _documents(file, replace(reading, max_bytes=None)):
         if keep(1)[0]:
             if isinstance(document, Record):
-                raise Unreadable(document.error)
+                raise UnreadableError(document.error)
             write(document + (b"\n" if reading.split == "line" else b"\n\n"))
 
 
-def _documents(file: File, reading: Reading) -> Iterator[bytes | Record]:
+def _documents(file: File, reading: ReadingOptions) -> Iterator[bytes | Record]:
     chunks = utf8(file, reading.encoding, line_feeds=True)
     if reading.split == "file":
         whole = _joined(chunks, reading.max_bytes)
         yield whole if isinstance(whole, bytes) else _failed(whole)
         return
-    limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT
+    limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT_BYTES
     # Files joined by cat keep their BOMs.
     found = (
         line.removeprefix(codecs.BOM_UTF8) if isinstance(line, bytes) else line
@@ -65,7 +65,7 @@ def _joined(parts: Iterable[bytes | Dropped], max_bytes: int | None) -> bytes | 
     for part in parts:
         if isinstance(part, Dropped):
             return part
-        if whole.size > records.MAX_DOCUMENT + 1:
+        if whole.size > records.MAX_DOCUMENT_BYTES + 1:
             return Dropped.TOO_LONG
         whole.write(part)
         if max_bytes and whole.size > max_bytes + _LONGEST_CHARACTER:

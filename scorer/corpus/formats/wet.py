@@ -11,8 +11,8 @@ from warcio.statusandheaders import StatusAndHeaders
 from .. import records
 from ..columns import find_column, missing_column
 from ..io.text_stream import BoundedBuffer, Dropped, File
-from ..reading import Reading
-from ..records import Header, Keep, Lot, Record, Unreadable, dropped_record, in_lots
+from ..reading import ReadingOptions
+from ..records import Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
 
 _FIELDS = {
     "id": "WARC-Record-ID",
@@ -27,7 +27,7 @@ _LONGEST_LINE = 100  # Of those between records.
 _Warc = tuple[StatusAndHeaders, bytes | Dropped]  # a record's headers and its body
 
 
-def check(file: File, reading: Reading) -> Header:
+def check(file: File, reading: ReadingOptions) -> Header:
     names = ["text", *_FIELDS]
     if find_column(reading.text_column, ["text"]) is None:
         raise missing_column(reading.text_column, ["text"])
@@ -36,17 +36,17 @@ def check(file: File, reading: Reading) -> Header:
     return Header(names, {name: pa.string() for name in reading.columns if find_column(name, names)})
 
 
-def read(file: File, reading: Reading, first: int = 0) -> Iterator[Lot]:
+def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
     parse = partial(_record, reading.labels)
-    return in_lots(_pages(file), parse, _size, len(reading.labels))
+    return in_chunks(_pages(file), parse, _size, len(reading.labels))
 
 
-def copy(file: File, reading: Reading, keep: Keep, out: File) -> None:
+def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
     """A record to each write, since each has a gzip member of its own. Those about the file all stay."""
     for headers, body in _records(file):
         if headers.get_header("WARC-Type") in _NOTES or keep(1)[0]:
             if isinstance(body, Dropped):
-                raise Unreadable(dropped_record(body).error)
+                raise UnreadableError(dropped_record(body).error)
             out.write(headers.to_bytes() + body + b"\r\n\r\n")
 
 
@@ -77,16 +77,16 @@ def _records(file: File) -> Iterator[_Warc]:
             continue
         record = loader.parse_record_stream(file, line, "warc", no_record_parse=True)
         if record.rec_type in ("request", "response"):
-            raise Unreadable("it is a WARC file of raw pages. Score the WET file that has their text")
+            raise UnreadableError("it is a WARC file of raw pages. Score the WET file that has their text")
         if not record.rec_headers.get_header("Content-Length", "").isdecimal():
-            raise Unreadable("a record has no length, so the file is cut short or damaged")
+            raise UnreadableError("a record has no length, so the file is cut short or damaged")
         if record.rec_type not in (_PAGE, *_NOTES):
-            raise Unreadable(f"a record's WARC-Type is {record.rec_type!r}, which no WET file has")
+            raise UnreadableError(f"a record's WARC-Type is {record.rec_type!r}, which no WET file has")
         body = BoundedBuffer(records.MAX_RECORD if record.length <= records.MAX_RECORD else 0)
         while chunk := record.raw_stream.read(records.LOT_BYTES):
             body.write(chunk)
         if record.raw_stream.tell() < record.length:
-            raise Unreadable("it ends in the middle of a record")
+            raise UnreadableError("it ends in the middle of a record")
         if file.readline(_LONGEST_LINE).strip():
-            raise Unreadable("a record does not end where its Content-Length says")
+            raise UnreadableError("a record does not end where its Content-Length says")
         yield record.rec_headers, body.take()

@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple, cast
 
-from ...errors import InputError, one_line
+from ...errors import InputError, escape_controls
 from ..io.signatures import refuse_lfs_pointer
 from ..io.suffixes import format_of
 from ..io.text_stream import File
-from ..records import Garbled, Unreadable, cause_of
+from ..records import CorruptDataError, UnreadableError, cause_of
 from .listing import Entry, Listing
 
 _ARCHIVE_THEN_MEMBER = re.compile(r"(.+?\.zip)/(.*)", re.IGNORECASE | re.DOTALL)
@@ -112,14 +112,16 @@ def _directory(entry: Entry) -> _Directory:
         name = posixpath.normpath(stored_name.lstrip("/"))
         if name in members or name.startswith("../"):
             fault = "twice" if name in members else "outside its own folder"
-            raise InputError(f"{entry.location} holds {one_line(name)} {fault}. Unpack the files to score.")
+            raise InputError(
+                f"{entry.location} holds {escape_controls(name)} {fault}. Unpack the files to score."
+            )
         members[name] = info
     return _Directory(archive, members)
 
 
 def _open_member(entry: Entry, listed: zipfile.ZipFile, info: zipfile.ZipInfo, whole: bool) -> File:
     if info.flag_bits & 1:
-        raise Unreadable("it is encrypted. Unpack the archive with its password")
+        raise UnreadableError("it is encrypted. Unpack the archive with its password")
     file = entry.opener(whole and info.compress_size > _SMALL_MEMBER)
     try:
         # A new ZipFile would read the whole directory again, for every member.
@@ -183,6 +185,6 @@ def _as_garbled() -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error) as error:
-        raise Garbled(str(error)) from None
+        raise CorruptDataError(str(error)) from None
     except EOFError:
-        raise Unreadable("its archive is cut short") from None
+        raise UnreadableError("its archive is cut short") from None

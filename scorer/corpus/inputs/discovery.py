@@ -61,7 +61,7 @@ def find_inputs(
 
 
 def _listing(pattern: str, is_output: Callable[[Path], bool]) -> Listing:
-    def listed(pattern: str) -> Listing:
+    def list_names(pattern: str) -> Listing:
         return remote(pattern) if is_url(pattern) else local(pattern, is_output)
 
     split = split_at_archive(pattern)
@@ -69,10 +69,10 @@ def _listing(pattern: str, is_output: Callable[[Path], bool]) -> Listing:
         archives_pattern, members_pattern = split
         archives = Listing("/", [], {})
         with suppress(InputError):  # A server need not list a folder that has an archive's name.
-            archives = listed(archives_pattern)
+            archives = list_names(archives_pattern)
         if any(map(is_archive, archives.named)):
             return inside_archives(archives, members_pattern)
-    return with_archives_opened(listed(pattern))
+    return with_archives_opened(list_names(pattern))
 
 
 def _require_data(found: list[Entry], listing: Listing, format: str | None, pattern: str) -> None:

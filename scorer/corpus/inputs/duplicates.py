@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from ...errors import InputError
 from ..io.suffixes import without_compression
-from .input import Input, each_input
+from .input import Input, map_inputs
 
 _COMPARED_BYTES = 1 << 16
 
 
-def check_twins(inputs: Sequence[Input]) -> None:
+def refuse_duplicate_files(inputs: Sequence[Input]) -> None:
     """Raises InputError for two inputs that unpack to the same path and begin with the same content.
 
     Neither is passed over, since one of them may be the unfinished or outdated copy.
@@ -26,7 +26,7 @@ def check_twins(inputs: Sequence[Input]) -> None:
         if len(namesakes) == 1:
             continue
         seen: dict[bytes, Input] = {}
-        for source, start in zip(namesakes, each_input(_start, namesakes), strict=True):
+        for source, start in zip(namesakes, map_inputs(_start, namesakes), strict=True):
             if start in seen:
                 raise InputError(
                     f"{source.location} is a copy of {seen[start].location}, so its text would be scored "

@@ -15,7 +15,7 @@ from ..io.cancellation import CancellingExecutor
 from ..io.compression import decompressed
 from ..io.suffixes import is_compressed
 from ..io.text_stream import File, as_file
-from ..records import Unreadable
+from ..records import UnreadableError
 
 _BLOCK = 1 << 18
 
@@ -106,10 +106,10 @@ class Input:
         if self.format == "parquet":
             return file
         if is_compressed(self.name) and not self.size and not self.pipe:
-            raise Unreadable("it is empty, and a compressed file never is")
+            raise UnreadableError("it is empty, and a compressed file never is")
         return decompressed(file)
 
-    def sample(self, size: int | None = None) -> str | None:
+    def fingerprint(self, size: int | None = None) -> str | None:
         """A hash of places across the first `size` bytes, so that a copy is the same input."""
         if self.pipe:
             return None
@@ -131,7 +131,7 @@ class Input:
         return digest.hexdigest()[:32]
 
 
-def each_input(function: Callable[[Input], T], inputs: Sequence[Input]) -> list[T]:
+def map_inputs(function: Callable[[Input], T], inputs: Sequence[Input]) -> list[T]:
     """Several at a time, since a look at a remote file is mostly waiting."""
     executor = CancellingExecutor(_THREADS, "fastppl-input")
     try:

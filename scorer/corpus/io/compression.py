@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from xopen import xopen
 
-from ..records import Garbled
+from ..records import CorruptDataError
 from .text_stream import File, as_file, chunks_of, first_bytes
 
 if sys.version_info >= (3, 14):
@@ -64,7 +64,7 @@ def _members(file: File) -> Iterator[bytes]:
     try:
         yield from chunks_of(gzip.GzipFile(fileobj=file))
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise Garbled(str(error)) from None
+        raise CorruptDataError(str(error)) from None
 
 
 def _streams(file: File, kind: str) -> Iterator[bytes]:
@@ -80,6 +80,6 @@ def _streams(file: File, kind: str) -> Iterator[bytes]:
             try:
                 chunk, held = stream.decompress(held, _STEP), b""
             except (OSError, lzma.LZMAError, zstd.ZstdError) as error:
-                raise Garbled(str(error)) from None
+                raise CorruptDataError(str(error)) from None
             yield chunk
         held = stream.unused_data

@@ -2,7 +2,7 @@
 
 import re
 
-from ..records import Unreadable
+from ..records import UnreadableError
 from .text_stream import File, first_bytes
 
 IS_TAR = "it is a tar archive. Unpack it with `tar -xf`, and score the folder"
@@ -17,9 +17,9 @@ def refuse_wrappers(file: File) -> None:
     refuse_lfs_pointer(file)
     head = first_bytes(file, _HEAD)
     if _TAR_MAGIC.match(head):
-        raise Unreadable(IS_TAR)
+        raise UnreadableError(IS_TAR)
     if head.startswith(b"PK\3\4"):
-        raise Unreadable(
+        raise UnreadableError(
             "it is a zip archive, which is opened only as a file whose name ends in .zip, outside any other "
             "archive. If it is a spreadsheet, save it as CSV"
         )
@@ -27,4 +27,6 @@ def refuse_wrappers(file: File) -> None:
 
 def refuse_lfs_pointer(file: File) -> None:
     if _LFS_POINTER.fullmatch(first_bytes(file, _HEAD)):
-        raise Unreadable("it is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`")
+        raise UnreadableError(
+            "it is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`"
+        )

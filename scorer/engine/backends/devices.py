@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...errors import DeviceError, UsageError
-from ...exporter import PRECISIONS, Manifest, ModelError
+from ...exporter import PRECISIONS, BundleManifest, ModelError
 from . import providers
 
 # Tokens in a batch, and bytes of text in a pool for each thread or card, for a model of up to _WEIGHTS.
@@ -43,19 +43,19 @@ class Device:
     def is_gpu(self) -> bool:
         return self.kind != "cpu"
 
-    def batch_tokens(self, model: Manifest) -> int:
+    def batch_tokens(self, model: BundleManifest) -> int:
         """A large model fills a GPU with fewer tokens, and leaves it less memory."""
         halved = self.is_gpu and model.matmul_weights > 4 * _WEIGHTS
         return _BATCH[self.kind] // (8 if model.whole_logits else 2 if halved else 1)
 
-    def pool_bytes(self, model: Manifest, new_share: float) -> int:
+    def pool_bytes(self, model: BundleManifest, new_share: float) -> int:
         """`new_share` is that of a window's tokens that it scores."""
         least = 16 * self.batch_tokens(model) if self.is_gpu else _MIN_POOL
         return max(int(_POOL[self.kind] * min(_WEIGHTS / model.matmul_weights, 1) * new_share), least)
 
 
 def first_working(
-    wanted: str, precision: str, bundle: Manifest | None, take: Callable[[Device], None]
+    wanted: str, precision: str, bundle: BundleManifest | None, take: Callable[[Device], None]
 ) -> Device:
     """The device that was named, or for `auto` the best on which `take` raises no DeviceError."""
     if not (kinds := [kind for kind in ("cuda", "webgpu", "cpu") if precision in PRECISIONS[kind]]):

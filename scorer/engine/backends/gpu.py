@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ...errors import DeviceError
-from ...exporter import Bundle, Probe, mean_error, smallest_graph
+from ...exporter import Bundle, Probe, device_test_graph, mean_error
 from ..batches import Batch
 from ..windows import Indices
 from . import providers
@@ -35,7 +35,7 @@ log = logging.getLogger("fastppl")
 def try_out(device: Device, precision: str) -> None:
     """Raises DeviceError before a model is exported for a GPU that cannot run it."""
     for card in device.cards:
-        session = providers.start(device.kind, card, smallest_graph(half=precision == "fp16"))
+        session = providers.start(device.kind, card, device_test_graph(half=precision == "fp16"))
         try:
             session.run(None, {"x": np.ones((1, 8), np.float32)})
         except Exception as error:  # onnxruntime's errors share no narrower base.

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ...errors import DeviceError, UsageError
-from ...exporter import Bundle, ModelError, remembered, waiting
+from ...exporter import Bundle, ModelError, cached_bytes, show_elapsed
 from ...kernels import (
     CompileError,
     host_flags,
@@ -72,7 +72,7 @@ def _chosen_graph(bundle: Bundle, requested: str | None) -> str:
         return requested or FUSED
     conditions = bundle.manifest.fingerprint, sorted(host_flags()), ort.__version__, kernel_fingerprint()
     name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
-    return remembered(name, lambda: _faster_graph(bundle).encode()).decode()
+    return cached_bytes(name, lambda: _faster_graph(bundle).encode()).decode()
 
 
 def _kernels_compile(is_required: bool) -> bool:
@@ -91,7 +91,7 @@ def _kernels_compile(is_required: bool) -> bool:
 
 def _faster_graph(bundle: Bundle) -> str:
     seconds = {}
-    with waiting("Timing both int8 graphs on this CPU. This is done once"):
+    with show_elapsed("Timing both int8 graphs on this CPU. This is done once"):
         for graph in (FUSED, STOCK):
             seconds[graph] = _seconds(open_session(bundle, "int8", graph == FUSED, threads=1), bundle)
             release_freed_memory()

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from ...engine import ModelError, Scorer, regroup
+from ...engine import ModelError, Scorer, split_into_pools
 from ...errors import ClusterError
 from .fleet import Actor, Fleet
 
@@ -39,7 +39,7 @@ class Dispatcher:
         self, scorer: Scorer, threads: int | None, documents: Iterable[pa.RecordBatch], ordered: bool
     ) -> None:
         self._fleet, self._ordered = Fleet(scorer, threads), ordered
-        self._shares = regroup(documents, scorer.pool_bytes)  # Each is one thread's.
+        self._shares = split_into_pools(documents, scorer.pool_bytes)  # Each is one thread's.
         self._next_share = next(self._shares, None)
         self._numbers = count()
         self._again: deque[_Task] = deque()

@@ -7,7 +7,7 @@ from http.client import responses
 from typing import Any, NamedTuple
 
 from ....errors import InputError
-from ...records import Unreadable, cause_of
+from ...records import UnreadableError, cause_of
 from .urls import redacted
 
 _PRECONDITION_FAILED = 412
@@ -47,7 +47,7 @@ class Fault(NamedTuple):
     missing: bool = False
 
 
-class RequestFailed(Unreadable, InputError):
+class RequestFailed(UnreadableError, InputError):
     """A request has been given up. That is no damage to the file: a later run asks again."""
 
     def __init__(self, message: str, fault: Fault) -> None:
