@@ -30,7 +30,7 @@ def ranks(values: np.ndarray) -> np.ndarray:
 @click.option("--share", default=1.0, help="Take only this share of the documents.")
 def main(data: Path, models: tuple[str, ...], share: float) -> None:
     from fastppl import Scorer, Totals
-    from fastppl.engine import Drift
+    from fastppl.drift import Drift
 
     print(f"{'':<38}{'tokens':>8}{'fp32 CE':>9}{'signed':>9}{'absolute':>10}{'guard':>8}{'rank corr.':>12}")
     for model in models:

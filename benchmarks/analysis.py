@@ -17,8 +17,8 @@ STEP = 100_000
 
 
 def make_run(path: Path, rows: int, seed: int) -> None:
-    from fastppl.corpus import ReadingOptions
     from fastppl.metrics import ratio_columns
+    from fastppl.options import ReadingOptions
     from fastppl.store import CHECKSUM_COLUMNS, RunFolder, RunManifest, StoredInput
 
     def scores(start: int) -> pa.Table:

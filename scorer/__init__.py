@@ -19,7 +19,7 @@ _HOMES = {"Scorer": ".engine", "Totals": ".metrics", "score_corpus": ".run"}
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, which keeps `fastppl --help` quick."""
+    """Imports a public name on its first use, which keeps `fastppl --help` quick."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,20 +1,51 @@
-"""Changes the innermost values of an Arrow column of any type, and leaves all else to the bit."""
+"""Work on Arrow data that pyarrow has no call for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-_LISTS = {
+_LIST_TYPES = {
     pa.ListType: pa.list_,
     pa.LargeListType: pa.large_list,
     pa.ListViewType: pa.list_view,
     pa.LargeListViewType: pa.large_list_view,
 }
-_TIMES = (pa.TimestampType, pa.DurationType, pa.Time32Type, pa.Time64Type)
+_TIME_TYPES = (pa.TimestampType, pa.DurationType, pa.Time32Type, pa.Time64Type)
+
+
+class TableBuffer:
+    """Gathers small tables, so that they can be written as one of at least `full_bytes`."""
+
+    def __init__(self, full_bytes: int) -> None:
+        self._full_bytes = full_bytes
+        self._tables: list[pa.Table] = []
+        self._bytes = 0
+
+    def add(self, table: pa.Table) -> bool:
+        """Adds a table, and tells whether the buffer is now full."""
+        self._tables.append(table)
+        self._bytes += table.nbytes
+        return self._bytes >= self._full_bytes
+
+    def drain(self) -> list[pa.Table]:
+        """Empties the buffer. The result holds its rows as one table, or nothing if none was added."""
+        joined = [pa.concat_tables(self._tables)] if self._tables else []
+        self._tables = []
+        self._bytes = 0
+        return joined
+
+
+def rebatch(tables: Iterable[pa.Table], full_bytes: int) -> Iterator[pa.Table]:
+    """Yields the same rows in tables of at least `full_bytes`, apart from the last."""
+    buffer = TableBuffer(full_bytes)
+    for table in tables:
+        if buffer.add(table):
+            yield from buffer.drain()
+    yield from buffer.drain()
 
 
 def map_leaves(column: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """`change` is given each flat array in the column, and may return one of another type."""
+    """Applies `change` to each flat array inside a column of any type. It may return another type."""
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
         storage = map_leaves(column.storage, change)
@@ -23,24 +54,26 @@ def map_leaves(column: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.A
         values = map_leaves(column.dictionary, change)
         return pa.DictionaryArray.from_arrays(column.indices, values, ordered=kind.ordered)
     if isinstance(kind, pa.StructType) and kind.num_fields:
-        children = [map_leaves(column.field(at), change) for at in range(kind.num_fields)]
+        children = [map_leaves(column.field(index), change) for index in range(kind.num_fields)]
         fields = [field.with_type(child.type) for field, child in zip(kind, children, strict=True)]
         return pa.StructArray.from_arrays(children, fields=fields, mask=column.is_null())
-    if not isinstance(kind, (*_LISTS, pa.FixedSizeListType, pa.MapType)):
+    if not isinstance(kind, (*_LIST_TYPES, pa.FixedSizeListType, pa.MapType)):
         return change(column)
     column = pa.concat_arrays([column])  # A slice has all the values of the array that it was cut from.
     if isinstance(kind, pa.MapType):
-        keys, items = (map_leaves(each, change) for each in (column.keys, column.items))
-        kind = pa.map_(
-            kind.key_field.with_type(keys.type), kind.item_field.with_type(items.type), kind.keys_sorted
-        )
+        keys = map_leaves(column.keys, change)
+        items = map_leaves(column.items, change)
+        item_field = kind.item_field.with_type(items.type)
+        kind = pa.map_(kind.key_field.with_type(keys.type), item_field, kind.keys_sorted)
         return pa.MapArray.from_arrays(column.offsets, keys, items, kind, mask=column.is_null())
     values = map_leaves(column.values, change)
     field = column.type.value_field.with_type(values.type)
-    kind = _LISTS[type(kind)](field) if type(kind) in _LISTS else pa.list_(field, column.type.list_size)
+    make_list = _LIST_TYPES.get(type(kind))
+    kind = make_list(field) if make_list else pa.list_(field, column.type.list_size)
     return pa.Array.from_buffers(kind, len(column), column.buffers()[: kind.num_buffers], children=[values])
 
 
 def times_as_strings(leaf: pa.Array) -> pa.Array:
-    """Python's own have no nanoseconds, and end with the year 9999."""
-    return leaf.cast(pa.string()) if isinstance(leaf.type, _TIMES) or pa.types.is_date(leaf.type) else leaf
+    """Casts dates and times to strings, because Python's own have no nanoseconds and end in 9999."""
+    is_time = isinstance(leaf.type, _TIME_TYPES) or pa.types.is_date(leaf.type)
+    return leaf.cast(pa.string()) if is_time else leaf

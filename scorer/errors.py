@@ -1,10 +1,10 @@
 """Failures that a user can mend. The command prints their message and no traceback."""
 
-from numbers import Integral
+_LONGEST_CAUSE = 500
 
 
 class Failure(Exception):
-    """The base of them all, but for the exporter's ModelError."""
+    """The base of all such failures, apart from the exporter's `ModelError`."""
 
 
 class UsageError(Failure, ValueError):
@@ -24,22 +24,26 @@ class ClusterError(Failure):
 
 
 class DeviceError(Failure):
-    """A GPU cannot start, or cannot do the work rightly."""
+    """A GPU cannot start, or gives wrong results."""
 
 
 class DriftError(Failure):
     """A reduced precision changes the scores of this input by more than is allowed."""
 
 
-def positive(option: str, value: object) -> int | None:
-    """An option's value as a plain int, or None if it was not given."""
-    if value is None:
-        return None
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise UsageError(f"{option} is {value}; it must be a whole number, 1 or more.")
-    return int(value)
-
-
 def escape_controls(text: str) -> str:
     """Escapes control characters, so that a file's name or content cannot steer a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def cause_of(error: BaseException) -> str:
+    """Returns a library's error as one line, to go into a sentence of ours.
+
+    A long message loses its middle, because some libraries put the cause first and others last.
+    """
+    if isinstance(error, MemoryError):
+        return "there is too little free memory to go on"
+    text = " ".join(str(error).split()).rstrip(".")
+    if len(text) > _LONGEST_CAUSE:
+        text = f"{text[: _LONGEST_CAUSE // 2]} ... {text[-_LONGEST_CAUSE // 2 :]}"
+    return escape_controls(text) or type(error).__name__

@@ -1,9 +1,8 @@
 """Mergeable sums over scored text, and every figure that derives from them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,30 +26,6 @@ METRICS = {
 _MIN_EFFECTIVE_DOCUMENTS = 10
 
 
-class MetricFormat(NamedTuple):
-    """How a metric is written for a person. `sign` is "+" for a difference."""
-
-    label: str
-    decimals: int
-    unit: str = ""
-
-    def number(self, value: float | None, sign: str = "") -> str:
-        if value is None:
-            return "n/a"
-        return f"{value:{sign}.3g}" if abs(value) >= 1e12 else f"{value:{sign},.{self.decimals}f}"
-
-    def span(self, interval: Sequence[float] | None, sign: str = "") -> str:
-        return " to ".join(self.number(end, sign) for end in interval) if interval else "n/a"
-
-
-# The metrics that each row holds, and that summaries, tables and pages show.
-HEADLINE_METRICS = {
-    "cross_entropy": MetricFormat("cross-entropy", 4, "nats per token"),
-    "perplexity": MetricFormat("perplexity", 2),
-    "bits_per_byte": MetricFormat("bits per byte", 4),
-}
-
-
 @dataclass(frozen=True)
 class Sum:
     """A float64 sum that carries its own rounding error, so the order of additions does not matter."""
@@ -60,7 +35,8 @@ class Sum:
 
     @classmethod
     def of(cls, terms: NDArray[np.float64]) -> Self:
-        return cls(float(np.sum(terms)))  # Pairwise: the error grows with the logarithm of the count.
+        """Sums an array. numpy adds in pairs, so the error grows only with the logarithm of the count."""
+        return cls(float(np.sum(terms)))
 
     def __add__(self, other: Self) -> Self:
         total = self.value + other.value
@@ -82,15 +58,17 @@ class Moments:
 
     @classmethod
     def of(cls, sizes: NDArray[np.int64], nll: NDArray[np.float64]) -> Self:
+        """Returns the sums for documents of these sizes and nll."""
         floats = sizes.astype(np.float64)
         return cls(int(sizes.sum()), Sum.of(floats * floats), Sum.of(floats * nll))
 
     def margin(self, squares: float) -> float | None:
-        """Half the 95% interval of a ratio to these sizes, from the squares of documents' errors in it.
+        """Returns half the 95% interval of a ratio to these sizes, from documents' squared errors in it.
 
         It takes Student's t on the effective count of documents.
         """
-        if not self.total or (effective := self.total**2 / float(self.squares)) < _MIN_EFFECTIVE_DOCUMENTS:
+        effective = self.total**2 / float(self.squares) if self.total else 0
+        if effective < _MIN_EFFECTIVE_DOCUMENTS:
             return None
         return _student_975(effective - 1) * math.sqrt(max(squares, 0) * effective / (effective - 1))
 
@@ -102,7 +80,22 @@ class Moments:
 
 @dataclass(frozen=True, repr=False)
 class Totals:
-    """Totals add with `+`, in any order. A figure is None where it is undefined or unknown."""
+    """The pooled scores of any number of documents, and the metrics that derive from them.
+
+    Make one with `from_table` or `from_log_probs`, and add them with `+` or `sum`, in any order. Each metric
+    is a property, such as `perplexity`. It is None where it is undefined, or the text's size is unknown.
+
+    Args:
+        documents: The number of rows, of any status.
+        empty: The number of those that had no token to score.
+        failed: The number of those that have an error.
+        nll_sum: The sum of the scored documents' negative log-likelihoods (nll), in nats.
+        nll_squares: The sum of their squares, from which the intervals follow.
+        sizes: The sums over the documents' sizes, for each of "tokens", "bytes", "chars" and "words".
+        without_bytes: The number of scored documents that have no known size in bytes, characters or words.
+        sized_nll_sum: The sum of nll over the other documents, which alone enter the metrics in those units.
+        sized_nll_squares: The sum of the squares of those documents' nll.
+    """
 
     documents: int = 0
     empty: int = 0
@@ -110,15 +103,13 @@ class Totals:
     nll_sum: Sum = Sum()
     nll_squares: Sum = Sum()
     sizes: dict[str, Moments] = field(default_factory=lambda: dict.fromkeys(UNITS, Moments()))
-    # This many scored documents have no known size in bytes, characters or words.
     without_bytes: int = 0
-    # The figures in those units pool the other documents, whose sums these are.
     sized_nll_sum: Sum = Sum()
     sized_nll_squares: Sum = Sum()
 
     @classmethod
     def from_table(cls, table: Any) -> Self:
-        """Pools the rows of an Arrow, pandas or polars table of scores. Only `ok` rows enter the sums."""
+        """Pools `table`, an Arrow, pandas or polars table of scores. Only its `ok` rows are summed."""
         table = table if isinstance(table, pa.Table) else pa.table(table[["status", "nll", *UNITS]])
         status = table["status"].cast(pa.string())
         statuses = {row["values"]: row["counts"] for row in pc.value_counts(status).to_pylist()}
@@ -142,7 +133,7 @@ class Totals:
 
     @classmethod
     def from_log_probs(cls, log_probs: ArrayLike) -> Self:
-        """One document, from the natural logarithms of its tokens' probabilities."""
+        """Makes one document's totals from `log_probs`, the natural logs of its tokens' probabilities."""
         terms = np.asarray(log_probs, np.float64).ravel()
         if not terms.size:
             return cls(documents=1, empty=1)
@@ -150,7 +141,7 @@ class Totals:
         if not (np.isfinite(nll[0]) and terms.max() <= 0):
             raise ValueError("Log-probabilities are finite and at most 0; pass log(p), not p or -log(p).")
         sizes = dict.fromkeys(UNITS, Moments()) | {"tokens": Moments.of(np.array([terms.size]), nll)}
-        return cls(1, 0, 0, Sum.of(nll), Sum.of(nll**2), sizes, without_bytes=1)
+        return cls(1, nll_sum=Sum.of(nll), nll_squares=Sum.of(nll**2), sizes=sizes, without_bytes=1)
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -166,7 +157,7 @@ class Totals:
         )
 
     def __radd__(self, other: int) -> "Totals":
-        """For the 0 that `sum` starts from."""
+        """Accepts the 0 that `sum` starts from."""
         return self if other == 0 else NotImplemented
 
     @property
@@ -176,42 +167,52 @@ class Totals:
 
     @property
     def tokens(self) -> int:
+        """The number of tokens that were scored."""
         return self.sizes["tokens"].total
 
     @property
     def bytes(self) -> int | None:
+        """The size of the scored text in UTF-8."""
         return self._size("bytes")
 
     @property
     def chars(self) -> int | None:
+        """The number of characters in the scored text."""
         return self._size("chars")
 
     @property
     def words(self) -> int | None:
+        """The number of words in the scored text, split at whitespace."""
         return self._size("words")
 
     @property
     def cross_entropy(self) -> float | None:
+        """The nll per token, in nats."""
         return self._metric("cross_entropy")
 
     @property
     def bits_per_token(self) -> float | None:
+        """The nll per token, in bits."""
         return self._metric("bits_per_token")
 
     @property
     def perplexity(self) -> float | None:
+        """The exponential of the nll per token."""
         return self._metric("perplexity")
 
     @property
     def word_perplexity(self) -> float | None:
+        """The exponential of the nll per word."""
         return self._metric("word_perplexity")
 
     @property
     def bits_per_byte(self) -> float | None:
+        """The nll per byte, in bits. Unlike perplexity, it can be compared across tokenizers."""
         return self._metric("bits_per_byte")
 
     @property
     def bits_per_char(self) -> float | None:
+        """The nll per character, in bits."""
         return self._metric("bits_per_char")
 
     @property
@@ -220,32 +221,34 @@ class Totals:
         return {name: self._interval(*definition) for name, definition in METRICS.items()}
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the counts, the metrics and their intervals, under the keys that `--json` prints."""
         names = ("documents", "empty", "failed", "without_bytes", *UNITS, "nll", *METRICS, "interval")
         return {name: getattr(self, name) for name in names}
 
     def state(self) -> dict[str, Any]:
-        """The sums as plain data, for `from_state`."""
+        """Returns the sums as plain data, which a run folder stores."""
         return asdict(self)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        sums = Sum(**state["nll_sum"]), Sum(**state["nll_squares"])
+        """Makes totals from what `state` returned."""
+        nll_sums = Sum(**state["nll_sum"]), Sum(**state["nll_squares"])
         sizes = {
-            unit: Moments(each["total"], Sum(**each["squares"]), Sum(**each["products"]))
-            for unit, each in state["sizes"].items()
+            unit: Moments(sums["total"], Sum(**sums["squares"]), Sum(**sums["products"]))
+            for unit, sums in state["sizes"].items()
         }
         counts = state["documents"], state["empty"], state["failed"]
         if "without_bytes" in state:
             sized_sums = Sum(**state["sized_nll_sum"]), Sum(**state["sized_nll_squares"])
-            return cls(*counts, *sums, sizes, state["without_bytes"], *sized_sums)
+            return cls(*counts, *nll_sums, sizes, state["without_bytes"], *sized_sums)
         # An older state has the text's sizes for all of its documents, or for none.
         if sizes.keys() >= set(TEXT_UNITS):
-            return cls(*counts, *sums, sizes, 0, *sums)
+            return cls(*counts, *nll_sums, sizes, 0, *nll_sums)
         scored = state["documents"] - state["empty"] - state["failed"]
-        return cls(*counts, *sums, dict.fromkeys(UNITS, Moments()) | {"tokens": sizes["tokens"]}, scored)
+        return cls(*counts, *nll_sums, dict.fromkeys(UNITS, Moments()) | {"tokens": sizes["tokens"]}, scored)
 
     def __repr__(self) -> str:
-        shown = ("documents", "tokens", *HEADLINE_METRICS)
+        shown = ("documents", "tokens", "cross_entropy", "perplexity", "bits_per_byte")
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 
     def _size(self, unit: str) -> int | None:
@@ -271,7 +274,8 @@ class Totals:
         nll, nll_squares = self._nll_sums(unit)
         ratio = nll / sizes.total
         residuals = nll_squares - 2 * ratio * float(sizes.products) + ratio**2 * float(sizes.squares)
-        if (margin := sizes.margin(residuals / sizes.total**2)) is None:
+        margin = sizes.margin(residuals / sizes.total**2)
+        if margin is None:
             return None
         low = _scaled(max(ratio - margin, 0), scale)
         high = _scaled(ratio + margin, scale)
@@ -279,7 +283,7 @@ class Totals:
 
 
 def ratio_columns(nll: NDArray[np.float64], tokens: pa.Array, size: pa.Array) -> dict[str, pa.Array]:
-    """Each document's own figures, null where nothing was scored. `size` is in bytes."""
+    """Returns each document's own metrics, which are null where nothing was scored. `size` is in bytes."""
     with np.errstate(all="ignore"):
         entropy = nll / tokens.to_numpy()
         columns = {
@@ -300,5 +304,5 @@ def _scaled(nats: float, scale: str) -> float | None:
 
 
 def _student_975(freedom: float) -> float:
-    """Student's 97.5% quantile by the Cornish-Fisher series: within 1e-3 from 9 degrees of freedom."""
+    """Returns Student's 97.5% quantile by a Cornish-Fisher series: within 1e-3 from 9 degrees of freedom."""
     return 1.959964 + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3

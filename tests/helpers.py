@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
 from configs import CONFIGS, CONTEXT, VOCABULARY, shapes
-from fastppl.corpus import ReadingOptions, check_inputs, document_schema, find_inputs, kept_types, read_chunks
+from fastppl.corpus import check_inputs, document_schema, find_inputs, kept_types, read_chunks
 from fastppl.engine.batches import Batch
+from fastppl.options import ReadingOptions
 from fastppl.store import is_run_folder
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

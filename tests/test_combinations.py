@@ -11,7 +11,7 @@ import pytest
 
 from fastppl import Scorer, score_corpus
 from fastppl.analysis import Band, Run, compare, report, select
-from fastppl.run.row_selection import Sample
+from fastppl.run.row_selection import random_sample
 from helpers import random_texts, read, rows, write_jsonl
 
 
@@ -43,7 +43,7 @@ def test_any_combination_gives_the_rows_of_a_plain_scorer(seed, model, tmp_path,
     for number in range(2):
         records = [{"kind": choice("xyz"), "text": "t" + text} for text in random_texts(120, 60, number)]
         save(path := folder / f"{number}.{choice(['jsonl', 'csv', 'parquet'])}", records)
-        taken += [records[row] for row in Sample(sample).among(path.name, np.arange(120))]
+        taken += [records[row] for row in random_sample(path.name, np.arange(120), sample)]
     texts, kinds = zip(*((each["text"], each["kind"]) for each in taken[:limit]), strict=True)
 
     job, options = (scorer, folder, tmp_path / "run"), {"sample": sample, "limit": limit, "context": context}

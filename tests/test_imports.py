@@ -7,18 +7,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+# Every place but the exporter may import these.
+SHARED = {"arrow_utils", "drift", "errors", "metrics", "options", "wording"}
 MAY_IMPORT = {
     "exporter": set(),
-    "errors": set(),
-    "metrics": set(),
-    "arrow_utils": set(),
-    "corpus": {"errors", "arrow_utils"},
-    "kernels": {"exporter"},
-    "engine": {"errors", "exporter", "kernels", "metrics"},
-    "store": {"errors", "metrics", "arrow_utils"},
-    "run": {"errors", "metrics", "corpus", "engine", "store", "exporter"},
-    "bench": {"errors", "exporter", "kernels", "corpus", "engine", "run"},
-    "analysis": {"errors", "metrics", "corpus", "store"},
+    **{place: {"errors"} for place in sorted(SHARED)},
+    "corpus": SHARED,
+    "store": SHARED,
+    "kernels": SHARED | {"exporter"},
+    "engine": SHARED | {"exporter", "kernels"},
+    "run": SHARED | {"corpus", "engine", "exporter", "store"},
+    "bench": SHARED | {"corpus", "engine", "exporter", "kernels", "run"},
+    "analysis": SHARED | {"corpus", "store"},
 }
 
 

@@ -5,21 +5,11 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from ..errors import InputError
+from ..options import ALL_OPTIONS
 from .run import Run
 
-# These decide which text a record gives, and which records there are.
-_OF_THE_TEXT = "text_column", "encoding", "quoting", "column_names", "split", "max_bytes"
-# A difference in these changes no score, or shows in the model's name and the precision.
-_UNNAMED = (
-    "keep_columns",
-    "per_token",
-    "signals",
-    "model_fingerprint",
-    "tokenizer_fingerprint",
-    "revision",
-    "quantization",
-    "int8_graph",
-)
+# A difference in these shows in the model's name or in the precision.
+_DERIVED_SETTINGS = "model_fingerprint", "tokenizer_fingerprint", "quantization"
 
 Content = tuple[object, ...]  # what a file is recognized by
 
@@ -58,8 +48,8 @@ def _are_alike(first: Run, name: str, second: Run, other_name: str) -> bool:
     """By all their texts where both runs have those, and otherwise by the files and how they were read."""
     if (ours := _texts(first, name)) and (theirs := _texts(second, other_name)):
         return ours == theirs
-    blocks = first.parts.ledger.blocks[name]
-    others = second.parts.ledger.blocks[other_name]
+    blocks = first.parts.ledger.pipe_blocks[name]
+    others = second.parts.ledger.pipe_blocks[other_name]
     return (
         _stored(first, name) == _stored(second, other_name)
         and all(blocks[at] == others[at] for at in blocks.keys() & others.keys())
@@ -74,15 +64,20 @@ def _contents(run: Run, name: str) -> list[Content]:
 def _texts(run: Run, name: str) -> Content | None:
     ledger = run.parts.ledger
     is_whole = ledger.is_finished(name, run.manifest.inputs[name].size) and not run.settings["sample"]
-    return ("texts", ledger.rows[name], ledger.marks[name]) if is_whole else None
+    return ("texts", ledger.rows[name], ledger.text_checksums[name]) if is_whole else None
 
 
 def _stored(run: Run, name: str) -> Content:
-    return "file", run.manifest.inputs[name].size, run.manifest.inputs[name].sample
+    return "file", run.manifest.inputs[name].size, run.manifest.inputs[name].fingerprint
+
+
+def _compared(treatment: str) -> list[str]:
+    """Returns the options whose declarations ask `compare` for this treatment of a difference."""
+    return [name for name, option in ALL_OPTIONS.items() if option.in_compare == treatment]
 
 
 def _option(first: Run, second: Run) -> str | None:
-    for key in _OF_THE_TEXT:
+    for key in _compared("refuse"):
         if first.settings[key] != second.settings[key]:
             return f"--{key.replace('_', '-')} is {first.settings[key]} and {second.settings[key]}"
     return None
@@ -131,4 +126,5 @@ def differing_settings(baseline: Run, other: Run) -> dict[str, list[Any]]:
             f"{name} ({mark[:8]})"
             for name, mark in zip(pairs["model"], pairs["model_fingerprint"], strict=True)
         ]
-    return {key: both for key, both in pairs.items() if both[0] != both[1] and key not in _UNNAMED}
+    unnamed = {*_DERIVED_SETTINGS, *_compared("ignore")}
+    return {key: both for key, both in pairs.items() if both[0] != both[1] and key not in unnamed}

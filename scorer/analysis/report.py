@@ -4,7 +4,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..metrics import HEADLINE_METRICS, METRICS, Totals
+from ..metrics import METRICS, Totals
+from ..wording import HEADLINE_METRICS
 from . import statistics as figures
 from .database import Workspace, load, workspace
 from .run import Place, Run
@@ -47,7 +48,7 @@ class Report:
             groups = {name: each.to_dict() for name, each in self.groups.items()}
             found |= {"by": self.by, "groups": groups, "macro_average": self.macro_average}
         if self.run.manifest.worst_drift:
-            found["drift"] = self.run.manifest.worst_drift
+            found["drift"] = asdict(self.run.manifest.worst_drift)
         return found | {"settings": self.run.settings}
 
 

@@ -3,7 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,6 @@ from ..corpus import (
     KEPT_PREFIX,
     ChecksumTotals,
     Input,
-    ReadingOptions,
     RowFilter,
     UnreadableError,
     check_inputs,
@@ -24,6 +23,7 @@ from ..corpus import (
     reread,
 )
 from ..errors import InputError, UsageError
+from ..options import ReadingOptions
 from ..store import Parts, RunManifest
 
 
@@ -32,21 +32,20 @@ class Sources:
         self._manifest = manifest
         self._parts = parts
         self._moved_to = moved_to
-        settings = {each.name: manifest.settings[each.name] for each in fields(ReadingOptions)}
-        self.reading = replace(ReadingOptions(**settings), keep_columns=(), context=None)
+        self.reading = replace(ReadingOptions.from_keywords(manifest.settings), keep_columns=(), context=None)
         self._quoting: dict[str, str] = {}  # by the input's name, where `reading_of` has found it
 
     def open(self, name: str) -> Input:
         """Refuses an input that is not the one that was scored."""
         known = self._manifest.inputs[name]
-        if known.sample is None or self._manifest.settings["joined"]:
+        if known.fingerprint is None or self._manifest.settings["joined"]:
             raise InputError("The run's text was piped in or joined, so it cannot be read again.")
         location = posixpath.join(self._moved_to, name) if self._moved_to else known.location
         try:
             (source,) = find_inputs([location], known.format, lambda _: False)
         except (InputError, ValueError) as error:
             raise InputError(f"{error} If the inputs have moved, name their folder with --inputs.") from None
-        if (source.size, source.fingerprint()) != (known.size, known.sample):
+        if (source.size, source.fingerprint()) != (known.size, known.fingerprint):
             raise changed(source)
         return replace(source, name=name)
 
@@ -128,7 +127,7 @@ class Sources:
         for batch in _documents(source, reading, saved, ledger.rows[source.name]):
             sums.add(batch)
             yield batch
-        if not ledger.holds(source.name, sums.rows, sums.texts, sums.labels):
+        if not ledger.matches(source.name, sums.rows, sums.texts, sums.labels):
             raise changed(source)
 
 

@@ -134,7 +134,7 @@ class _Publisher:
 
 
 def _fingerprint(run: Run) -> str:
-    samples = {name: each.sample for name, each in run.manifest.inputs.items()}
+    samples = {name: each.fingerprint for name, each in run.manifest.inputs.items()}
     described = json.dumps([run.parts.ledger.totals.nll, samples])
     return hashlib.sha256(described.encode()).hexdigest()
 

@@ -10,8 +10,8 @@ from ..exporter import stock_matmul
 from ..kernels import CompileError, fused_matmul, runnable_target
 
 
-def ceiling(scorer: Scorer, precision: str, threads: int, seconds: float = 1.0) -> float:
-    """The tokens a second at which bare products on the CPU would get through the model's weights."""
+def tokens_ceiling(scorer: Scorer, precision: str, threads: int, seconds: float = 1.0) -> float:
+    """Returns the tokens a second at which bare products would get through the model's weights."""
     return product_ceiling(precision, threads, seconds) / scorer.bundle.manifest.matmul_weights
 
 

@@ -1,4 +1,4 @@
-"""Which settings, and how many hours: times each precision and thread count on a sample of the input."""
+"""Times each precision and thread count on a sample of the input, each in a fresh process."""
 
 import logging
 import pickle
@@ -10,26 +10,16 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from ..corpus import (
-    ReadingOptions,
-    UnreadableError,
-    as_patterns,
-    check_inputs,
-    find_inputs,
-    refuse_duplicate_files,
-    refuse_inapplicable_options,
-    sample_corpus,
-)
-from ..engine import Drift, Scorer, as_documents, possible_precisions
+from ..corpus import UnreadableError, check_inputs, sample_corpus
+from ..drift import Drift
+from ..engine import Scorer, as_documents, possible_precisions
 from ..errors import DeviceError, InputError
-from ..run.drift_guard import MAX_DRIFT, objection
-from ..run.inputs import own_output
-from ..run.progress import Meter, Progress
-from ..run.score import Location
-from .ceiling import ceiling
+from ..options import JobOptions, ReadingOptions, ScoringOptions, keywords_for
+from ..run import Location, Progress, ProgressMeter, find_corpus
+from .ceiling import tokens_ceiling
 from .workload import Workload
 
-_SECONDS = 10  # Of the slowest precision, roughly.
+_SECONDS = 10  # The slowest precision is timed for roughly this long.
 _GPU_BATCHES = 32
 
 log = logging.getLogger("fastppl")
@@ -37,6 +27,8 @@ log = logging.getLogger("fastppl")
 
 @dataclass(frozen=True)
 class Timing:
+    """The speed, memory and drift of one precision on one number of threads."""
+
     precision: str
     threads: int
     tokens: int
@@ -45,7 +37,7 @@ class Timing:
     peak_memory_bytes: int
     load_seconds: float
     warm_up_seconds: float
-    ceiling_share: float | None  # on a CPU
+    ceiling_share: float | None  # Only a CPU has a ceiling.
     hours: float | None
     drift: Drift | None
     int8_graph: str | None = None
@@ -53,83 +45,86 @@ class Timing:
 
 @dataclass(frozen=True)
 class Bench:
+    """The timings of one model, and the settings that they share."""
+
     settings: dict[str, Any]
-    input_bytes: float | None  # of text, estimated; None for a pipe or the built-in text
+    input_bytes: float | None  # This estimates the text in the inputs. It is None for piped or built-in text.
     results: list[Timing]
 
     @property
     def fastest(self) -> Timing | None:
-        """Of the settings that the drift guard would pass by default."""
-        passing = [each for each in self.results if objection(each.drift, each.precision, MAX_DRIFT) is None]
-        return max(passing, key=lambda each: each.tokens_per_second, default=None)
+        """The fastest timing whose drift a run would allow by default."""
+        allowed = [
+            timing
+            for timing in self.results
+            if not (timing.drift and timing.drift.objection(timing.precision, JobOptions().max_drift))
+        ]
+        return max(allowed, key=lambda timing: timing.tokens_per_second, default=None)
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns what `fastppl bench --json` prints."""
         return asdict(self)
 
 
-def bench(
+def time_settings(
     model: Location,
     inputs: Sequence[Location],
     precisions: Sequence[str],
     threads: Sequence[int],
-    reading: ReadingOptions,
-    format: str | None = None,
-    given: dict[str, Any] | None = None,  # the fields of `reading` that the user has set
-    **scoring: Any,
+    options: dict[str, Any],
 ) -> Bench:
-    """`scoring` takes the keywords of `Scorer`. Without inputs, the text is Python's own documentation."""
-    texts, input_bytes = _texts(inputs, reading, format, given or {})
-    scorers = _scorers(model, precisions, threads, scoring)
-    first = scorers[0][0]
+    """Times every pair of these precisions and thread counts. `options` are those that the user has set."""
+    texts, input_bytes = _sample_texts(inputs, options)
+    by_precision = _unloaded_scorers(model, precisions, threads, keywords_for(ScoringOptions, options))
+    first = by_precision[0][0]
     workload = Workload(texts, first.tokenizer.encode, first.windowing)
-    positions = _SECONDS * ceiling(first, "fp32", threads=1, seconds=0.2)
+    positions = _SECONDS * tokens_ceiling(first, "fp32", threads=1, seconds=0.2)
     results = []
-    for same_precision in scorers:
-        widest, drift = max(same_precision, key=lambda each: each.threads), None
+    for scorers in by_precision:
+        widest = max(scorers, key=lambda scorer: scorer.threads)
+        drift = None
         if widest.precision != "fp32":
             log.info("Measuring the drift of %s.", widest.precision)
-            drift = _apart(Scorer.drift, widest, texts)
-        results += [_timing(each, workload, positions, input_bytes, drift) for each in same_precision]
-    by_row = "precision", "quantization", "int8_graph"
-    shared = {key: value for key, value in first.settings.items() if key not in by_row}
+            drift = _in_fresh_process(Scorer.drift, widest, texts)
+        results += [_timing(scorer, workload, positions, input_bytes, drift) for scorer in scorers]
+    varied = "precision", "quantization", "int8_graph"
+    shared = {name: value for name, value in first.settings.items() if name not in varied}
     return Bench(shared, input_bytes, results)
 
 
-def _texts(
-    inputs: Sequence[Location], reading: ReadingOptions, format: str | None, given: dict[str, Any]
-) -> tuple[Sequence[str], float | None]:
-    """A sample, and the bytes of text that it stands for."""
+def _sample_texts(inputs: Sequence[Location], options: dict[str, Any]) -> tuple[Sequence[str], float | None]:
+    """Returns a sample of the inputs, or else of Python's manual, and the bytes that it stands for."""
+    reading = ReadingOptions.from_keywords(options)
     if not inputs:
         from pydoc_data.topics import topics
 
         return list(topics.values()), None
-    patterns = as_patterns(inputs)
-    files = find_inputs(patterns, format, own_output(None, patterns))
-    refuse_inapplicable_options(files, given)
-    refuse_duplicate_files(files)
-    checked = check_inputs(files, reading)
-    if all(isinstance(each, UnreadableError) for each in checked):
-        raise InputError(f"{files[0].location} could not be read: {checked[0]}.")
-    found = sample_corpus(files, reading)
-    return found.texts, found.text_bytes
+    files = find_corpus(inputs, options)
+    headers = check_inputs(files, reading)
+    if all(isinstance(header, UnreadableError) for header in headers):
+        raise InputError(f"{files[0].location} could not be read: {headers[0]}.")
+    sample = sample_corpus(files, reading)
+    return sample.texts, sample.text_bytes
 
 
-def _scorers(
-    model: Location, precisions: Sequence[str], threads: Sequence[int], scoring: dict[str, Any]
+def _unloaded_scorers(
+    model: Location, precisions: Sequence[str], threads: Sequence[int], keywords: dict[str, Any]
 ) -> list[list[Scorer]]:
-    """By precision and threads, all on one device. So every export is over before the timing."""
+    """Returns scorers by precision and threads, all on one device. So no export is left for the timing."""
 
-    def unloaded(precision: str | None, threads: int | None) -> Scorer:
-        scorer = Scorer(model, precision=precision, threads=threads, **scoring)
+    def unloaded(precision: str | None, thread_count: int | None) -> Scorer:
+        scorer = Scorer(model, precision=precision, threads=thread_count, **keywords)
         scorer.unload()
         return scorer
 
-    leading = unloaded(max(precisions, key="fp32".__ne__, default=None), None)
-    scoring = scoring | {"device": str(leading.device)}
+    # A reduced precision runs on fewer devices than fp32, so it chooses the device for all.
+    reduced = [precision for precision in precisions if precision != "fp32"]
+    leading = unloaded(next(iter(reduced or precisions), None), None)
+    keywords = keywords | {"device": str(leading.device)}
     scorers = []
-    for each in precisions or possible_precisions(leading):
+    for precision in precisions or possible_precisions(leading):
         try:
-            scorers.append([unloaded(each, count) for count in threads or [leading.threads]])
+            scorers.append([unloaded(precision, count) for count in threads or [leading.threads]])
         except DeviceError as error:
             if precisions or not scorers:
                 raise
@@ -140,52 +135,57 @@ def _scorers(
 def _timing(
     scorer: Scorer, workload: Workload, positions: float, input_bytes: float | None, drift: Drift | None
 ) -> Timing:
-    """`positions` is what each of a CPU's threads is to score."""
+    """Times one scorer. On a CPU, each of its threads scores about this many `positions`."""
     log.info("Timing %s on %d thread(s).", scorer.precision, scorer.threads)
-    if (device := scorer.device).is_gpu:
-        batch, most = device.batch_tokens(scorer.bundle.manifest), None
-        sample, correction = workload.sample(_GPU_BATCHES * len(device.cards), batch)
+    ceiling = None
+    if scorer.device.is_gpu:
+        batch_tokens = scorer.device.batch_tokens(scorer.bundle.manifest)
+        sample, correction = workload.sample(_GPU_BATCHES * len(scorer.device.cards), batch_tokens)
     else:
-        most = ceiling(scorer, scorer.precision, scorer.threads)
+        ceiling = tokens_ceiling(scorer, scorer.precision, scorer.threads)
         sample, correction = workload.sample(scorer.threads, positions)
-    load, warm_up, run, peak = _apart(_time, pickle.dumps(scorer), sample)
-    rate = correction * run.tokens / run.seconds
-    byte_rate = rate * workload.bytes_per_token  # The few timed texts would give that badly.
+    load_seconds, warm_up, timed, peak_memory = _in_fresh_process(
+        _load_and_score, pickle.dumps(scorer), sample
+    )
+    rate = correction * timed.tokens / timed.seconds
+    byte_rate = rate * workload.bytes_per_token  # The few timed texts would estimate that badly.
     return Timing(
         precision=scorer.precision,
         threads=scorer.threads,
-        tokens=run.tokens,
+        tokens=timed.tokens,
         tokens_per_second=rate,
         bytes_per_second=byte_rate,
-        peak_memory_bytes=peak,
-        load_seconds=load,
-        warm_up_seconds=warm_up,
-        ceiling_share=most and rate / most,
+        peak_memory_bytes=peak_memory,
+        load_seconds=load_seconds,
+        warm_up_seconds=warm_up.seconds,
+        ceiling_share=ceiling and rate / ceiling,
         hours=None if input_bytes is None else input_bytes / byte_rate / 3600,
         drift=drift,
         int8_graph=scorer.int8_graph,
     )
 
 
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Runs in a fresh process, whose memory is that of this setting alone."""
+def _in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the function in a process whose memory is that of one setting alone."""
     with ProcessPoolExecutor(1) as executor:
         return executor.submit(function, *arguments).result()
 
 
-def _time(pickled: bytes, sample: list[str]) -> tuple[float, float, Progress, int]:
-    """Seconds to load and to warm up, the timed run, and the peak of memory."""
-    started, process, peak = time.perf_counter(), psutil.Process(), 0
+def _load_and_score(pickled_scorer: bytes, sample: list[str]) -> tuple[float, Progress, Progress, int]:
+    """Returns the seconds to load, the progress of the warm-up and of the timed run, and the peak memory."""
+    process = psutil.Process()
+    memory: list[int] = []
 
-    def watch(_: Progress) -> None:
-        nonlocal peak
-        peak = max(peak, process.memory_info().rss)
-
-    scorer = pickle.loads(pickled)
-    scorer.load()
-    load = time.perf_counter() - started
-    warm_up, timed = Meter([watch]), Meter([watch])
-    for meter, texts in ((warm_up, sample[: max(len(sample) // 8, scorer.threads)]), (timed, sample)):
+    def scored(texts: list[str]) -> Progress:
+        meter = ProgressMeter([lambda _: memory.append(process.memory_info().rss)])
         for _ in scorer.stream(as_documents(texts), meter.count):
             pass
-    return load, warm_up.progress.seconds, timed.progress, peak
+        return meter.progress
+
+    started = time.perf_counter()
+    scorer = pickle.loads(pickled_scorer)
+    scorer.load()
+    load_seconds = time.perf_counter() - started
+    warm_up = scored(sample[: max(len(sample) // 8, scorer.threads)])
+    timed = scored(sample)
+    return load_seconds, warm_up, timed, max(memory)

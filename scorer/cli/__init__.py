@@ -16,7 +16,7 @@ from .export import export
 from .report import report
 from .score import score
 from .select import select
-from .terminal import Messages, printable
+from .terminal import MessageHandler, printable
 
 
 class _Stopped(BaseException):
@@ -45,7 +45,14 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="fastppl")
 def fastppl() -> None:
-    """Cross-entropy, perplexity and bits per byte of text under a causal language model."""
+    """Measure the cross-entropy, perplexity and bits per byte of text under a causal language model.
+
+    \b
+        fastppl score openai-community/gpt2 corpus.jsonl -o run
+        fastppl report run
+
+    `fastppl COMMAND --help` describes a command and its options.
+    """
 
 
 for command in (score, export, bench, report, compare, select):
@@ -53,11 +60,12 @@ for command in (score, export, bench, report, compare, select):
 
 
 def main() -> None:
+    """Runs the command, and turns a signal or a failure into a message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected output on Windows is in a code page that lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("fastppl")
-    log.addHandler(Messages())
+    log.addHandler(MessageHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -77,6 +85,6 @@ def main() -> None:
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)  # Schedulers often send more than one.
+    for ignored in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ignored, signal.SIG_IGN)  # Schedulers often send more than one.
     raise _Stopped(number)

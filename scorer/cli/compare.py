@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..analysis import Comparison
     from ..analysis.compare import Entry
     from ..analysis.compare_queries import Difference
-    from ..metrics import MetricFormat
+    from ..wording import MetricFormat
 
 _CHANGE = "difference", "95%, paired"
 
@@ -78,7 +78,7 @@ def _labelled(arguments: tuple[str, ...]) -> dict[str, str]:
 
 
 def _sections(result: "Comparison") -> list[str]:
-    from ..metrics import HEADLINE_METRICS
+    from ..wording import HEADLINE_METRICS
 
     baseline, *others = result.entries
     wording = HEADLINE_METRICS[result.metric]

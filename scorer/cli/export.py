@@ -9,28 +9,46 @@ from . import options
 from .terminal import print_json, printable
 
 
-@click.command()
+@click.command(short_help="Export a model as a bundle, to score with it offline.")
 @click.argument("model")
 @click.argument("bundle")
-@click.option("--precision", type=options.PRECISION, default="fp32", show_default=True)
 @click.option(
-    "--device", default="cpu", show_default=True, help="cpu, cuda or webgpu. It need not be at hand."
+    "--precision",
+    type=options.choice("precision"),
+    default="fp32",
+    show_default=True,
+    help="Export at this precision. int8 is for a CPU, and fp16 for a GPU. Every bundle also runs in fp32.",
 )
 @click.option(
-    "--window", type=click.IntRange(1), help="The longest to check an optimum export for.  [default: 2048]"
+    "--device",
+    metavar="DEVICE",
+    default="cpu",
+    show_default=True,
+    help="Export for cpu, cuda or webgpu. This machine does not need to have that device.",
 )
-@options.source
+@click.option(
+    "--window",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Check a model that goes through optimum on windows of up to this many tokens. Its bundle refuses "
+    "longer ones.  [default: 2048]",
+)
+@options.from_declarations(["revision", "trust_remote_code"])
 @options.as_json
-def export(model: str, bundle: str, as_json: bool, **others: Any) -> None:
-    """Write a model as a bundle, a folder that needs no network.
+def export(model: str, bundle: str, precision: str, device: str, as_json: bool, **keywords: Any) -> None:
+    """Export a model as a bundle: a folder that `fastppl score` takes as MODEL, and that needs no network.
 
-    MODEL is a Hub id or a checkpoint or ONNX folder. BUNDLE is a new folder.
+    \b
+        fastppl export openai-community/gpt2 gpt2-int8 --precision int8
+
+    MODEL is a Hugging Face Hub id, or a checkpoint or ONNX folder. BUNDLE is a new folder. `fastppl score`
+    exports a model into its cache by itself, so this is needed only to take one to another machine.
     """
     from .. import exporter
     from ..engine import Device
 
-    others["device"] = Device.parse(others["device"], others["precision"]).kind
-    written = exporter.export(model, bundle, **others)
+    kind = Device.parse(device, precision).kind
+    written = exporter.export(model, bundle, precision=precision, device=kind, **keywords)
     if as_json:
         print_json({"bundle": str(written.folder)} | asdict(written.manifest))
     else:

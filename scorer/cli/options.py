@@ -1,99 +1,58 @@
-"""Options that more than one command takes."""
+"""Turns the declarations of `fastppl.options` into click's, and holds the options that commands share."""
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
+
+from ..options import ALL_OPTIONS, flag_name
 
 Command = Callable[..., Any]
 
-PRECISION = click.Choice(["fp32", "int8", "fp16"], case_sensitive=False)
-
-device = click.option(
-    "--device", default="auto", show_default=True, help="auto, cpu, webgpu, cuda, or cards such as cuda:0,1."
+by = click.option(
+    "--by", metavar="COLUMN", help="Group the documents by this column of the inputs, or by file or folder."
 )
-by = click.option("--by", metavar="COLUMN", help="Group by a column of the inputs, or by file or folder.")
-html = click.option("--html", type=Path, metavar="FILE", help="Also write a page with charts.")
+html = click.option(
+    "--html", type=Path, metavar="FILE", help="Also write an HTML page with charts to this file."
+)
 moved_inputs = click.option(
-    "--inputs", metavar="DIR", help="Where the run's inputs are now, if they have moved."
+    "--inputs", metavar="DIR", help="Look for the run's inputs in this folder, if they have moved."
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 
 
-def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+def from_declarations(names: Iterable[str]) -> Callable[[Command], Command]:
+    """Returns a decorator that gives a command these options. `typed` then picks those that were set."""
+
+    def decorate(command: Command) -> Command:
+        for name in reversed([name for name in names if not ALL_OPTIONS[name].python_only]):
+            command = click.option(flag_name(name), **_click_attributes(name))(command)
+        return command
+
+    return decorate
 
 
-source = _together(
-    click.option("--revision", help="The Hub model's branch, tag or commit."),
-    click.option(
-        "--trust-remote-code", is_flag=True, help="Run the code that comes with the model, to export it."
-    ),
-)
-
-
-def _start_token(context: click.Context, option: click.Parameter, value: str) -> int | str:
-    if value.lower() in ("auto", "none"):
-        return value.lower()
-    if not value.isdecimal():
-        raise click.BadParameter("give a token's id, or none.")
-    return int(value)
-
-
-READING = ("text_column", "encoding", "delimiter", "quoting", "column_names", "split", "max_bytes")
-
-
-def without_unset_reading(values: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out the reading options that were not typed, since only a typed one must apply to the inputs."""
+def typed(values: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of a command's values that the user typed. The others keep their declared defaults."""
     source_of = click.get_current_context().get_parameter_source
-    unset = [name for name in READING if source_of(name) is ParameterSource.DEFAULT]
-    return {name: value for name, value in values.items() if name not in unset}
+    return {
+        name: values[name] for name in values if source_of(name) is not click.core.ParameterSource.DEFAULT
+    }
 
 
-reading = _together(
-    click.option(
-        "--text-column",
-        default="text",
-        show_default=True,
-        help="The column that holds the text. A dotted path reaches into nested values.",
-    ),
-    click.option(
-        "--format", help="jsonl, json, parquet, arrow, csv, tsv, wet or text.  [default: by each file's name]"
-    ),
-    click.option("--encoding", default="utf-8", show_default=True, help="Of files of text that have no BOM."),
-    click.option("--delimiter", help="Of CSV.  [default: as the header shows]"),
-    click.option(
-        "--quoting",
-        type=click.Choice(["auto", "csv", "none", "backslash", "r"]),
-        default="auto",
-        help="How CSV writes a quote within a cell: csv doubles it, none has no quoted cells, and backslash "
-        'and r write \\".  [default: csv; in TSV, as the file shows]',
-    ),
-    click.option("--column-names", metavar="A,B", help="For CSV without a header."),
-    click.option(
-        "--split",
-        type=click.Choice(["file", "line", "paragraph"]),
-        default="file",
-        show_default=True,
-        help="What makes a document in plain text.",
-    ),
-    click.option("--max-bytes", type=int, metavar="N", help="Score only the first N bytes of each document."),
-)
+def choice(name: str) -> "click.Choice[str]":
+    """Returns the type that accepts the declared choices of an option, in any letter case."""
+    return click.Choice(ALL_OPTIONS[name].choices, case_sensitive=False)
 
-windowing = _together(
-    click.option(
-        "--window", type=int, help="Tokens that the model sees at once.  [default: its limit, up to 2048]"
-    ),
-    click.option("--stride", type=int, help="Tokens from one window to the next.  [default: the window]"),
-    click.option(
-        "--start-token",
-        default="auto",
-        metavar="ID|none",
-        callback=_start_token,
-        help="The token that begins each window. By default, it is what the tokenizer puts before a text, "
-        "or else the model's BOS or end-of-text token.",
-    ),
-)
+
+def _click_attributes(name: str) -> dict[str, Any]:
+    option = ALL_OPTIONS[name]
+    if option.default is False:
+        return {"help": option.help, "is_flag": True}
+    text = option.help if option.default in (None, ()) else f"{option.help}  [default: {option.default}]"
+    if option.choices:
+        return {"help": text, "type": choice(name)}
+    if option.is_count:
+        return {"help": text, "type": int, "metavar": "N"}
+    return {"help": text, "type": option.parse, "metavar": option.metavar, "multiple": option.repeatable}

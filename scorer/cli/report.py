@@ -63,7 +63,7 @@ def _overview(result: "Report") -> str:
 
 def _quantiles(result: "Report") -> str:
     from ..analysis.report import QUANTILES
-    from ..metrics import HEADLINE_METRICS
+    from ..wording import HEADLINE_METRICS
 
     rows = [
         [each.label, *map(each.number, result.quantiles[name])] for name, each in HEADLINE_METRICS.items()
@@ -72,7 +72,7 @@ def _quantiles(result: "Report") -> str:
 
 
 def _groups(result: "Report") -> str:
-    from ..metrics import HEADLINE_METRICS
+    from ..wording import HEADLINE_METRICS
 
     names, rest = largest({name: each.tokens for name, each in result.groups.items()})
     rows = [[str(result.by), "documents", "tokens", *_heads(), f"95% of {result.ranked_by}"]]
@@ -85,12 +85,12 @@ def _groups(result: "Report") -> str:
 
 
 def _heads() -> list[str]:
-    from ..metrics import HEADLINE_METRICS
+    from ..wording import HEADLINE_METRICS
 
     return [each.label for each in HEADLINE_METRICS.values()]
 
 
 def _cells(figures: Mapping[str, Any]) -> list[str]:
-    from ..metrics import HEADLINE_METRICS
+    from ..wording import HEADLINE_METRICS
 
     return [each.number(figures[name]) for name, each in HEADLINE_METRICS.items()]

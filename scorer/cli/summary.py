@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ..wording import HEADLINE_METRICS, counted
 from .terminal import printable
 
 if TYPE_CHECKING:
     from ..metrics import Totals
     from ..run import Summary
 
-Rows = list[tuple[str, str]]  # labels and their words
+Rows = list[tuple[str, str]]  # Each row has a label and its text.
 
 INT8_GRAPHS = {
     "fused": "fused graph, with fastppl's kernels",
@@ -17,6 +18,7 @@ INT8_GRAPHS = {
 
 
 def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals: Rows | None = None) -> Rows:
+    """Returns the rows that `score` and `report` both begin with: the metrics, the amount and the model."""
     graph = settings["int8_graph"]
     return [
         *_figures(totals),
@@ -30,14 +32,17 @@ def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals
 
 
 def aligned(rows: Rows) -> str:
-    return "\n".join(printable(f"{label:<15}{words}".rstrip()) for label, words in rows)
+    """Sets the rows as lines, with their labels in a column."""
+    return "\n".join(printable(f"{label:<15}{text}".rstrip()) for label, text in rows)
 
 
 def describe(summary: "Summary", output: str | None, details: dict[str, Any]) -> str:
+    """Returns the summary that `score` prints. `details` are the optional columns of a single --text."""
     signals = [(name, f"{value:.4f}") for name, value in details.items() if isinstance(value, float)]
     rows = overview(summary, summary.complete, summary.settings, signals)
-    if (drift := summary.drift) and drift.signed is not None:
-        against = f"against fp32, on {_counted(drift.tokens, 'token')}"
+    drift = summary.drift
+    if drift and drift.signed is not None:
+        against = f"against fp32, on {counted(drift.tokens, 'token')}"
         change = f"{drift.signed:+.2%} overall, {drift.mean_absolute:.2%} by document"
         rows.append(("drift", f"{change}, {against}"))
     elif drift:
@@ -46,7 +51,7 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
         rows.append(("speed", f"{summary.tokens_per_second:,.0f} tokens/s"))
     if summary.first_error:
         rows.append(("first error", summary.first_error))
-    rows += [("failed file", str(each)) for each in summary.failed_files]
+    rows += [("failed file", str(failure)) for failure in summary.failed_files]
     if summary.failed_files:
         from ..store import REPAIR_ADVICE
 
@@ -57,18 +62,18 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
 
 
 def _figures(totals: "Totals") -> Rows:
-    from ..metrics import HEADLINE_METRICS
-
     rows = []
-    for name, wording in HEADLINE_METRICS.items():
-        words = wording.number(value := getattr(totals, name))
+    for name, style in HEADLINE_METRICS.items():
+        value = getattr(totals, name)
+        interval = totals.interval[name]
+        text = style.number(value)
         if value is not None:
-            words += f" {wording.unit}"
-        if interval := totals.interval[name]:
-            words = f"{words:<24}(95%: {wording.span(interval)})"
-        rows.append((wording.label, words))
+            text += f" {style.unit}"
+        if interval:
+            text = f"{text:<24}(95%: {style.span(interval)})"
+        rows.append((style.label, text))
     if totals.without_bytes:
-        left_out = _counted(totals.without_bytes, "document")
+        left_out = counted(totals.without_bytes, "document")
         rows.append(("", f"Bits per byte leaves out {left_out} with unknown or unscored tokens."))
     if totals.tokens and totals.documents > 1 and not any(totals.interval.values()):
         rows.append(("95% interval", "none: the documents are too few, or a few hold most of the text"))
@@ -85,21 +90,18 @@ def _amount(totals: "Totals", complete: bool, settings: dict[str, Any]) -> str:
 
         at_limit = stopped_at_limit(settings, totals.documents)
         notes.append("stopped at --limit" if at_limit else "the run is not complete")
-    words = _counted(totals.documents, "document") + (f" ({', '.join(notes)})" if notes else "")
-    words += f", {_counted(totals.tokens, 'token')}"
-    return words if totals.bytes is None else f"{words}, {_counted(totals.bytes, 'byte')}"
+    text = counted(totals.documents, "document") + (f" ({', '.join(notes)})" if notes else "")
+    text += f", {counted(totals.tokens, 'token')}"
+    return text if totals.bytes is None else f"{text}, {counted(totals.bytes, 'byte')}"
 
 
 def _windowing(settings: dict[str, Any]) -> str:
-    window, stride = settings["window"], settings["stride"]
+    window = settings["window"]
+    stride = settings["stride"]
     if settings["protocol"] != "document":
-        return f"of {_counted(window, 'token')}, stride {stride:,}, by the protocol {settings['protocol']}"
+        return f"of {counted(window, 'token')}, stride {stride:,}, by the protocol {settings['protocol']}"
     overlap = "no overlap" if stride == window else f"stride {stride:,}"
     token = settings["start_token"]
     start = "a document's first token unscored" if token is None else f"each begun by token {token}"
     context = ", after a context" if settings.get("context") else ""
-    return f"up to {_counted(window, 'token')} of one document{context}, {overlap}, {start}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"up to {counted(window, 'token')} of one document{context}, {overlap}, {start}"

@@ -1,6 +1,5 @@
 """Files to Arrow batches of documents."""
 
-from .applicability import refuse_inapplicable_options
 from .checksums import (
     ChecksumTotals,
     RowFilter,
@@ -20,7 +19,6 @@ from .inputs.listing import is_url
 from .inputs.patterns import as_patterns
 from .io.suffixes import is_compressed
 from .reader import check_inputs, copy_records, read_chunks
-from .reading import ReadingOptions
 from .records import MAX_DOCUMENT_BYTES, CorruptDataError, Indices, UnreadableError
 from .text_sample import BYTES_PER_PLACE, SAMPLE_PLACES, SAMPLE_READ_BYTES, TextSample, sample_corpus
 
@@ -34,7 +32,6 @@ __all__ = [
     "CorruptDataError",
     "Indices",
     "Input",
-    "ReadingOptions",
     "RowFilter",
     "TextSample",
     "UnreadableError",
@@ -55,7 +52,6 @@ __all__ = [
     "map_inputs",
     "read_chunks",
     "refuse_duplicate_files",
-    "refuse_inapplicable_options",
     "reread",
     "sample_corpus",
     "text_checksums",

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..options import ReadingOptions
 from .columns import as_bytes
 from .inputs.input import Input
 from .inputs.listing import local_stamp
 from .reader import read_chunks
-from .reading import ReadingOptions
 from .records import Indices
 
 Marks = NDArray[np.uint64]

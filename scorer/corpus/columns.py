@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from ..arrow_utils import map_leaves, times_as_strings
 from ..errors import InputError, escape_controls
+from ..options import ReadingOptions
 from .io.text_stream import decoded, escaped
-from .reading import ReadingOptions
 from .records import Header
 
 

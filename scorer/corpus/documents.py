@@ -7,10 +7,10 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..options import ReadingOptions
 from . import records
 from .columns import as_bytes, as_kept
 from .contexts import filled
-from .reading import ReadingOptions
 from .records import TOO_LONG, Columns, Indices
 
 KEPT_PREFIX = "input."  # Begins the name of each kept column, so that none clashes with ours.

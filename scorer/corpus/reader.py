@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..errors import InputError
+from ..errors import InputError, cause_of
+from ..options import ReadingOptions
 from .columns import WrongColumn, list_names
 from .documents import documents
 from .formats import FORMATS
@@ -16,17 +17,7 @@ from .inputs.input import Input, PipeChanged, map_inputs
 from .io.compression import compressing, compression_of
 from .io.signatures import refuse_wrappers
 from .io.text_stream import File
-from .reading import ReadingOptions
-from .records import (
-    AmbiguousError,
-    CorruptDataError,
-    Header,
-    Indices,
-    Keep,
-    RecordChunk,
-    UnreadableError,
-    cause_of,
-)
+from .records import AmbiguousError, CorruptDataError, Header, Indices, Keep, RecordChunk, UnreadableError
 
 
 class DocumentChunk(NamedTuple):

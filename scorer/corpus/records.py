@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..errors import InputError, escape_controls
+from ..errors import InputError
 from .io.text_stream import Dropped, encoded
 
 Raw = TypeVar("Raw")
@@ -40,13 +40,6 @@ def failing(error: Exception) -> Iterator[Any]:
     """Raises, in its turn, an error that a look ahead has met."""
     yield from ()
     raise error
-
-
-def cause_of(error: Exception) -> str:
-    """In one line, to go into a sentence."""
-    if isinstance(error, MemoryError):
-        return "there is too little free memory to read on"
-    return escape_controls(" ".join(str(error).split()).rstrip(".")[:500]) or type(error).__name__
 
 
 class Header(NamedTuple):

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..options import ReadingOptions
 from .documents import texts as checked_texts
 from .formats import FORMATS, parquet
 from .formats.json import Json
 from .inputs.input import Input
 from .io.text_stream import File, as_file, utf8
-from .reading import ReadingOptions
 from .records import MAX_DOCUMENT_BYTES, RecordChunk
 
 TEXTS_PER_PLACE = 32

@@ -3,7 +3,6 @@
 from ..exporter import FIRST_RULES, ModelError, TokenIds
 from .backends.devices import Device
 from .columns import INPUT_COLUMNS, as_documents
-from .drift import Drift
 from .per_token import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
 from .pools import split_into_pools
 from .precisions import int8_speedup, possible_precisions
@@ -17,7 +16,6 @@ __all__ = [
     "PER_TOKEN_SCHEMA",
     "SIGNALS_SCHEMA",
     "Device",
-    "Drift",
     "ModelError",
     "Protocol",
     "Scorer",

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..errors import DeviceError, InputError, UsageError, positive
+from ..drift import Drift
+from ..errors import DeviceError, InputError, UsageError
 from ..exporter import (
     FIRST_RULES,
     FUSED_VERSION,
@@ -29,18 +30,19 @@ from ..exporter import (
     load_bundle,
     start_of_first_format,
 )
+from ..options import ScoringOptions, documents_options
 from .backends.devices import Device, first_working
 from .backends.gpu import try_out
 from .backends.int8_graphs import FUSED, load_int8_bundle
 from .backends.scheduler import Streams
 from .batches import Batch, group, pack
 from .columns import SCORES, as_documents
-from .drift import Drift, sample
+from .drift import sample
 from .per_token import Details
 from .pools import NOT_FINITE, Pool, split_into_pools
 from .protocols import Protocol, protocol_named
 from .tokenize import Encoder
-from .windows import Indices, StartToken, Windowing, check_sizes
+from .windows import Indices, Windowing
 
 _EARLY_ROWS_SECONDS = 0.5
 
@@ -58,45 +60,28 @@ def _warn_of_first_format(folder: Path) -> None:
     )
 
 
+@documents_options(ScoringOptions)
 class Scorer:
-    """Scores texts under `model`: a Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
+    """A loaded model, which scores texts that are in memory. For files, see `score_corpus`.
 
-    The keywords mirror the options of `fastppl score`. `precision` is fp32 unless `model` is a bundle that
-    was exported at another. `int8_graph` is "fused" or "stock", and by default the faster on this machine.
-    `rules` is the version of the scoring rules. It is an earlier one only to resume a run that has that one.
-    A pickle holds the arguments, not the weights.
+    A scorer can be pickled. The pickle holds its arguments, and not the weights.
+
+    Args:
+        model: A Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
     """
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str],
-        *,
-        revision: str | None = None,
-        window: int | None = None,
-        stride: int | None = None,
-        start_token: StartToken = "auto",
-        protocol: str = "document",
-        per_token: bool = False,
-        signals: bool = False,
-        precision: str | None = None,
-        device: str = "auto",
-        threads: int | None = None,
-        trust_remote_code: bool = False,
-        int8_graph: str | None = None,
-        rules: int = RULES,
-    ) -> None:
-        check_sizes(window, stride)
-        method = protocol_named(protocol)
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        asked = ScoringOptions(**options)
+        method = protocol_named(asked.protocol)
+        self.rules = rules = RULES if asked.rules is None else asked.rules
         if rules not in range(FIRST_RULES, RULES + 1):
             raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
-        self.rules = rules
-        self.chose_start = start_token == "auto"
-        self.threads = positive("--threads", threads) or allowed_cpus()
+        self.chose_start_token = asked.start_token == "auto"
+        self.threads = asked.threads or allowed_cpus()
         self.from_bundle = is_bundle(Path(model))
         given = Bundle.open(Path(model)).manifest if self.from_bundle else None
-        self.precision = precision or (given.precision if given else "fp32")
+        self.precision = asked.precision or (given.precision if given else "fp32")
         self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
-        self._asked: dict[str, Any] = {"threads": threads, "trust_remote_code": trust_remote_code}
         self.int8_graph: str | None = None
 
         def take(device: Device) -> None:
@@ -105,21 +90,27 @@ class Scorer:
             load = partial(
                 load_bundle,
                 model,
-                revision=revision,
+                revision=asked.revision,
                 precision=self.precision,
                 device=device.kind,
-                window=window,
-                trust_remote_code=trust_remote_code,
+                window=asked.window,
+                trust_remote_code=asked.trust_remote_code,
                 rules=rules,
             )
             if self.precision == "int8":
-                self.bundle, self.int8_graph = load_int8_bundle(load, int8_graph)
+                self.bundle, self.int8_graph = load_int8_bundle(load, asked.int8_graph)
             else:
                 self.bundle = load()
             self.tokenizer = Tokenizer(self.bundle.tokenizer, method.matches_special)
             added = self.tokenizer.affixes()[0] if method.adds_special else []
             self.windowing = Windowing.for_model(
-                self.bundle.manifest, method, window, stride, start_token, added, self._own_start(method)
+                self.bundle.manifest,
+                method,
+                asked.window,
+                asked.stride,
+                asked.start_token,
+                added,
+                self._own_start(method),
             )
             self._streams = Streams(
                 self.bundle,
@@ -128,26 +119,34 @@ class Scorer:
                 device,
                 self.threads,
                 self.windowing.window,
-                signals,
+                asked.signals,
             )
             if device.is_gpu:
                 self.load()
 
-        self.device = first_working(device, self.precision, given, take)
+        self.device = first_working(asked.device, self.precision, given, take)
         if self.precision == "int8":
             self._require_graphs_start()
         if self.bundle.is_first_format and rules != FIRST_RULES:
             _warn_of_first_format(self.bundle.folder)
         self.encodes_any_text = encodes_any_text(self.tokenizer)
         self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, not self.encodes_any_text)
-        self._details = Details(TokenDecoder(self.bundle.tokenizer) if per_token else None, signals)
+        self._details = Details(
+            TokenDecoder(self.bundle.tokenizer) if asked.per_token else None, asked.signals
+        )
         self.schema = pa.schema([*SCORES, *self._details.schema])
-        self.options: dict[str, Any] = self.windowing.options | {
-            "per_token": per_token,
-            "signals": signals,
-            "int8_graph": self.int8_graph,
-            "rules": rules,
-        }
+        # These are the options with every choice made, so they give the same scorer again.
+        self.options = replace(
+            asked,
+            revision=None if isinstance(self._model, Path) else self.bundle.manifest.revision,
+            precision=self.precision,
+            device=str(self.device),
+            window=self.windowing.window,
+            stride=self.windowing.stride,
+            start_token=self.windowing.start_token,
+            int8_graph=self.int8_graph,
+            rules=rules,
+        )
 
     def _own_start(self, protocol: Protocol) -> int | None:
         """Returns the start token that "auto" stands for."""
@@ -162,7 +161,7 @@ class Scorer:
         built_in = self.bundle.manifest.start_token
         chosen = self.windowing.start_token
         if self.windowing.protocol.start == "each" and chosen != built_in:
-            if self.chose_start:
+            if self.chose_start_token:
                 raise ModelError(
                     f"{self.bundle.folder} was exported by an earlier fastppl, which built the start token "
                     f"{built_in} into its int8 graph. That marks a chat turn, and plain text begins with "
@@ -176,20 +175,11 @@ class Scorer:
         self.windowing.require_start(built_in)
 
     def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
-        return self._constructor(), ()
+        return partial(Scorer, self._model, **vars(self.options)), ()
 
     def with_options(self, **options: Any) -> "Scorer":
         """Returns a scorer like this one, but for these keywords."""
-        return self._constructor()(**options)
-
-    def _constructor(self) -> Callable[..., "Scorer"]:
-        revision = None if isinstance(self._model, Path) else self.bundle.manifest.revision
-        chosen: dict[str, Any] = {
-            "revision": revision,
-            "precision": self.precision,
-            "device": str(self.device),
-        }
-        return partial(Scorer, self._model, **chosen, **self._asked, **self.options)
+        return Scorer(self._model, **vars(self.options) | options)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -197,13 +187,11 @@ class Scorer:
         manifest = self.bundle.manifest
         return {
             "model": manifest.source,
-            "revision": manifest.revision,
             "model_fingerprint": manifest.fingerprint,
             "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
-            "precision": self.precision,
             "quantization": self._quantization,
-            "device": str(self.device),
-            **self.options,
+            **self.options.settings(),
+            "revision": manifest.revision,
         }
 
     @property

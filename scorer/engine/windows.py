@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import UsageError, positive
+from ..errors import UsageError
 from ..exporter import BundleManifest
+from ..options import ScoringOptions, StartToken
 from .protocols import PROTOCOLS, Protocol
 
 Indices = NDArray[np.int64]
-StartToken = int | Literal["auto", "none"] | None
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,6 @@ class Windowing:
     stride: int
     start_token: int | None
     protocol: Protocol = PROTOCOLS["document"]
-
-    def __post_init__(self) -> None:
-        check_sizes(self.window, self.stride)
 
     @classmethod
     def for_model(
@@ -58,13 +55,9 @@ class Windowing:
             )
         if stride not in (None, window) and not protocol.takes_stride:
             raise UsageError(f"--protocol {protocol.name} takes no --stride.")
+        ScoringOptions(window=window, stride=stride)  # It refuses a stride beyond the default window too.
         token = _start_token(model, protocol, start, added, own_start)
         return cls(int(window), int(window if stride is None else stride), token, protocol)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """As `Scorer` takes them."""
-        return {"protocol": self.protocol.name} | {k: v for k, v in vars(self).items() if k != "protocol"}
 
     @property
     def first_input(self) -> int | None:
@@ -123,9 +116,3 @@ def _start_token(
         return int(wanted)
     alternative = ", or none" if protocol.start == "each" else ""
     raise UsageError(f"--start-token is {wanted!r}; give an id below {model.vocabulary}{alternative}.")
-
-
-def check_sizes(window: int | None, stride: int | None) -> None:
-    window, stride = positive("--window", window), positive("--stride", stride)
-    if window is not None and stride is not None and stride > window:
-        raise UsageError(f"--stride {stride} is more than the window of {window}, and would skip tokens.")

@@ -4,17 +4,10 @@ import logging
 import shlex
 from collections.abc import Callable, Sequence
 
-from ..corpus import (
-    ChecksumTotals,
-    Input,
-    ReadingOptions,
-    RowFilter,
-    UnreadableError,
-    document_schema,
-    reread,
-)
+from ..corpus import ChecksumTotals, Input, RowFilter, UnreadableError, document_schema, reread, was_touched
 from ..errors import InputError
-from ..store import Ledger, RunManifest
+from ..store import Ledger, ReadResult, RunManifest
+from .job import Job
 
 _NOTICEABLE_BYTES = 100 << 20  # Reading less than this again is over too soon for a message.
 
@@ -26,16 +19,16 @@ def drop_advice(name: str) -> str:
     return f"Once it is mended or removed, --drop-rows {shlex.quote(name)} takes its rows out of a run folder"
 
 
-def edited(
+def edited_inputs(
     suspects: Sequence[Input],
-    reading: ReadingOptions,
+    job: Job,
     manifest: RunManifest,
     ledger: Ledger,
     scored: Callable[[str], RowFilter],
 ) -> list[Input]:
     """Returns those of `suspects` whose scored records are no longer the ones that `ledger` describes.
 
-    `scored` gives, for an input's name, the choice of its rows that were scored.
+    `scored` gives, for an input's name, the filter for its rows that were scored.
     """
     schema = document_schema(manifest.kept)
     suspects = [source for source in suspects if ledger.rows[source.name]]
@@ -45,16 +38,32 @@ def edited(
     def is_edited(source: Input) -> bool:
         sums = ChecksumTotals()
         try:
-            for documents in reread(source, reading, schema, scored(source.name), ledger.rows[source.name]):
+            for documents in reread(
+                source, job.reading, schema, scored(source.name), ledger.rows[source.name]
+            ):
                 sums.add(documents)
         except UnreadableError:
-            _require_bytes(source)
-        return not ledger.holds(source.name, sums.rows, sums.texts, sums.labels)
+            _require_readable_bytes(source)
+        return not ledger.matches(source.name, sums.rows, sums.texts, sums.labels)
 
     return list(filter(is_edited, suspects))
 
 
-def _require_bytes(source: Input) -> None:
+def edits_during_job(
+    job: Job, manifest: RunManifest, ledger: Ledger, scored: Callable[[str], RowFilter]
+) -> Ledger:
+    """Returns a ledger that marks as corrupt each input that was edited while the job ran."""
+    edits = Ledger()
+    own = (source for source in job.inputs if job.portion(source.name, manifest).share)
+    touched = [source for source in own if was_touched(source) and not ledger.corruption(source.name)]
+    for source in edited_inputs(touched, job, manifest, ledger, scored):
+        cause = f"it was edited during the run, so its rows may be wrong. {drop_advice(source.name)}"
+        result = ReadResult(source.size, 0, ledger.rows[source.name], cause, is_corrupt=True)
+        edits.read_results[source.name].add(result)
+    return edits
+
+
+def _require_readable_bytes(source: Input) -> None:
     """Raises InputError if it is the disk or the network that fails, which says nothing of the content."""
     try:
         with source.open(whole=True) as file:

@@ -1,20 +1,70 @@
-"""Tells fastppl's own output among the inputs, so that a folder or a glob passes over it."""
+"""Finds a job's inputs, and refuses a set of them that would give a misleading score."""
 
 import logging
-from collections.abc import Callable, Sequence
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from ..corpus import Input, is_url
-from ..errors import InputError
-from ..store import is_run_folder, is_selection
+from ..corpus import Input, as_patterns, find_inputs, is_url, refuse_duplicate_files
+from ..errors import InputError, UsageError, escape_controls
+from ..options import ALL_OPTIONS, flag_name
+from ..store import RunManifest, is_run_folder, is_selection
+
+Location = str | os.PathLike[str]
 
 log = logging.getLogger("fastppl")
 
 
-def own_output(output: Path | None, patterns: Sequence[str]) -> Callable[[Path], bool]:
-    """Returns a test for `output`, for run folders, and for the selections that `patterns` do not enter."""
+def find_corpus(
+    inputs: Location | Iterable[Location],
+    keywords: Mapping[str, Any],
+    output: Path | None = None,
+    begun: RunManifest | None = None,
+) -> list[Input]:
+    """Returns the files that `inputs` name. `keywords` are the options that the user has set.
+
+    The run that is `begun` in `output` is not checked again, unless it takes in other files.
+    """
+    patterns = as_patterns([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    files = find_inputs(patterns, keywords.get("format"), _own_output_test(output, patterns))
+    # A resume may name the same files from another root, so only their base names are compared.
+    known_names = Counter(map(posixpath.basename, begun.inputs if begun else ()))
+    if Counter(posixpath.basename(source.name) for source in files) - known_names:
+        _refuse_ignored_options(files, keywords)
+        refuse_duplicate_files(files)
+        _refuse_selection_beside_source(patterns, files)
+    return files
+
+
+def _refuse_ignored_options(inputs: Sequence[Input], keywords: Mapping[str, Any]) -> None:
+    """Raises UsageError for an option that does not apply to the formats of these inputs."""
+    for name, option in ALL_OPTIONS.items():
+        value = keywords.get(name)
+        if value is None or not option.formats or option.fits_any_format(value):
+            continue
+        others = [source for source in inputs if source.format not in option.formats]
+        is_mixed = len(others) < len(inputs)
+        if not others or (is_mixed and not option.every_input):
+            continue
+        reason = " and has no columns" if others[0].format == "text" and "parquet" in option.formats else ""
+        advice = "name the other files with a glob" if is_mixed else f"leave {flag_name(name)} out"
+        raise UsageError(
+            f"{flag_name(name)} does not apply to {escape_controls(others[0].location)}, which is read as "
+            f"{others[0].format}{reason}. If the file is in another format, pass --format "
+            f"{'|'.join(option.formats)}. Otherwise {advice}."
+        )
+
+
+def _own_output_test(output: Path | None, patterns: Sequence[str]) -> Callable[[Path], bool]:
+    """Returns a test for what a folder or a glob passes over: `output`, run folders, and selections.
+
+    A selection is not passed over if one of `patterns` leads into it.
+    """
     own = output and output.resolve()
 
     @cache
@@ -42,7 +92,7 @@ def own_output(output: Path | None, patterns: Sequence[str]) -> Callable[[Path],
     return is_output
 
 
-def refuse_selection_beside_source(patterns: Sequence[str], inputs: Sequence[Input]) -> None:
+def _refuse_selection_beside_source(patterns: Sequence[str], inputs: Sequence[Input]) -> None:
     """Raises InputError for a selection that is named beside its own source, as the shell's `dump/*` does."""
     locations = {source.location for source in inputs}
     named = (Path(pattern).absolute() for pattern in patterns if not is_url(pattern))

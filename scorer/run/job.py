@@ -1,39 +1,49 @@
-"""What a command is asked to score, and how."""
+"""What one call is asked to score, and how."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from ..corpus import Input, ReadingOptions
+from ..corpus import Indices, Input
 from ..engine import Scorer
+from ..options import JobOptions, ReadingOptions
 from ..store import RunManifest
-from .row_selection import EVERYWHERE, Portion, Sample, Shard
+from .joined_input import JoinedInput
+from .row_selection import WHOLE_SPAN, Portion, Shard, random_sample
 
 
 @dataclass(frozen=True)
 class Job:
+    """A scorer, its inputs and its options. A run folder may take several jobs to finish."""
+
     scorer: Scorer
     inputs: Sequence[Input]
     reading: ReadingOptions
-    limit: int | None
+    options: JobOptions
     shard: Shard
-    sample: Sample
-    max_drift: float
-    joined: dict[str, Any] | None = None  # how the one input was read, where the protocol made it of many
-    is_cut: bool = False  # That one input leaves out records that lie past the limit.
-    drop_rows: Sequence[str] = ()  # names or patterns of the inputs that may lose their rows
+    joined: JoinedInput | None  # Under some protocols, the only input is this one, made of the user's.
 
     @property
     def settings(self) -> dict[str, Any]:
-        limit = self.joined["limit"] if self.joined else self.limit
-        amount = self.sample.settings | {"limit": limit, "joined": self.joined}
-        return self.scorer.settings | asdict(self.reading) | amount
+        """What a run folder records of the job."""
+        joined = {"joined": self.joined.settings if self.joined else None}
+        return self.scorer.settings | self.reading.settings() | self.options.settings() | joined
+
+    @property
+    def limit(self) -> int | None:
+        """The most records to score. A joined input has had the limit applied already."""
+        return None if self.joined else self.options.limit
 
     @property
     def records_within_limit(self) -> int | None:
-        """About so many records are read to reach the limit, which counts only those of the sample."""
-        return self.limit and round(self.limit / (self.sample.fraction or 1))
+        """About how many records are read to reach the limit, which counts only those of the sample."""
+        return self.limit and round(self.limit / (self.options.sample or 1))
+
+    def sampled(self, name: str, rows: Indices) -> Indices:
+        """Returns those rows of an input that are in the sample, which without --sample is all."""
+        return random_sample(name, rows, self.options.sample, self.options.seed)
 
     def portion(self, name: str, manifest: RunManifest) -> Portion:
-        """The rows within a limit lie in the first files, so then every shard takes from every file."""
-        return self.shard.portion(name, EVERYWHERE if self.limit else manifest.inputs[name].span)
+        """Returns this shard's portion of an input."""
+        # The rows within a limit lie in the first files, so then every shard takes from every file.
+        return self.shard.portion(name, WHOLE_SPAN if self.limit else manifest.inputs[name].span)

@@ -1,38 +1,63 @@
-"""Under some protocols all the inputs are one document."""
+"""Joins all the inputs into one document, for the protocols that score a corpus as a single text."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import MAX_DOCUMENT_BYTES, Input, ReadingOptions, UnreadableError, document_schema, read_chunks
+from ..corpus import MAX_DOCUMENT_BYTES, Input, UnreadableError, document_schema, read_chunks
 from ..engine import Protocol
 from ..errors import InputError, UsageError
+from ..options import ALL_OPTIONS, ReadingOptions, flag_name
 
-NAME = "(all inputs)"
+_NAME = "(all inputs)"
 
 
-def as_one_input(
+class JoinedInput(NamedTuple):
+    """An input in memory, with a single record in the column `text`."""
+
+    source: Input
+    settings: dict[str, Any]  # These are the reading options and the limit by which it was made.
+    is_cut: bool  # The limit has left records out.
+
+
+def refuse_record_options(protocol: Protocol, keywords: Mapping[str, Any]) -> None:
+    """Raises UsageError for an option that needs separate records, if this protocol joins them."""
+    for name, option in ALL_OPTIONS.items():
+        if protocol.unit != "document" and option.needs_records and keywords.get(name):
+            raise UsageError(
+                f"--protocol {protocol.name} scores all the text as one document, "
+                f"so it takes no {flag_name(name)}."
+            )
+
+
+def join_inputs(
     inputs: Sequence[Input], reading: ReadingOptions, limit: int | None, protocol: Protocol
-) -> tuple[Input, bool]:
-    """Returns an input of a single record in the column `text`, and whether `limit` left records out."""
-    if reading.split != "file" and any(each.format == "text" for each in inputs):
+) -> JoinedInput:
+    """Reads the records within `limit`, and joins their texts as the protocol does."""
+    if reading.split != "file" and any(source.format == "text" for source in inputs):
         raise UsageError(f"--protocol {protocol.name} takes no --split, which would drop the blank lines.")
-    texts, size = [], 0
     records = chain.from_iterable(_texts(source, reading, protocol) for source in inputs)
+    texts = []
+    size = 0
     for text in islice(records, limit):
         texts.append(text)
-        if (size := size + len((text or "").encode()) + 2) > MAX_DOCUMENT_BYTES:
+        size += len((text or "").encode()) + len("\n\n")
+        if size > MAX_DOCUMENT_BYTES:
             raise InputError(
                 f"--protocol {protocol.name} joins the inputs, which are over the limit of 256 MiB."
             )
-    table, sink = pa.table({"text": pa.array([protocol.joined(texts)], pa.large_string())}), io.BytesIO()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    table = pa.table({"text": pa.array([protocol.joined(texts)], pa.large_string())})
+    stream = io.BytesIO()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
-    content, name = sink.getvalue(), inputs[0].name if len(inputs) == 1 else NAME
-    return Input(name, NAME, "arrow", len(content), lambda _: io.BytesIO(content)), _has_more(records)
+    content = stream.getvalue()
+    name = inputs[0].name if len(inputs) == 1 else _NAME
+    source = Input(name, _NAME, "arrow", len(content), lambda _: io.BytesIO(content))
+    return JoinedInput(source, reading.settings() | {"limit": limit}, is_cut=_has_more(records))
 
 
 def _has_more(records: Iterator[str | None]) -> bool:
@@ -43,12 +68,13 @@ def _has_more(records: Iterator[str | None]) -> bool:
 
 
 def _texts(source: Input, reading: ReadingOptions, protocol: Protocol) -> Iterator[str | None]:
-    needs = f"--protocol {protocol.name} needs every record, and {source.location}"
+    refusal = f"--protocol {protocol.name} needs every record, and {source.location}"
     try:
-        for piece in read_chunks(source, reading, document_schema({})):
-            for row in piece.documents(np.array(piece.rows)).to_pylist() if piece.rows else ():
+        for chunk in read_chunks(source, reading, document_schema({})):
+            rows = chunk.documents(np.array(chunk.rows)).to_pylist() if chunk.rows else []
+            for row in rows:
                 if row["error"]:
-                    raise InputError(f"{needs} has a bad one in row {row['row']}: {row['error']}.")
+                    raise InputError(f"{refusal} has a bad one in row {row['row']}: {row['error']}.")
                 yield row["text"]
     except UnreadableError as damage:
-        raise InputError(f"{needs} could not be read: {damage}.") from None
+        raise InputError(f"{refusal} could not be read: {damage}.") from None

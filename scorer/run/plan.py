@@ -1,9 +1,7 @@
 """Settles what a run is before any row is scored: its inputs, its columns and its drift."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -16,92 +14,69 @@ from ..corpus import (
     kept_types,
     list_names,
     map_inputs,
-    sample_corpus,
 )
 from ..engine import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA, Scorer
 from ..errors import InputError
-from ..store import RunFolder, RunManifest, StoredInput, drift_severity
-from .drift_guard import SAMPLE_CHARS, enforce, recorded_drift
+from ..store import RunFolder, RunManifest, StoredInput
+from .drift_guard import drift_before_scoring, enforce_drift_limit
 from .job import Job
-from .resume import Admission, admit, as_recorded, with_known_names
-from .row_selection import lay_out
-
-# Kept columns give way to these too, so that no option changes their names.
-_RESERVED = (*PER_TOKEN_SCHEMA.names, *SIGNALS_SCHEMA.names)
+from .resume import InputChanges, check_resume, with_recorded_choices, with_stored_names
+from .row_selection import assign_spans
 
 log = logging.getLogger("fastppl")
 
 
-def join(job: Job, folder: RunFolder) -> tuple[Job, RunManifest]:
+def begin_or_resume(job: Job, folder: RunFolder) -> tuple[Job, RunManifest]:
     """Starts the run in `folder`, or takes up the one that is there, and claims the job's shard of it."""
     with folder.exclusive() as before:
-        admission = Admission(job.inputs)
+        changes = InputChanges(new=job.inputs)
         if before:
-            job = replace(job, inputs=with_known_names(job.inputs, before))
-            job = replace(job, scorer=as_recorded(job.scorer, before))
-            admission = admit(job, folder, before)
+            job = replace(job, inputs=with_stored_names(job.inputs, before))
+            job = replace(job, scorer=with_recorded_choices(job.scorer, before))
+            changes = check_resume(job, folder, before)
         folder.claim(job.shard.index, job.shard.count, job.limit)
-        manifest = settle(job, admission, before)
-        if admission.dropped:
+        manifest = plan_manifest(job, changes, before)
+        if changes.dropped:
             # If this is cut short, the inputs still differ from the manifest or from the rows that are left.
-            folder.drop(admission.dropped)
-            log.info("Dropped the rows of %s.", list_names(admission.dropped))
+            folder.drop(changes.dropped)
+            log.info("Dropped the rows of %s.", list_names(changes.dropped))
         if manifest != before:
             folder.write_manifest(manifest)
     return job, manifest
 
 
-def settle(job: Job, admission: Admission, before: RunManifest | None = None) -> RunManifest:
-    """Checks the new inputs, and a reduced precision on what it has not been checked on."""
-    new = admission.new
+def plan_manifest(job: Job, changes: InputChanges, before: RunManifest | None = None) -> RunManifest:
+    """Checks the columns and the drift of the new inputs, and returns the manifest that includes them."""
+    new = changes.new
     checked = check_inputs(new, job.reading)
-    headers = [each for each in checked if not isinstance(each, UnreadableError)]
+    headers = [header for header in checked if not isinstance(header, UnreadableError)]
     if not headers and not before:
         raise InputError(f"{new[0].location} could not be read: {checked[0]}.")
     kept = kept_types(headers, job.reading, before.kept if before else None)
-    known = before.inputs if before else {}
-    spans = lay_out([each for each in new if each.name not in known])
-    known = known | {
-        each.name: StoredInput(
-            each.format, each.size, sample, each.location, spans.get(each.name) or known[each.name].span
-        )
-        for each, sample in zip(new, map_inputs(Input.fingerprint, new), strict=True)
-    }
-    drift = _drift(job, new, before)
-    stamps = admission.stamps | {source.name: source.stamp for source in new}
+    stored = dict(before.inputs) if before else {}
+    spans = assign_spans([source for source in new if source.name not in stored])
+    for source, fingerprint in zip(new, map_inputs(Input.fingerprint, new), strict=True):
+        span = spans.get(source.name) or stored[source.name].span
+        stored[source.name] = StoredInput(source.format, source.size, fingerprint, "", span, source.stamp)
     inputs = {}
     for source in job.inputs:
-        entry = known[source.name]
-        inputs[source.name] = replace(
-            entry, location=source.location, stamp=stamps.get(source.name, entry.stamp)
-        )
+        stamp = source.stamp if source.name in changes.verified else stored[source.name].stamp
+        inputs[source.name] = replace(stored[source.name], location=source.location, stamp=stamp)
+    drift = drift_before_scoring(job, new, before)
     manifest = RunManifest(job.settings, inputs, kept, drift, before.later_drift if before else None)
-    enforce(recorded_drift(manifest), job.scorer.precision, job.max_drift)
+    enforce_drift_limit(manifest.worst_drift, job.scorer.precision, job.options.max_drift)
     return manifest
 
 
-def score_schema(manifest: RunManifest, scorer: Scorer) -> pa.Schema:
-    labels = document_schema(manifest.kept)
-    fields = [*(each for each in labels if each.name not in INPUT_COLUMNS), *scorer.schema]
-    ours = {*_RESERVED, *(each.name for each in fields)}
-    # Some readers of Parquet ignore letter case.
-    return pa.schema(
-        each if (name := each.name.removeprefix(KEPT_PREFIX)).casefold() in ours else each.with_name(name)
-        for each in fields
-    )
-
-
-def _drift(job: Job, new: Sequence[Input], before: RunManifest | None) -> dict[str, Any] | None:
-    if job.scorer.precision == "fp32":
-        return None
-    drift = before.drift if before else None
-    # A higher limit, like a new file, takes in text that could not be sampled before.
-    stands = before and drift and drift["tokens"] and before.settings["limit"] == job.settings["limit"]
-    if stands and not new:
-        return drift
-    log.info("Checking %s against fp32 on a sample of the input.", job.scorer.precision)
-    texts = sample_corpus(new, job.reading).texts if stands and job.limit is None else []
-    if sum(map(len, texts)) < SAMPLE_CHARS:
-        texts = sample_corpus(job.inputs, job.reading, job.records_within_limit).texts
-    found = asdict(job.scorer.drift(texts))
-    return max(drift or found, found, key=drift_severity)
+def output_schema(manifest: RunManifest, scorer: Scorer) -> pa.Schema:
+    """Returns the columns of the rows. A kept column loses its prefix, unless its name is one of ours."""
+    labels = [field for field in document_schema(manifest.kept) if field.name not in INPUT_COLUMNS]
+    fields = [*labels, *scorer.schema]
+    # The optional columns always count as ours, so that no option changes the name of a kept column.
+    ours = {field.name for field in (*fields, *PER_TOKEN_SCHEMA, *SIGNALS_SCHEMA)}
+    columns = []
+    for field in fields:
+        bare_name = field.name.removeprefix(KEPT_PREFIX)
+        # Some readers of Parquet ignore letter case.
+        columns.append(field if bare_name.casefold() in ours else field.with_name(bare_name))
+    return pa.schema(columns)

@@ -1,7 +1,7 @@
 """Where scores are kept: a run folder, or one file."""
 
-from .atomic import publish
-from .folder import RunFolder, is_run_folder, read_run
+from .atomic import publish, write_atomically
+from .folder import SELECTION_NOTE, RunFolder, is_run_folder, is_selection, read_run
 from .ledger import (
     CHECKSUM_COLUMNS,
     LABEL_CHECKSUM,
@@ -11,10 +11,9 @@ from .ledger import (
     Ledger,
     ReadResult,
 )
-from .manifest import RunManifest, StoredInput, drift_severity, stopped_at_limit
+from .manifest import RunManifest, StoredInput, stopped_at_limit
 from .part_file import Part
 from .parts import Parts
-from .selections import SELECTION_NOTE, is_selection
 from .single_file import SUFFIXES, SingleFile
 
 __all__ = [
@@ -33,10 +32,10 @@ __all__ = [
     "RunManifest",
     "SingleFile",
     "StoredInput",
-    "drift_severity",
     "is_run_folder",
     "is_selection",
     "publish",
     "read_run",
     "stopped_at_limit",
+    "write_atomically",
 ]

@@ -4,17 +4,20 @@ import errno
 import logging
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import InputError, OutputError
-from .atomic import publish
+from .atomic import write_atomically
 from .manifest import RunManifest
 from .part_writer import PartWriter
 from .parts import Parts
+
+# This file marks a folder that `select` has begun to write. It is hidden, so that it is not taken for data.
+SELECTION_NOTE = ".fastppl-select.json"
 
 _MANIFEST = "_run.json"
 _LOCK = "_lock"
@@ -24,10 +27,18 @@ log = logging.getLogger("fastppl")
 
 
 def is_run_folder(folder: Path) -> bool:
+    """Tells whether a run has been set up in this folder."""
     return (folder / _MANIFEST).is_file()
 
 
+def is_selection(folder: Path) -> bool:
+    """Tells whether this is the top folder of a selection, finished or not."""
+    return (folder / SELECTION_NOTE).is_file()
+
+
 class RunFolder:
+    """A run folder that is open for writing. It is made if it does not exist."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._claim: BaseFileLock | None = None
@@ -38,12 +49,13 @@ class RunFolder:
 
     @staticmethod
     def refuse_foreign(path: Path) -> None:
+        """Raises OutputError if the path holds anything but a run or an empty folder."""
         if path.exists() and not _is_unused(path) and not is_run_folder(path):
             raise OutputError(f"{path} exists and is not a run folder. Name a new or empty folder.")
 
     @contextmanager
     def exclusive(self) -> Iterator[RunManifest | None]:
-        """Shards start one at a time: the first sets the run up, and the others find its manifest."""
+        """Locks the folder and gives its manifest. So the first shard sets the run up, and others find it."""
         lock = _lock(self.path / _LOCK)
         if not self._acquire(lock, 10):
             log.info("Waiting for another fastppl that is setting up %s.", self.path)
@@ -54,6 +66,7 @@ class RunFolder:
             lock.release()
 
     def manifest(self) -> RunManifest | None:
+        """Reads the manifest, or returns None if the run has not been set up."""
         return RunManifest.read(self.path / _MANIFEST) if is_run_folder(self.path) else None
 
     def claim(self, index: int, count: int, limit: int | None) -> None:
@@ -77,22 +90,26 @@ class RunFolder:
         self.parts().drop(files, self._write)
 
     def write_manifest(self, manifest: RunManifest) -> None:
-        """Call it while `exclusive`, after `claim`."""
+        """Replaces the manifest. Call it while `exclusive`, after `claim`."""
         self._write(_MANIFEST, manifest.to_json())
 
     def parts(self) -> Parts:
+        """Reads the footers of the parts that are in the folder now."""
         return Parts(self.path)
 
     def writer(self, schema: pa.Schema, parts: Parts) -> PartWriter:
+        """Starts a writer whose parts are numbered after these."""
         return PartWriter(schema, len(parts), self._write)
 
     def close(self) -> None:
+        """Lets go of the shard."""
         if self._claim:
             self._claim.release()
 
     def _take(self, claim: Path) -> BaseFileLock:
         """Locks a shard's claim, or raises OutputError if that shard is running."""
-        if not self._acquire(lock := _lock(claim), 0):
+        lock = _lock(claim)
+        if not self._acquire(lock, 0):
             shard = claim.stem.removeprefix("_").replace("-of-", "/").replace("-", " ")
             role = "" if shard == "shard 0/1" else f", as {shard}"
             raise OutputError(
@@ -121,11 +138,8 @@ class RunFolder:
     def _write(self, name: str, content: bytes) -> None:
         with self._staging_lock:
             try:
-                self._staging.write_bytes(content)
-                publish(self._staging, self.path / name)
+                write_atomically(self.path / name, content, self._staging)
             except OSError as error:
-                with suppress(OSError):
-                    self._staging.unlink()
                 raise OutputError(
                     f"Could not write to {self.path}: {error.strerror or error}. "
                     "The rows saved there are whole, and the same command will go on from them."
@@ -144,7 +158,7 @@ def _is_unused(folder: Path) -> bool:
 
 
 def read_run(path: Path) -> tuple[RunManifest, Parts]:
-    """Takes no lock and writes nothing, so the run may still be going."""
+    """Opens a run for reading. It takes no lock and writes nothing, so the run may still be going."""
     if not is_run_folder(path):
         if (path / _LOCK).exists() and _is_unused(path):
             raise InputError(f"{path} holds no rows yet: its run is starting, or stopped before it scored.")

@@ -1,4 +1,4 @@
-"""What a run has done. Each part's footer holds a ledger of its own, and ledgers add."""
+"""What a run has done. Each part's footer holds a ledger of its own, and ledgers add up."""
 
 import json
 from collections import Counter, defaultdict
@@ -13,27 +13,16 @@ from ..metrics import Totals
 
 REPAIR_ADVICE = "Put a sound copy of the file in its place if it is damaged, and run the score command again"
 
-# These columns of scores on their way here are checksums of each row, which are summed and not stored.
-TEXT_CHECKSUM = "text mark"
-LABEL_CHECKSUM = "label mark"  # of its id, its kept columns and its context
+# Scores arrive with two checksums of each row. The ledger sums them, and the parts do not store them.
+TEXT_CHECKSUM = "text checksum"
+LABEL_CHECKSUM = "label checksum"  # It covers the row's id, its kept columns and its context.
 CHECKSUM_COLUMNS = [TEXT_CHECKSUM, LABEL_CHECKSUM]
-
-
-class ReadResult(NamedTuple):
-    """How the reading of a file ended."""
-
-    size: int  # which tells a damaged file from its repair
-    rows: int
-    taken: int  # those of the rows that are in the sample
-    error: str | None
-    garbled: bool = False  # The rows before the damage may be wrong, so no repair can finish the file.
-
-    def failure(self, file: str) -> "FileFailure":
-        return FileFailure(file, self.rows - 1 if self.rows else None, str(self.error))
 
 
 @dataclass(frozen=True)
 class FileFailure:
+    """An input that could not be read to its end."""
+
     file: str
     last_good_row: int | None
     error: str
@@ -43,100 +32,137 @@ class FileFailure:
         return f"{self.file} could not be read{place}: {self.error}"
 
 
+class ReadResult(NamedTuple):
+    """How the reading of a file ended. It is stored as a list, so the order of the fields is fixed."""
+
+    size: int  # The file's size tells a damaged file from its repair.
+    rows: int
+    sampled_rows: int  # Without --sample, this is all of the rows.
+    error: str | None
+    is_corrupt: bool = False  # The rows before the damage may be wrong, so no repair can finish the file.
+
+    def failure(self, file: str) -> FileFailure:
+        """Returns the error as the summary shows it."""
+        return FileFailure(file, self.rows - 1 if self.rows else None, str(self.error))
+
+
 @dataclass
 class Ledger:
+    """The totals of some saved rows and, by the name of each input, what is known of that input."""
+
     totals: Totals = field(default_factory=Totals)
-    rows: Counter[str] = field(default_factory=Counter)  # saved, by file
-    marks: Counter[str] = field(default_factory=Counter)  # of the saved rows' texts, summed by file
-    # This is the same sum for their labels, or None if some rows are from fastppl 0.1.0, which had none.
-    label_marks: dict[str, int | None] = field(default_factory=dict)
-    endings: defaultdict[str, set[ReadResult]] = field(default_factory=lambda: defaultdict(set))
-    # Of each pipe: the length and checksum of each block read.
-    blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
-    first_error: tuple[str, int, str] | None = None  # file, row, cause
+    rows: Counter[str] = field(default_factory=Counter)
+    text_checksums: Counter[str] = field(default_factory=Counter)
+    # The sum is None if some of the rows are from fastppl 0.1.0, which had no checksums of labels.
+    label_checksums: dict[str, int | None] = field(default_factory=dict)
+    read_results: defaultdict[str, set[ReadResult]] = field(default_factory=lambda: defaultdict(set))
+    # A pipe is recognized by the length and the checksum of each block that was read from it.
+    pipe_blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
+    first_error: tuple[str, int, str] | None = None  # These are its file, its row and its cause.
 
     @classmethod
-    def of(cls, scores: pa.Table) -> Self:
-        """`scores` have the columns MARKS."""
+    def from_scores(cls, scores: pa.Table) -> Self:
+        """Returns the ledger of these rows, which must have the CHECKSUM_COLUMNS."""
         ledger = cls(Totals.from_table(scores), first_error=_first_error(scores))
         sums = [("row", "count"), (TEXT_CHECKSUM, "sum"), (LABEL_CHECKSUM, "sum")]
         for group in scores.group_by("file", use_threads=False).aggregate(sums).to_pylist():
             file = group["file"]
             ledger.rows[file] = group["row_count"]
-            ledger.marks[file] = group[f"{TEXT_CHECKSUM}_sum"]
-            ledger.label_marks[file] = group[f"{LABEL_CHECKSUM}_sum"]
+            ledger.text_checksums[file] = group[f"{TEXT_CHECKSUM}_sum"]
+            ledger.label_checksums[file] = group[f"{LABEL_CHECKSUM}_sum"]
         return ledger
 
     @property
     def files(self) -> set[str]:
-        """Those of which it knows anything."""
-        return {*self.rows, *self.endings, *self.blocks}
+        """The inputs of which this ledger knows anything."""
+        return {*self.rows, *self.read_results, *self.pipe_blocks}
 
     def without(self, files: Collection[str], other_rows: pa.Table) -> "Ledger":
         """Returns this ledger less all that it knows of `files`, given the scores of the other files."""
         rest = deepcopy(self)
         rest.totals = Totals.from_table(other_rows)
         rest.first_error = _first_error(other_rows)
-        for file in files:
-            for by_file in (rest.rows, rest.marks, rest.label_marks, rest.endings, rest.blocks):
+        for by_file in (
+            rest.rows,
+            rest.text_checksums,
+            rest.label_checksums,
+            rest.read_results,
+            rest.pipe_blocks,
+        ):
+            for file in files:
                 by_file.pop(file, None)
         return rest
 
-    def holds(self, file: str, rows: int, text_mark: int, label_mark: int | None) -> bool:
-        """Whether the saved rows of `file` have this count and these sums of marks. None is not compared."""
-        label_marks = {label_mark, self.label_marks.get(file)} - {None}
-        return (rows, text_mark) == (self.rows[file], self.marks[file]) and len(label_marks) < 2
+    def matches(self, file: str, rows: int, text_checksum: int, label_checksum: int | None) -> bool:
+        """Tells whether the saved rows of `file` have this count and these sums. None is not compared."""
+        known_labels = {label_checksum, self.label_checksums.get(file)} - {None}
+        return (
+            rows == self.rows[file] and text_checksum == self.text_checksums[file] and len(known_labels) < 2
+        )
 
     def add(self, other: "Ledger") -> None:
+        """Adds another ledger to this one."""
         self.totals += other.totals
         self.rows.update(other.rows)
-        for file, mark in other.marks.items():
-            self.marks[file] = (self.marks[file] + mark) % 2**64
-        for file, added in other.label_marks.items():
-            own = self.label_marks.get(file, 0)
-            self.label_marks[file] = None if own is None or added is None else (own + added) % 2**64
-        for file, endings in other.endings.items():
-            self.endings[file] |= endings
-        for file, blocks in other.blocks.items():
-            mine = self.blocks[file]
-            mine |= {at: max(tuple(block), tuple(mine.get(at, ()))) for at, block in blocks.items()}
+        for file, checksum in other.text_checksums.items():
+            self.text_checksums[file] = (self.text_checksums[file] + checksum) % 2**64
+        for file, added in other.label_checksums.items():
+            own = self.label_checksums.get(file, 0)
+            self.label_checksums[file] = None if own is None or added is None else (own + added) % 2**64
+        for file, results in other.read_results.items():
+            self.read_results[file] |= results
+        for file, blocks in other.pipe_blocks.items():
+            known = self.pipe_blocks[file]
+            for number, block in blocks.items():  # Of two readings of a block, the longer one stands.
+                known[number] = max(tuple(block), tuple(known.get(number, ())))
         self.first_error = min(filter(None, (self.first_error, other.first_error)), default=None)
 
-    def whole(self, file: str, size: int) -> ReadResult | None:
-        """Known once the file has been read to its end."""
-        whole = (each for each in self.endings.get(file, ()) if each.size == size and not each.error)
-        return max(whole, default=None)
+    def complete_read(self, file: str, size: int) -> ReadResult | None:
+        """Returns the result of reading a file of this size to its end, if that has been done."""
+        results = self.read_results.get(file, ())
+        return max((result for result in results if result.size == size and not result.error), default=None)
+
+    def corruption(self, file: str) -> ReadResult | None:
+        """Returns the result of a reading that cast doubt on the file's saved rows, if there was one."""
+        return max((result for result in self.read_results.get(file, ()) if result.is_corrupt), default=None)
 
     def is_finished(self, file: str, size: int) -> bool:
-        whole = self.whole(file, size)
-        return whole is not None and whole.taken == self.rows[file] and not self.garbled(file)
-
-    def garbled(self, file: str) -> ReadResult | None:
-        return max((each for each in self.endings.get(file, ()) if each.garbled), default=None)
+        """Tells whether every row that the run wants of this file is saved."""
+        result = self.complete_read(file, size)
+        return result is not None and result.sampled_rows == self.rows[file] and not self.corruption(file)
 
     def failure(self, file: str, size: int) -> FileFailure | None:
-        """Where reading broke off, unless a later try has finished the file."""
+        """Returns where the reading of a file broke off, unless a later try has finished it."""
         broken = [
-            each for each in self.endings.get(file, ()) if each.error and (each.size == size or each.garbled)
+            result for result in self.read_results.get(file, ()) if result.error and result.size == size
         ]
-        if not broken or self.is_finished(file, size):
-            return None
-        return (self.garbled(file) or max(broken)).failure(file)
+        worst = self.corruption(file) or max(broken, default=None)
+        return worst.failure(file) if worst and not self.is_finished(file, size) else None
 
     def to_json(self) -> str:
-        endings = {file: list(each) for file, each in self.endings.items()}
-        return json.dumps(vars(self) | {"totals": self.totals.state(), "endings": endings})
+        """Returns the ledger under the keys of run folder format 1."""
+        content = {
+            "totals": self.totals.state(),
+            "rows": self.rows,
+            "marks": self.text_checksums,
+            "label_marks": self.label_checksums,
+            "endings": {file: list(results) for file, results in self.read_results.items()},
+            "blocks": self.pipe_blocks,
+            "first_error": self.first_error,
+        }
+        return json.dumps(content)
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:
-        found = json.loads(content)
-        ledger = cls(Totals.from_state(found["totals"]), Counter(found["rows"]), Counter(found["marks"]))
-        ledger.label_marks = found.get("label_marks", dict.fromkeys(found["rows"]))
-        for file, endings in found["endings"].items():
-            ledger.endings[file] = {ReadResult(*each) for each in endings}
-        for file, blocks in found["blocks"].items():
-            ledger.blocks[file] = {int(at): block for at, block in blocks.items()}
-        ledger.first_error = found["first_error"] and tuple(found["first_error"])
+        """Reads what `to_json` wrote."""
+        stored = json.loads(content)
+        ledger = cls(Totals.from_state(stored["totals"]), Counter(stored["rows"]), Counter(stored["marks"]))
+        ledger.label_checksums = stored.get("label_marks", dict.fromkeys(stored["rows"]))
+        for file, results in stored["endings"].items():
+            ledger.read_results[file] = {ReadResult(*result) for result in results}
+        for file, blocks in stored["blocks"].items():
+            ledger.pipe_blocks[file] = {int(number): block for number, block in blocks.items()}
+        ledger.first_error = stored["first_error"] and tuple(stored["first_error"])
         return ledger
 
 

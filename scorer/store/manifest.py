@@ -1,29 +1,19 @@
-"""`_run.json`: what the run is. What has been done is in the parts."""
+"""`_run.json`, which says what the run is. What has been done is in the parts."""
 
 import base64
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
 
+from ..drift import Drift, PooledDrift
 from ..errors import OutputError
+from ..options import JobOptions, ReadingOptions, ScoringOptions, former_settings
 from .ledger import FileFailure, Ledger
-from .settings import with_absent_settings
 
 FORMAT_VERSION = 1
-
-
-def drift_severity(drift: dict[str, Any]) -> tuple[int, float]:
-    """Orders drifts from the best to the worst."""
-    return drift["failed"], drift["mean_absolute"] or -1
-
-
-def stopped_at_limit(settings: dict[str, Any], documents: int) -> bool:
-    """Whether a run that is not complete has all the rows that its limit allows."""
-    limit = settings.get("limit")
-    return limit is not None and documents == (1 if settings["joined"] else limit)
 
 
 @dataclass(frozen=True)
@@ -32,59 +22,68 @@ class StoredInput:
 
     format: str
     size: int
-    sample: str | None  # a hash of some places in it, by which it is found again; None for a pipe
-    location: str  # where it was when last scored: an absolute path, or a URL without credentials
-    span: list[float]  # its stretch of [0, 1), which decides the shards that read it
-    stamp: str | None = None  # its time stamp or ETag when it was last known to hold the saved rows
+    fingerprint: str | None  # This hash of some places in the file finds it again. A pipe has none.
+    location: str  # This is the absolute path, or the URL without credentials, at which it was last scored.
+    span: list[float]  # This stretch of [0, 1) decides which shards read it.
+    stamp: str | None = None  # This was its time stamp or ETag when it last held the saved rows.
 
 
 @dataclass(frozen=True)
 class RunManifest:
+    """A run's settings and inputs, the types of its kept columns, and its drift."""
+
     settings: dict[str, Any]
     inputs: dict[str, StoredInput]
-    kept: dict[str, pa.DataType]  # the types of the kept columns
-    drift: dict[str, Any] | None  # the worst of the samples that were taken before scoring
-    # The samples taken while scoring are pooled here, with the `rows` and `text_bytes` that they stand for.
-    later_drift: dict[str, Any] | None = None
+    kept: dict[str, pa.DataType]
+    drift: Drift | None  # This is the worst of the samples that were taken before scoring.
+    later_drift: PooledDrift | None = None  # This pools the samples that were taken while scoring.
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Reads a manifest, or raises OutputError if it is damaged or of a later format."""
         try:
-            found = json.loads(path.read_bytes())
-            if (version := found["format_version"]) != FORMAT_VERSION:
+            stored = json.loads(path.read_bytes())
+            version = stored["format_version"]
+            if version != FORMAT_VERSION:
                 raise OutputError(f"{path.parent} is a run of format {version}; upgrade fastppl to open it.")
-            kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["kept_schema"])))
-            stamps = found.get("stamps", {})
+            kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["kept_schema"])))
+            stamps = stored.get("stamps", {})
+            later = stored.get("later_drift")
             return cls(
-                with_absent_settings(dict(found["settings"])),
-                {
-                    name: StoredInput(**known, stamp=stamps.get(name))
-                    for name, known in found["inputs"].items()
+                settings=with_absent_settings(dict(stored["settings"])),
+                inputs={
+                    name: StoredInput(fingerprint=entry.pop("sample"), stamp=stamps.get(name), **entry)
+                    for name, entry in stored["inputs"].items()
                 },
-                dict(zip(kept.names, kept.types, strict=True)),
-                found["drift"],
-                found.get("later_drift"),
+                kept=dict(zip(kept.names, kept.types, strict=True)),
+                drift=stored["drift"] and Drift(**stored["drift"]),
+                later_drift=later
+                and PooledDrift(Drift(**later["drift"]), later["rows"], later["text_bytes"]),
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise OutputError(f"{path} is damaged, or not fastppl's. Name another folder.") from None
 
     @property
-    def worst_drift(self) -> dict[str, Any] | None:
-        """The figures of the samples before scoring or of those while scoring, whichever are worse."""
-        drifts = filter(None, (self.drift, self.later_drift and self.later_drift["drift"]))
-        return max(drifts, key=drift_severity, default=None)
+    def worst_drift(self) -> Drift | None:
+        """The drift of the samples before scoring or of those while scoring, whichever is worse."""
+        drifts = [self.drift, self.later_drift.drift if self.later_drift else None]
+        return max(filter(None, drifts), key=Drift.severity, default=None)
 
     def is_complete(self, ledger: Ledger) -> bool:
-        return all(ledger.is_finished(name, known.size) for name, known in self.inputs.items())
+        """Tells whether every input has been scored to its end."""
+        return all(ledger.is_finished(name, entry.size) for name, entry in self.inputs.items())
 
     def failures(self, ledger: Ledger) -> list[FileFailure]:
-        return [
-            failure for name, known in self.inputs.items() if (failure := ledger.failure(name, known.size))
-        ]
+        """Returns the inputs that could not be read to their end."""
+        return list(filter(None, (ledger.failure(name, entry.size) for name, entry in self.inputs.items())))
 
     def to_json(self) -> bytes:
-        inputs = {name: dict(vars(known)) for name, known in self.inputs.items()}
-        stamps = {name: known.pop("stamp") for name, known in inputs.items()}
+        """Returns the manifest under the keys of run folder format 1."""
+        inputs = {name: dict(vars(entry)) for name, entry in self.inputs.items()}
+        stamps = {}
+        for name, entry in inputs.items():
+            entry["sample"] = entry.pop("fingerprint")
+            stamps[name] = entry.pop("stamp")
         content = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
@@ -94,4 +93,23 @@ class RunManifest:
             "inputs": inputs,
             "stamps": stamps,  # They stand apart, so that fastppl 0.1.0 can still read the inputs.
         }
-        return json.dumps(content, indent=1).encode() + b"\n"
+        return json.dumps(content, indent=1, default=asdict).encode() + b"\n"
+
+
+def with_absent_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """Gives each setting that a run lacks the value that held before the setting existed."""
+    former_reading = former_settings(ReadingOptions)
+    former = former_settings(ScoringOptions) | former_reading | former_settings(JobOptions) | {"joined": None}
+    if stored.get("precision") == "int8":  # The stock graph was once the only one.
+        former["int8_graph"] = "stock"
+    settings = stored | {name: value for name, value in former.items() if name not in stored}
+    if settings["joined"]:  # It holds the reading options of the files that a protocol joined.
+        settings["joined"] = former_reading | settings["joined"]
+        settings["limit"] = settings["joined"]["limit"]  # fastppl 0.1.0 stored the limit there alone.
+    return settings
+
+
+def stopped_at_limit(settings: dict[str, Any], documents: int) -> bool:
+    """Tells whether a run that is not complete has all the rows that its limit allows."""
+    limit = settings.get("limit")
+    return limit is not None and documents == (1 if settings["joined"] else limit)

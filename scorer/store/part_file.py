@@ -62,6 +62,7 @@ class Part:
         return cls(path, footer.metadata.num_rows, footer.metadata.num_row_groups), footer.ledger
 
     def schema(self) -> pa.Schema:
+        """Returns the part's columns."""
         with _reading(self.path) as file:
             return pq.read_schema(file)
 
@@ -100,7 +101,8 @@ class _Footer:
         offset = file.seek(-_footer_length(file.read()), os.SEEK_END)
         content = file.read()
         body_checksum = None
-        if matches := list(_CHECKSUMS_PATTERN.finditer(content)):
+        matches = list(_CHECKSUMS_PATTERN.finditer(content))
+        if matches:
             checksums = matches[-1]
             body_checksum = int(checksums[1], 16)
             zeroed = content[: checksums.start(2)] + b"0" * 8 + content[checksums.end(2) :]

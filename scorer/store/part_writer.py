@@ -8,11 +8,13 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from ..arrow_utils import TableBuffer
 from .ledger import CHECKSUM_COLUMNS, Ledger
 from .part_file import encode_part
 
 SAVE_SECONDS = 10.0
-PART_SAVES, PART_BYTES = 128, 16 << 20
+PART_SAVES = 128  # A part is full after this many saves, or at PART_BYTES of rows.
+PART_BYTES = 16 << 20
 
 
 class PartWriter:
@@ -23,24 +25,28 @@ class PartWriter:
     """
 
     def __init__(self, schema: pa.Schema, number: int, write: Callable[[str, bytes], None]) -> None:
-        self._schema, self._number, self._write = schema, number, write
+        self._schema = schema
+        self._number = number
+        self._write = write
         self._token = os.urandom(6).hex()  # Shards choose names without knowing of each other.
+        self._unsaved = TableBuffer(PART_BYTES)
         self._groups: list[pa.Table] = []
         self._ledger = Ledger()
-        self._queue: queue.Queue[pa.Table | Ledger | None] = queue.Queue(256)
+        self._queue: queue.Queue[pa.Table | Ledger | None] = queue.Queue(256)  # None ends the thread.
         self._error: Exception | None = None
         self._ended = threading.Event()
-        if not number:  # So that the folder opens as a table from the start.
+        if not number:  # An empty part lets the folder open as a table from the start.
             self._save([])
         threading.Thread(target=self._run, name="fastppl-writer", daemon=True).start()
 
     def add(self, item: pa.Table | Ledger) -> None:
-        """Takes scores, or news of the inputs."""
+        """Takes scores, or a ledger that tells how the reading of an input went."""
         self._queue.put(item)
         if self._error:
             raise self._error
 
     def close(self) -> None:
+        """Saves what is left, and raises the error of any save that failed."""
         if self._ended.is_set():
             return
         try:
@@ -54,37 +60,43 @@ class PartWriter:
             raise self._error
 
     def _run(self) -> None:
-        held: list[pa.Table] = []
-        size, due, ending = 0, None, False
-        while not ending:
+        item = self._queue.get()
+        while item is not None:
+            is_closing = self._gather(item)
+            rows = self._unsaved.drain()
             try:
-                item = self._queue.get(timeout=due and max(due - time.monotonic(), 0))
-            except queue.Empty:
-                pass
-            else:
-                if ending := item is None:
-                    pass
-                elif isinstance(item, Ledger):
-                    self._ledger.add(item)
-                else:
-                    held.append(item)
-                    size += item.nbytes
-                due = due or (None if ending else time.monotonic() + SAVE_SECONDS)
-            if due and (ending or size >= PART_BYTES or time.monotonic() >= due):
-                try:
-                    if not self._error:
-                        self._save(held)
-                except Exception as error:
-                    self._error = error
-                held, size, due = [], 0, None
+                if not self._error:
+                    self._save(rows)
+            except Exception as error:
+                self._error = error
+            item = None if is_closing else self._queue.get()
         self._ended.set()
 
-    def _save(self, held: list[pa.Table]) -> None:
-        if held:
-            group = pa.concat_tables(held).sort_by([("file", "ascending"), ("row", "ascending")])
+    def _gather(self, item: pa.Table | Ledger | None) -> bool:
+        """Takes `item` and those after it, until a save is due. Tells whether the writer is being closed."""
+        due = time.monotonic() + SAVE_SECONDS
+        while item is not None:
+            if isinstance(item, Ledger):
+                self._ledger.add(item)
+            elif self._unsaved.add(item):
+                return False
+            seconds_left = due - time.monotonic()
+            if seconds_left <= 0:
+                return False
+            try:
+                item = self._queue.get(timeout=seconds_left)
+            except queue.Empty:
+                return False
+        return True
+
+    def _save(self, tables: list[pa.Table]) -> None:
+        for table in tables:
+            group = table.sort_by([("file", "ascending"), ("row", "ascending")])
             self._groups.append(group.drop_columns(CHECKSUM_COLUMNS))
-            self._ledger.add(Ledger.of(group))
+            self._ledger.add(Ledger.from_scores(group))
         content = encode_part(self._schema, self._groups, self._ledger)
         self._write(f"part-{self._number:06d}-{self._token}.parquet", content)
-        if len(self._groups) >= PART_SAVES or sum(each.nbytes for each in self._groups) >= PART_BYTES:
-            self._number, self._groups, self._ledger = self._number + 1, [], Ledger()
+        if len(self._groups) >= PART_SAVES or sum(group.nbytes for group in self._groups) >= PART_BYTES:
+            self._number += 1
+            self._groups = []
+            self._ledger = Ledger()

@@ -18,9 +18,9 @@ RowsByFile = dict[str, NDArray[np.unsignedinteger]]
 
 _NAME = "part-" + "[0-9]" * 6 + "*.parquet"
 
-# A part that holds more files than this is read once for them all, and so many such parts are remembered.
+# A part that holds more files than this is read once for them all, and up to 256 such parts are cached.
 _FEW_FILES = 4
-_REMEMBERED_PARTS = 256
+_CACHED_PARTS = 256
 
 
 class Parts:
@@ -30,8 +30,8 @@ class Parts:
         self.ledger = Ledger()
         self._files: dict[Part, list[str]] = {}
         self._holding: defaultdict[str, list[Part]] = defaultdict(list)
-        self._remembered_rows = lru_cache(_REMEMBERED_PARTS)(_rows_by_file)
-        seen_marks = set()
+        self._cached_rows = lru_cache(_CACHED_PARTS)(_rows_by_file)
+        seen_checksums = set()
         maybe_doubled = []
         # Readers of Parquet would count a part's copy under any name, so it is taken in here, and found out.
         for path in sorted(folder.glob("*.parquet")):
@@ -44,10 +44,10 @@ class Parts:
                     raise
                 continue  # It is a file of the user's own.
             if ledger.rows:
-                marks = hash(frozenset(ledger.marks.items()))
-                if marks in seen_marks:
+                checksums = hash(frozenset(ledger.text_checksums.items()))
+                if checksums in seen_checksums:
                     maybe_doubled.append(min(ledger.rows))
-                seen_marks.add(marks)
+                seen_checksums.add(checksums)
             self.ledger.add(ledger)
             self._files[part] = list(ledger.rows)
             for file in ledger.rows:
@@ -62,19 +62,24 @@ class Parts:
         return iter(self._files)
 
     def holding(self, file: str) -> list[Part]:
+        """Returns the parts that have rows of this input."""
         return self._holding.get(file, [])
 
     def saved(self, file: str) -> NDArray[np.uint8]:
-        """A bit for each row of `file`, set if it is saved. This reads the rows' numbers and no scores."""
+        """Returns a bitmap of the saved rows of `file`. This reads the rows' numbers and no scores."""
         bits = np.zeros(0, np.uint8)
         for part in self.holding(file):
             rows = self._rows(part, file)
-            if (size := int(rows.max()) // 8 + 1) > len(bits):
+            size = int(rows.max()) // 8 + 1
+            if size > len(bits):
                 bits = np.pad(bits, (0, max(size - len(bits), len(bits))))
             masks = (1 << (rows & 7)).astype(np.uint8)
-            if len(again := rows[bits[rows >> 3] & masks > 0]):
-                twin = next(other for other in self.holding(file) if again[0] in self._rows(other, file))
-                raise _doubled(twin, part, file)
+            repeated = rows[bits[rows >> 3] & masks > 0]
+            if len(repeated):
+                original = next(
+                    other for other in self.holding(file) if repeated[0] in self._rows(other, file)
+                )
+                raise _doubled(original, part, file)
             np.bitwise_or.at(bits, rows >> 3, masks)
         return bits
 
@@ -84,7 +89,7 @@ class Parts:
             part.verify(every_byte)
         for file, parts in self._holding.items():
             # A file that has just as many rows as were read from it has none twice.
-            counts = {ending.taken for ending in self.ledger.endings.get(file, ()) if not ending.error}
+            counts = {read.sampled_rows for read in self.ledger.read_results.get(file, ()) if not read.error}
             if len(parts) > 1 and self.ledger.rows[file] not in counts:
                 self.saved(file)
 
@@ -102,7 +107,7 @@ class Parts:
             write(part.path.name, encode_part(rest.schema, groups, ledger.without(files, rest)))
 
     def _rows(self, part: Part, file: str) -> NDArray[np.int64]:
-        read = self._remembered_rows if len(self._files[part]) > _FEW_FILES else _rows_by_file
+        read = self._cached_rows if len(self._files[part]) > _FEW_FILES else _rows_by_file
         return read(part)[file].astype(np.int64)
 
 

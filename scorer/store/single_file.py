@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..arrow_utils import map_leaves, times_as_strings
+from ..arrow_utils import TableBuffer, map_leaves, times_as_strings
 from ..errors import OutputError
 from .atomic import publish
 
@@ -32,33 +32,35 @@ class SingleFile:
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self.refuse_existing(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._rows = path, 0
+        self._path = path
+        self._rows = 0
         self._partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
-        self._held: list[pa.Table] = []
-        self._size = 0
+        self._unwritten = TableBuffer(_GROUP_BYTES)
         self._open = ExitStack()
         self._write = self._writer(schema)
         self._open.callback(self._flush)
 
     @staticmethod
     def refuse_existing(path: Path) -> None:
+        """Raises OutputError if anything is at the path, since no file is ever overwritten."""
         if os.path.lexists(path):
             raise OutputError(f"{path} already exists. Name a new file.")
 
     def add(self, scores: pa.Table) -> None:
-        self._held.append(scores)
+        """Takes the next rows."""
         self._rows += len(scores)
-        self._size += scores.nbytes
-        if self._size >= _GROUP_BYTES:
+        if self._unwritten.add(scores):
             self._flush()
 
     def finish(self) -> None:
+        """Writes the last rows, and gives the file its name."""
         self._open.close()
         if os.path.lexists(self._path):
             raise OutputError(f"{self._path} appeared during the run, and was left as it is.")
         publish(self._partial, self._path)
 
     def close(self) -> None:
+        """Ends the writing. An unfinished file is kept under its temporary name if it has rows."""
         self._open.close()
         if not self._rows:
             self._partial.unlink(missing_ok=True)
@@ -66,9 +68,8 @@ class SingleFile:
             log.warning("What could be written is in %s. Only a run folder can be resumed.", self._partial)
 
     def _flush(self) -> None:
-        held, self._held, self._size = self._held, [], 0
-        if held:
-            self._write(pa.concat_tables(held))
+        for scores in self._unwritten.drain():
+            self._write(scores)
 
     def _writer(self, schema: pa.Schema) -> Callable[[pa.Table], object]:
         suffix = self._path.suffix.lower()
@@ -86,14 +87,14 @@ class SingleFile:
 
 
 def _rows(scores: pa.Table) -> list[dict[str, Any]]:
-    columns = [map_leaves(each.combine_chunks(), times_as_strings) for each in scores.columns]
+    columns = [map_leaves(column.combine_chunks(), times_as_strings) for column in scores.columns]
     return list(map(_as_json, pa.table(columns, scores.column_names).to_pylist()))
 
 
 def _as_json(value: Any) -> Any:
-    """A kept column may be of any type."""
+    """Returns a value that JSON can hold. A kept column may be of any type."""
     if isinstance(value, dict):
-        return {key: _as_json(each) for key, each in value.items()}
+        return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_as_json, value))
     if isinstance(value, float):

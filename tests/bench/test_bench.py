@@ -6,7 +6,8 @@ import pytest
 from fastppl.bench.timing import Bench, Timing
 from fastppl.bench.workload import Workload
 from fastppl.cli.bench import _table
-from fastppl.engine import Drift, Windowing
+from fastppl.drift import Drift
+from fastppl.engine import Windowing
 from helpers import fastppl, random_texts, write_jsonl
 
 

@@ -23,7 +23,7 @@ def start(*arguments, setup="", **options):
     code = f"""
 import os, signal, time
 from fastppl import cli
-from fastppl.engine.session import Session
+from fastppl.engine.backends.cpu import Session
 from fastppl.store import part_writer
 part_writer.SAVE_SECONDS, run = 0.05, Session.run
 Session.run = lambda *a: time.sleep(0.02) or run(*a)

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from fastppl.corpus import ReadingOptions, UnreadableError, copy_records, find_inputs
+from fastppl.corpus import UnreadableError, copy_records, find_inputs
 from fastppl.errors import InputError
+from fastppl.options import ReadingOptions
 from helpers import DATA, documents, read, written
 
 TEXTS = ["one, two; three", 'he said "no"', "two\r\nlines\n", "NA", "", " é\t😀 ", "a\u2028b\x85c\fd"]

@@ -19,12 +19,12 @@ import pytest
 from fastppl.corpus import (
     CorruptDataError,
     Input,
-    ReadingOptions,
     UnreadableError,
     copy_records,
     document_schema,
     read_chunks,
 )
+from fastppl.options import ReadingOptions
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -11,16 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import (
-    Input,
-    ReadingOptions,
-    UnreadableError,
-    copy_records,
-    document_schema,
-    find_inputs,
-    read_chunks,
-)
+from fastppl.corpus import Input, UnreadableError, copy_records, document_schema, find_inputs, read_chunks
 from fastppl.errors import InputError
+from fastppl.options import ReadingOptions
 from helpers import DATA, documents, read, write_jsonl, written
 
 

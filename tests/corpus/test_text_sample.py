@@ -8,7 +8,8 @@ import pytest
 from pyarrow import feather
 from xopen import xopen
 
-from fastppl.corpus import ReadingOptions, find_inputs, sample_corpus
+from fastppl.corpus import find_inputs, sample_corpus
+from fastppl.options import ReadingOptions
 from helpers import write_jsonl
 
 RANDOM = np.random.default_rng(0)

@@ -11,10 +11,10 @@ import pytest
 
 from fastppl import Scorer, score_corpus
 from fastppl.corpus import sample_corpus
-from fastppl.engine import Drift
+from fastppl.drift import Drift, PooledDrift
 from fastppl.engine.drift import sample
 from fastppl.errors import DriftError
-from fastppl.run.drift_guard import RunningGuard
+from fastppl.run.drift_guard import DriftGuard
 from helpers import fastppl, random_texts, rows, write_jsonl
 
 
@@ -88,6 +88,14 @@ def test_a_document_of_tiny_loss_does_not_swamp_the_figure():
     assert Drift.between(exact, reduced).mean_absolute == pytest.approx(1.4 / 1210)
 
 
+def test_samples_are_pooled_by_the_text_that_they_stand_for():
+    large = PooledDrift(Drift(0.01, 0.01, 3, 30), rows=90, text_bytes=900)
+    small = PooledDrift(Drift(-0.09, 0.11, 2, 20, failed=1), rows=10, text_bytes=100)
+    no_text = PooledDrift(Drift(None, None, 0, 0), rows=5, text_bytes=5000)
+    pooled = Drift(pytest.approx(0), pytest.approx(0.02), 5, 50, failed=1)
+    assert no_text + large + small == PooledDrift(pooled, rows=105, text_bytes=1000)
+
+
 @pytest.fixture
 def later_half_drifts(tmp_path, monkeypatch):
     """A gzip file, and a guard for which the texts of its later half are 4% off."""
@@ -104,9 +112,9 @@ def later_half_drifts(tmp_path, monkeypatch):
     return tmp_path / "in.jsonl.gz"
 
 
-def limit_survey(monkeypatch, size):
+def limit_first_sample(monkeypatch, size):
     monkeypatch.setattr(sys.modules[sample_corpus.__module__], "SAMPLE_READ_BYTES", size)
-    monkeypatch.setattr("fastppl.run.feed.SAMPLE_READ_BYTES", size)
+    monkeypatch.setattr("fastppl.run.progress.SAMPLE_READ_BYTES", size)
 
 
 def test_the_sample_spans_a_compressed_file(later_half_drifts, model, tmp_path):
@@ -118,7 +126,7 @@ def test_the_sample_spans_a_compressed_file(later_half_drifts, model, tmp_path):
 def test_an_input_too_large_for_the_sample_is_measured_again_at_the_end(
     later_half_drifts, model, tmp_path, monkeypatch
 ):
-    limit_survey(monkeypatch, 1000)
+    limit_first_sample(monkeypatch, 1000)
     job = model, later_half_drifts, tmp_path / "run"
     for _ in range(2):
         with pytest.raises(DriftError):
@@ -131,9 +139,9 @@ def test_an_input_too_large_for_the_sample_is_measured_again_at_the_end(
 def test_a_long_run_stops_once_the_text_so_far_drifts_too_much(
     later_half_drifts, model, tmp_path, monkeypatch
 ):
-    limit_survey(monkeypatch, 1000)
+    limit_first_sample(monkeypatch, 1000)
     monkeypatch.setattr("fastppl.run.drift_guard.time", SimpleNamespace(monotonic=lambda: 0))
-    monkeypatch.setattr("fastppl.run.drift_guard._USUAL_CHECK_SECONDS", 0)  # So a leg is one batch.
+    monkeypatch.setattr("fastppl.run.drift_guard._USUAL_CHECK_SECONDS", 0)  # So a stage is one batch.
     job = model, later_half_drifts, tmp_path / "run"
     with pytest.raises(DriftError):
         score_corpus(*job, precision="int8")
@@ -144,20 +152,20 @@ def test_a_long_run_stops_once_the_text_so_far_drifts_too_much(
 def test_rows_that_an_interruption_left_unsampled_are_sampled_at_the_end(
     later_half_drifts, model, tmp_path, monkeypatch
 ):
-    limit_survey(monkeypatch, 1000)
+    limit_first_sample(monkeypatch, 1000)
     job = model, later_half_drifts, tmp_path / "run"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunningGuard, "check_leg", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(DriftGuard, "check_stage", Mock(side_effect=KeyboardInterrupt))
         score_corpus(*job, precision="int8")
     with pytest.raises(DriftError, match=r"by (1\.[7-9]|2\.[0-2])\d%"):
         score_corpus(*job, precision="int8")
 
 
 def test_a_small_new_file_is_pooled_with_the_text_before_it(later_half_drifts, model, tmp_path, monkeypatch):
-    limit_survey(monkeypatch, 1000)
+    limit_first_sample(monkeypatch, 1000)
     options = {"output": tmp_path / "run", "precision": "int8", "max_drift": 0.03}
     score_corpus(model, later_half_drifts, **options)
-    added = write_jsonl(tmp_path / "more.jsonl", ["late"] * 400)
+    added = write_jsonl(tmp_path / "more.jsonl", ["late"] * 200)
     summary = score_corpus(model, [later_half_drifts, added], **options)
     assert summary.drift.mean_absolute == pytest.approx(0.021, abs=0.003)
 

@@ -3,19 +3,19 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.errors import OutputError, UsageError
-from fastppl.run.row_selection import Sample
+from fastppl.run.row_selection import random_sample
 from helpers import assert_same_rows, rows
 
 
 def test_a_sample_is_even_and_depends_on_its_seed_and_file():
     numbers = np.arange(200_000)
     first, other_seed, other_file = (
-        Sample(0.1, seed).among(file, numbers) for seed, file in ((0, "a"), (1, "a"), (0, "b"))
+        random_sample(file, numbers, 0.1, seed) for seed, file in ((0, "a"), (1, "a"), (0, "b"))
     )
     assert np.bincount(first % 4) == pytest.approx([5000] * 4, rel=0.05)
     for other in (other_seed, other_file, first + 1):
         assert len(np.intersect1d(first, other)) == pytest.approx(2000, rel=0.1)
-    assert set(Sample(0.01).among("a", numbers)) < set(first)
+    assert set(random_sample("a", numbers, 0.01)) < set(first)
     assert first[:4].tolist() == [20, 21, 26, 44]  # A stored run can go on only while this holds.
 
 
@@ -24,8 +24,8 @@ def test_the_sample_comes_before_the_limit_and_the_shard(limit, scorer, dump, st
     options = {"sample": 0.3, "seed": 7, "limit": limit}
     plain = score_corpus(scorer, dump, tmp_path / "plain", **options)
     expected = [
-        *Sample(0.3, 7).among("a.jsonl", np.arange(502)),
-        *Sample(0.3, 7).among("b.jsonl", np.arange(500)),
+        *random_sample("a.jsonl", np.arange(502), 0.3, 7),
+        *random_sample("b.jsonl", np.arange(500), 0.3, 7),
     ]
     assert (rows(tmp_path / "plain")["row"].to_pylist(), plain.complete) == (expected[:limit], not limit)
     job = scorer, dump, tmp_path / "run"

@@ -7,14 +7,14 @@ import pytest
 from fastppl import score_corpus
 from fastppl.corpus import Input
 from fastppl.errors import OutputError, UsageError
-from fastppl.run.row_selection import Shard, lay_out
+from fastppl.run.row_selection import Shard, assign_spans
 from fastppl.store import RunFolder
 from helpers import assert_same_rows, rows, write_jsonl
 
 
 def portions(sizes, count):
     inputs = [Input(name, name, "jsonl", size, None) for name, size in sizes.items()]
-    spans = lay_out(inputs)
+    spans = assign_spans(inputs)
     return [
         {name: Shard(index, count).portion(name, spans[name]) for name in sizes} for index in range(count)
     ]

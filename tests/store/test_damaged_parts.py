@@ -102,6 +102,8 @@ def test_parts_of_different_empty_rows_are_not_taken_for_copies(scorer, tmp_path
     """The marks of the rows 0 and 3 add up to those of 1 and 2."""
     for number, rows in enumerate([[0, 3], [1, 2]]):
         table = scorer.score(["", ""]).append_column("file", [["x", "x"]]).append_column("row", [rows])
-        ledger = Ledger.of(table.append_column(TEXT_CHECKSUM, [rows]).append_column(LABEL_CHECKSUM, [rows]))
+        ledger = Ledger.from_scores(
+            table.append_column(TEXT_CHECKSUM, [rows]).append_column(LABEL_CHECKSUM, [rows])
+        )
         (tmp_path / f"part-00000{number}-0.parquet").write_bytes(encode_part(table.schema, [table], ledger))
     assert Parts(tmp_path).saved("x")[0] == 0b1111

@@ -13,10 +13,9 @@ from pathlib import Path
 import pytest
 
 from fastppl import Scorer, analysis, score_corpus
-from fastppl.corpus import ReadingOptions
 from fastppl.errors import InputError, OutputError
 from fastppl.exporter import ModelError
-from fastppl.store.settings import with_absent_settings
+from fastppl.options import ReadingOptions
 from helpers import END, fastppl, read, rows, write_jsonl
 
 IM_START = 257
@@ -154,14 +153,6 @@ def test_a_users_bundle_gets_the_right_start_token_or_says_why_not(caplog):
         Scorer(cached("int8"))
     nll = Scorer(cached("int8"), start_token=IM_START).score(read("texts.jsonl"))["nll"]
     assert nll.to_pylist() == expected("chat-int8")
-
-
-def test_every_option_has_a_value_for_runs_that_lack_it():
-    """If this fails for a new option, add the value that held before it to store/settings.py."""
-    summary = score_corpus("plain", "texts.jsonl")
-    from_the_start = {"model", "revision", "model_fingerprint", "tokenizer_fingerprint", "precision"}
-    from_the_start |= {"quantization", "device", "window", "stride", "start_token"}
-    assert summary.settings.keys() - from_the_start <= with_absent_settings({}).keys()
 
 
 def without_reading_options(run):

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...errors import OutputError
-from ...metrics import HEADLINE_METRICS, Totals
+from ...metrics import Totals
 from ...store import publish
+from ...wording import HEADLINE_METRICS
 from ..compare import Comparison
 from ..report import QUANTILES, Report
 from ..run import refuse_inside_run

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from ...options import ReadingOptions
 from ..io.text_stream import File
-from ..reading import ReadingOptions
 from ..records import Header, Keep, RecordChunk
 from . import arrow, parquet, text, wet
 from .csv import CSV, TSV

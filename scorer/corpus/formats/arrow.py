@@ -10,9 +10,9 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from ...options import ReadingOptions
 from ..columns import BINARIES
 from ..io.text_stream import File, as_file, chunks_of, first_bytes
-from ..reading import ReadingOptions
 from ..records import LOT_BYTES, Header, Keep, RecordChunk, UnreadableError
 from . import arrow_columns
 

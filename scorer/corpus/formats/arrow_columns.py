@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ...options import ReadingOptions
 from ..columns import BINARIES, STRINGS, first_step, missing_column, not_text
-from ..reading import ReadingOptions
 from ..records import LOT_BYTES, LOT_ROWS, Columns, Header, Indices, RecordChunk
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)

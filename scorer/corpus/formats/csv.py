@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from ...options import ReadingOptions
 from ..columns import find_column
 from ..io.text_stream import Dropped, File, encoded, escaped, like
-from ..reading import ReadingOptions
 from ..records import (
     MAX_RECORD,
     AmbiguousError,

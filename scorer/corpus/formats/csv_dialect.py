@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
+from ...options import ReadingOptions
 from ..columns import find_column, missing_column
 from ..io.text_stream import NO_BOM
-from ..reading import ReadingOptions
 from ..records import AmbiguousError
 
 _DELIMITERS = ",;\t|"

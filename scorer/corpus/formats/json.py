@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+from ...options import ReadingOptions
 from .. import records
 from ..io.text_stream import NO_BOM, BoundedBuffer, Dropped, File, like, lines, utf8
-from ..reading import ReadingOptions
 from ..records import Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
 from . import json_records
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...options import ReadingOptions
 from ..columns import first_step, missing_column, not_text
 from ..io.text_stream import decoded, encoded, escaped
-from ..reading import ReadingOptions
 from ..records import LOT_BYTES, Header, Record, UnreadableError, failing
 from .json_pruning import pruned
 

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ...errors import cause_of
+from ...options import ReadingOptions
 from ..io.text_stream import File
-from ..reading import ReadingOptions
-from ..records import LOT_ROWS, Columns, Header, Indices, Keep, RecordChunk, UnreadableError, cause_of
+from ..records import LOT_ROWS, Columns, Header, Indices, Keep, RecordChunk, UnreadableError
 from . import arrow_columns
 
 _GROUP_BYTES = 32 << 20  # Of a copy.

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
+from ...options import ReadingOptions
 from .. import records
 from ..io.text_stream import NO_BOM, BoundedBuffer, Dropped, File, as_file, chunks_of, like, lines, utf8
-from ..reading import ReadingOptions
 from ..records import TOO_LONG, Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
 
 _LONGEST_CHARACTER = 4

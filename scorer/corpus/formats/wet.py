@@ -8,10 +8,10 @@ import pyarrow as pa
 from warcio.recordloader import ArcWarcRecordLoader
 from warcio.statusandheaders import StatusAndHeaders
 
+from ...options import ReadingOptions
 from .. import records
 from ..columns import find_column, missing_column
 from ..io.text_stream import BoundedBuffer, Dropped, File
-from ..reading import ReadingOptions
 from ..records import Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
 
 _FIELDS = {

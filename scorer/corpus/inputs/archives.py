@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple, cast
 
-from ...errors import InputError, escape_controls
+from ...errors import InputError, cause_of, escape_controls
 from ..io.signatures import refuse_lfs_pointer
 from ..io.suffixes import format_of
 from ..io.text_stream import File
-from ..records import CorruptDataError, UnreadableError, cause_of
+from ..records import CorruptDataError, UnreadableError
 from .listing import Entry, Listing
 
 _ARCHIVE_THEN_MEMBER = re.compile(r"(.+?\.zip)/(.*)", re.IGNORECASE | re.DOTALL)

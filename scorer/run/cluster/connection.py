@@ -17,7 +17,7 @@ from ...errors import ClusterError, UsageError
 
 
 class Cluster:
-    """`threads` is the CPUs of each actor. Without it, each node has one actor with all its CPUs."""
+    """The cluster at `address`. Each actor has `threads` CPUs, or else all those of its node."""
 
     def __init__(self, address: str, threads: int | None, device: str) -> None:
         if device not in ("auto", "cpu"):
@@ -30,11 +30,12 @@ class Cluster:
             raise ClusterError(
                 "--ray needs the ray extra. In this environment, run: pip install 'fastppl[ray]'"
             )
-        self._address, self._threads = address, threads
+        self._address = address
+        self._threads = threads
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        """A connection that the calling program has made is used, and left open."""
+        """Joins the cluster for a while. A connection that the calling program has made is used instead."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
@@ -43,7 +44,7 @@ class Cluster:
             return
         handler = signal.getsignal(signal.SIGTERM)
         try:
-            _knock(self._address)
+            _require_listener(self._address)
             ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
             raise ClusterError(f"Could not join the Ray cluster at {self._address}: {error}") from None
@@ -61,15 +62,15 @@ class Cluster:
         on_batch: Callable[[int, float], None],
         ordered: bool,
     ) -> Generator[pa.Table, None, None]:
-        """As `Scorer.stream`."""
+        """Does on the cluster what `Scorer.stream` does on this machine."""
         from .dispatch import Dispatcher
 
         scorer.unload()  # The drift guard may have loaded the model here.
         return Dispatcher(scorer, self._threads, documents, ordered).run(on_batch)
 
 
-def _knock(address: str) -> None:
-    """Ray itself tries a wrong address for many minutes."""
+def _require_listener(address: str) -> None:
+    """Raises OSError at once for a wrong address, which Ray itself would try for many minutes."""
     parts = urlsplit(address if "://" in address else f"//{address}")
     if parts.hostname and parts.port:
         socket.create_connection((parts.hostname, parts.port), 20).close()

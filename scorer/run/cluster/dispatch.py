@@ -14,15 +14,15 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ...engine import ModelError, Scorer, split_into_pools
-from ...errors import ClusterError
+from ...errors import ClusterError, cause_of
 from .fleet import Actor, Fleet
 
 MAX_ATTEMPTS = 4
-PATIENCE_SECONDS = 900  # With no worker at all.
+PATIENCE_SECONDS = 900  # The job ends after this long with no worker at all.
 
 _TASKS_PER_ACTOR = 2  # One runs, and the next is already there.
-_HELD_PER_ACTOR = 8  # Finished tasks that may wait for an earlier one.
-_MUSTER_SECONDS = 3
+_FINISHED_PER_ACTOR = 8  # This many finished tasks may wait for an earlier one.
+_NODE_CHECK_SECONDS = 3
 
 log = logging.getLogger("fastppl")
 
@@ -35,67 +35,77 @@ class _Task:
 
 
 class Dispatcher:
+    """Holds the queue of tasks, and hands those of a lost actor to another."""
+
     def __init__(
         self, scorer: Scorer, threads: int | None, documents: Iterable[pa.RecordBatch], ordered: bool
     ) -> None:
-        self._fleet, self._ordered = Fleet(scorer, threads), ordered
-        self._shares = split_into_pools(documents, scorer.pool_bytes)  # Each is one thread's.
-        self._next_share = next(self._shares, None)
+        self._fleet = Fleet(scorer, threads)
+        self._ordered = ordered
+        self._pools = split_into_pools(documents, scorer.pool_bytes)  # A task has one for each thread.
+        self._next_pool = next(self._pools, None)
         self._numbers = count()
-        self._again: deque[_Task] = deque()
+        self._retries: deque[_Task] = deque()
         self._running: dict[Any, tuple[Actor, _Task]] = {}
-        self._held: dict[int, pa.Table] = {}
-        self._due = 0
-        self._mustered, self._staffed, self._warned = float("-inf"), time.monotonic(), False
+        self._finished: dict[int, pa.Table] = {}
+        self._tasks_yielded = 0
+        self._nodes_checked_at = float("-inf")
+        self._had_worker_at = time.monotonic()
+        self._has_warned = False
 
     def run(self, on_batch: Callable[[int, float], None]) -> Generator[pa.Table, None, None]:
+        """Yields the scores of each task. `on_batch` hears of its tokens and its bytes of text."""
         try:
-            while self._next_share is not None or self._again or self._running:
-                self._muster()
-                self._deal()
-                if self._running and not self._due:
+            while self._next_pool is not None or self._retries or self._running:
+                self._check_nodes()
+                self._send_tasks()
+                if self._running and not self._tasks_yielded:
                     on_batch(0, 0.0)
                 self._collect(on_batch)
-                yield from self._in_turn()
+                yield from self._ready_scores()
         except RayError as error:
-            raise ClusterError(f"The Ray cluster failed: {_gist(error)}") from None
+            raise ClusterError(f"The Ray cluster failed: {cause_of(error)}") from None
         finally:
             self._fleet.close()
 
-    def _muster(self) -> None:
+    def _check_nodes(self) -> None:
         now = time.monotonic()
-        if now - self._mustered >= _MUSTER_SECONDS:
-            self._mustered = now
-            for actor in self._fleet.muster():
+        if now - self._nodes_checked_at >= _NODE_CHECK_SECONDS:
+            self._nodes_checked_at = now
+            for actor in self._fleet.start_missing_actors():
                 self._lose(actor, "Its node is gone.")
-        if any(each.loading is None for each in self._fleet.actors):
-            self._staffed, self._warned = now, False
-        elif now - self._staffed > PATIENCE_SECONDS:
+        if any(actor.loading is None for actor in self._fleet.actors):
+            self._had_worker_at = now
+            self._has_warned = False
+        elif now - self._had_worker_at > PATIENCE_SECONDS:
             raise ClusterError(f"No Ray worker could start in {PATIENCE_SECONDS // 60} minutes.")
-        elif now - self._staffed > 30 and not self._warned:
+        elif now - self._had_worker_at > 30 and not self._has_warned:
             log.info("Waiting for a Ray worker. If other jobs hold some of each node's CPUs, pass --threads.")
-            self._warned = True
+            self._has_warned = True
 
-    def _deal(self) -> None:
+    def _send_tasks(self) -> None:
         busy = Counter(actor for actor, _ in self._running.values())
         for depth in range(_TASKS_PER_ACTOR):
             for actor in self._fleet.actors:
-                if actor.loading is None and busy[actor] == depth and (task := self._task(actor.threads)):
+                is_free = actor.loading is None and busy[actor] == depth
+                task = self._next_task(actor.threads) if is_free else None
+                if task:
                     self._running[actor.handle.score.remote(task.documents)] = actor, task
                     busy[actor] += 1
 
-    def _task(self, threads: int) -> _Task | None:
-        if self._again:
-            return self._again.popleft()
-        if self._next_share is None or len(self._held) >= _HELD_PER_ACTOR * len(self._fleet.actors):
+    def _next_task(self, threads: int) -> _Task | None:
+        if self._retries:
+            return self._retries.popleft()
+        if self._next_pool is None or len(self._finished) >= _FINISHED_PER_ACTOR * len(self._fleet.actors):
             return None
-        documents = pa.concat_tables(chain([self._next_share], islice(self._shares, threads - 1)))
-        self._next_share = next(self._shares, None)
+        documents = pa.concat_tables(chain([self._next_pool], islice(self._pools, threads - 1)))
+        self._next_pool = next(self._pools, None)
         return _Task(next(self._numbers), documents)
 
     def _collect(self, on_batch: Callable[[int, float], None]) -> None:
-        loading = {each.loading: each for each in self._fleet.actors if each.loading is not None}
-        if not (calls := [*self._running, *loading]):
+        loading = {actor.loading: actor for actor in self._fleet.actors if actor.loading is not None}
+        calls = [*self._running, *loading]
+        if not calls:
             time.sleep(0.5)
             return
         for call in ray.wait(calls, timeout=0.5)[0]:
@@ -106,13 +116,13 @@ class Dispatcher:
                 kind = ModelError if isinstance(error.cause, ModelError) else ClusterError
                 raise kind(f"On a Ray worker: {error.cause}") from None
             except RayError as error:
-                self._lose(actor, _gist(error))
+                self._lose(actor, cause_of(error))
                 continue
             if call in loading:
                 self._fleet.loaded(actor, result)
                 continue
             _, task = self._running.pop(call)
-            self._held[task.number] = result
+            self._finished[task.number] = result
             self._fleet.succeeded(actor)
             size = pc.sum(pc.binary_length(task.documents["text"]), min_count=0).as_py()
             on_batch(pc.sum(result["tokens"]).as_py(), size)
@@ -122,7 +132,7 @@ class Dispatcher:
         self._fleet.drop(actor, cause)
         calls = [call for call, (owner, _) in self._running.items() if owner is actor]
         tasks = [self._running.pop(call)[1] for call in calls]
-        self._again += tasks
+        self._retries += tasks
         for task in tasks[:1]:  # The others had not begun.
             task.attempts += 1
             if task.attempts >= MAX_ATTEMPTS:
@@ -132,12 +142,7 @@ class Dispatcher:
                     f"If they lack memory, lower --threads or --window, or pass --max-bytes. {cause}"
                 )
 
-    def _in_turn(self) -> Iterator[pa.Table]:
-        while self._held and (not self._ordered or self._due in self._held):
-            yield self._held.pop(min(self._held))
-            self._due += 1
-
-
-def _gist(error: Exception) -> str:
-    lines = [line.strip() for line in str(error).strip().splitlines()] or [type(error).__name__]
-    return " ".join(dict.fromkeys([lines[0], lines[-1]]))[:400]
+    def _ready_scores(self) -> Iterator[pa.Table]:
+        while self._finished and (not self._ordered or self._tasks_yielded in self._finished):
+            yield self._finished.pop(min(self._finished))
+            self._tasks_yielded += 1

@@ -1,59 +1,51 @@
-"""What runs on a Ray node: an actor that holds the model. It reads no input and writes no score.
+"""What runs on a Ray node, which may have neither the model nor a shared disk."""
 
-Makes a scorer's twin on a machine that has neither the model nor a shared disk.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
+import ray
 
 from ...engine import Scorer
 from ...errors import ClusterError
 from ...exporter import allowed_cpus, received_bundle
+from ...options import ScoringOptions
 
-
-@dataclass(frozen=True)
-class Shipment:
-    key: str  # of the bundle's bytes
-    options: dict[str, Any]
-
-    @classmethod
-    def of(cls, scorer: Scorer) -> Self:
-        return cls(scorer.bundle.key, {"precision": scorer.precision, **scorer.options})
-
-    def unpack(self, fill: Callable[[Path], None] | None, threads: int) -> Scorer | None:
-        """None if this machine's cache lacks the bundle, and there is no `fill` to write its files."""
-        if (bundle := received_bundle(self.key, fill)) is None:
-            return None
-        return Scorer(bundle.folder, device="cpu", threads=min(threads, allowed_cpus()), **self.options)
+BundleChunks = list[tuple[str, Any]]  # Each is a file's name, and Ray's reference to a part of its bytes.
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._scorer: Scorer
+    """An actor that holds the model. It reads no input and writes no score."""
+
+    _scorer: Scorer
 
     def load(
-        self, driver: str, shipment: Shipment, chunks: list[tuple[str, Any]] | None, threads: int
+        self, driver_version: str, bundle_key: str, options: ScoringOptions, chunks: BundleChunks
     ) -> bool:
-        """False if the bundle is not in this node's cache, and no references to its `chunks` were given."""
-        import ray
+        """Loads the model. Returns False if this node's cache lacks the bundle, and `chunks` is empty."""
 
-        def fill(folder: Path) -> None:
-            for name, chunk in chunks or ():
+        def write_bundle(folder: Path) -> None:
+            for name, chunk in chunks:
                 with (folder / name).open("ab") as file:
                     file.write(ray.get(chunk))
 
-        if (own := version("fastppl")) != driver:
-            raise ClusterError(f"A Ray node has fastppl {own}, and the driver {driver}. Install the same.")
-        if (scorer := shipment.unpack(fill if chunks else None, threads)) is None:
+        own_version = version("fastppl")
+        if own_version != driver_version:
+            raise ClusterError(
+                f"A Ray node has fastppl {own_version}, and the driver {driver_version}. Install the same."
+            )
+        bundle = received_bundle(bundle_key, write_bundle if chunks else None)
+        if bundle is None:
             return False
-        self._scorer = scorer
+        threads = min(options.threads or 1, allowed_cpus())
+        self._scorer = Scorer(
+            bundle.folder, **vars(replace(options, revision=None, device="cpu", threads=threads))
+        )
         self._scorer.load()
         return True
 
     def score(self, documents: pa.Table) -> pa.Table:
+        """Returns the scores of these documents, in order."""
         return pa.concat_tables(self._scorer.stream(documents.to_batches()))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from http.client import responses
 from typing import Any, NamedTuple
 
-from ....errors import InputError
-from ...records import UnreadableError, cause_of
+from ....errors import InputError, cause_of
+from ...records import UnreadableError
 from .urls import redacted
 
 _PRECONDITION_FAILED = 412

@@ -1,14 +1,10 @@
 """An option that an input would ignore is an error."""
 
-from dataclasses import fields
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import ReadingOptions
-from fastppl.corpus.applicability import SCOPES
 from fastppl.errors import UsageError
 from helpers import fastppl, write_jsonl, written
 
@@ -21,10 +17,6 @@ def mixed(tmp_path):
     written(folder / "c.txt", "three\nfour\n")
     pq.write_table(pa.table({"text": ["five"]}), folder / "d.parquet")
     return folder
-
-
-def test_every_reading_option_declares_its_formats():
-    assert set(SCOPES) == {field.name for field in fields(ReadingOptions)}
 
 
 @pytest.mark.parametrize(
@@ -72,6 +64,6 @@ def test_the_command_tells_a_typed_column_from_the_default(model, tmp_path):
 def test_a_run_that_has_begun_goes_on_with_an_option_that_did_not_apply(scorer, tmp_path, monkeypatch):
     path = write_jsonl(tmp_path / "a.jsonl", ["one", "two"])
     with monkeypatch.context() as patch:
-        patch.setattr("fastppl.run.score.refuse_inapplicable_options", lambda *_: None)
+        patch.setattr("fastppl.run.inputs._refuse_ignored_options", lambda *_: None)
         score_corpus(scorer, path, tmp_path / "run", split="line", limit=1)
     assert score_corpus(scorer, path, tmp_path / "run", split="line").documents == 2

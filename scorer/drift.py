@@ -1,0 +1,77 @@
+"""Drift: how far a reduced precision moves the scores of a sample of text, against fp32."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Relative changes in cross-entropy, where 0.01 is 1%. They are None if nothing was scored."""
+
+    signed: float | None  # This is the change of the sample as a whole.
+    mean_absolute: float | None  # This is the sum of the absolute changes in documents' nll, over their nll.
+    documents: int
+    tokens: int
+    failed: int = 0  # Only fp32 could score this many further documents.
+
+    @classmethod
+    def between(cls, exact: pa.Table, reduced: pa.Table) -> Self:
+        """Returns the drift from one table of scores to another of the same documents."""
+        tokens = exact["tokens"].to_numpy()
+        in_both = (tokens > 0) & (reduced["tokens"].to_numpy() > 0)
+        failed = int(np.count_nonzero((tokens > 0) & ~in_both))
+        if not in_both.any():
+            return cls(None, None, 0, 0, failed)
+        before, after = (np.maximum(table["nll"].to_numpy()[in_both], 1e-12) for table in (exact, reduced))
+        signed = after.sum() / before.sum() - 1
+        absolute = np.abs(after - before).sum() / before.sum()
+        return cls(float(signed), float(absolute), len(before), int(tokens[in_both].sum()), failed)
+
+    def severity(self) -> tuple[int, float]:
+        """Returns a key that sorts drifts from the best to the worst."""
+        return self.failed, self.mean_absolute or -1
+
+    def objection(self, precision: str, max_drift: float) -> str | None:
+        """Returns a message if this drift is more than a run allows, and otherwise None."""
+        if self.failed:
+            return (
+                f"{precision} gives no score for {self.failed} sampled documents that fp32 scores. "
+                "Use --precision fp32."
+            )
+        if self.mean_absolute is not None and self.mean_absolute > max_drift:
+            return (
+                f"{precision} changes the cross-entropy of documents by {self.mean_absolute:.2%} on average, "
+                f"in {self.tokens:,} tokens of this input. That is over --max-drift {max_drift:g} "
+                f"({max_drift:.2%}). Use --precision fp32, or raise --max-drift if that error is acceptable."
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class PooledDrift:
+    """The drift of one or more samples, with the rows and the bytes of text that they were drawn from."""
+
+    drift: Drift
+    rows: int
+    text_bytes: float
+
+    def __add__(self, other: "PooledDrift") -> "PooledDrift":
+        """Adds the counts, and averages the changes by the text that each side stands for."""
+        measured = [side for side in (self, other) if side.drift.tokens]
+        text_bytes = sum(side.text_bytes for side in measured)
+
+        def mean(change: str) -> float | None:
+            weighted = sum(getattr(side.drift, change) * side.text_bytes for side in measured)
+            return weighted / text_bytes if text_bytes else None
+
+        drift = Drift(
+            signed=mean("signed"),
+            mean_absolute=mean("mean_absolute"),
+            documents=self.drift.documents + other.drift.documents,
+            tokens=self.drift.tokens + other.drift.tokens,
+            failed=self.drift.failed + other.drift.failed,
+        )
+        return PooledDrift(drift, self.rows + other.rows, text_bytes)

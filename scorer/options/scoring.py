@@ -1,0 +1,102 @@
+"""The options of a `Scorer`: which model runs, where, and how text is put to it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..errors import UsageError
+from .declaration import Option, Options
+
+StartToken = int | Literal["auto", "none"] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringOptions(Options):
+    """The keywords of `Scorer`."""
+
+    precision: str | None = Option(
+        None,
+        "Run the model in this precision. fp32 is exact, int8 is the fastest on a CPU, and fp16 needs a GPU. "
+        "The default is fp32, or the precision that a bundle was exported at.",
+        choices=("fp32", "int8", "fp16"),
+    ).as_field()
+    device: str = Option(
+        "auto",
+        "Run the model on cpu, webgpu, cuda, or numbered cards such as cuda:0,1. auto takes a GPU if one "
+        "works, and otherwise the CPU.",
+        metavar="DEVICE",
+        may_change_on_resume=True,
+    ).as_field()
+    threads: int | None = Option(
+        None,
+        "Use this many CPU threads. The default is every CPU that the process may use.",
+        is_count=True,
+        stored=False,
+    ).as_field()
+    revision: str | None = Option(
+        None,
+        "Take a Hub model from this branch, tag or commit.",
+        metavar="REVISION",
+        may_change_on_resume=True,  # The model's fingerprint is compared instead.
+        in_compare="ignore",
+    ).as_field()
+    trust_remote_code: bool = Option(
+        False, "Allow the Python code that comes with a model to run while it is exported.", stored=False
+    ).as_field()
+    protocol: str = Option(
+        "document",
+        "Choose which tokens are scored. document scores every token of each document. The others reproduce "
+        "the figures of lm-eval, the transformers guide (hf), the GPTQ paper and llama.cpp.",
+        choices=("document", "lm-eval", "hf", "gptq", "llama.cpp"),
+    ).as_field()
+    window: int | None = Option(
+        None,
+        "Show the model at most this many tokens at once. Under the document protocol, the default is the "
+        "model's limit or 2048, whichever is less.",
+        is_count=True,
+    ).as_field()
+    stride: int | None = Option(
+        None,
+        "Move this many tokens from one window to the next. The default is a whole window. A smaller stride "
+        "gives each token more context, and takes longer.",
+        is_count=True,
+    ).as_field()
+    start_token: StartToken = Option(
+        "auto",
+        "Begin each window with the token of this id. auto takes what the tokenizer puts before a text, or "
+        "else the model's BOS or end-of-text token. none leaves each document's first token unscored.",
+        parse=lambda value: int(value) if value.isdecimal() else value.lower(),
+        metavar="ID|auto|none",
+    ).as_field()
+    per_token: bool = Option(
+        False,
+        "Also give the id, the text and the log-probability of every scored token.",
+        in_compare="ignore",
+    ).as_field()
+    signals: bool = Option(
+        False,
+        "Add the columns min_k, min_k_pp, entropy and zlib_ratio, which hint at memorized text.",
+        in_compare="ignore",
+    ).as_field()
+    int8_graph: str | None = Option(
+        None,
+        "Run int8 on fastppl's own kernels (fused) or on onnxruntime's operators (stock). The default is "
+        "whichever is faster on this machine.",
+        python_only=True,
+        in_compare="ignore",
+    ).as_field()
+    rules: int | None = Option(
+        None,
+        "The version of the scoring rules. The default is the latest; fastppl passes an earlier one to "
+        "resume a run that was begun under it.",
+        python_only=True,
+        former=1,
+    ).as_field()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window and self.stride and self.stride > self.window:
+            raise UsageError(
+                f"--stride {self.stride} is more than the window of {self.window}, and would skip tokens."
+            )
+        if isinstance(self.start_token, str) and self.start_token not in ("auto", "none"):
+            raise UsageError(f"--start-token is {self.start_token!r}; give a token's id, or none.")
