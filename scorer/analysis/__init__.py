@@ -1,4 +1,4 @@
-"""Questions to run folders. No model is loaded, and no run is held in memory."""
+"""What `report`, `compare` and `select` do with run folders. They load no model, and no run into memory."""
 
 from .compare import Comparison, compare
 from .report import Report, report

@@ -1,16 +1,16 @@
-"""Runs against a baseline, over the documents that are ok in all."""
+"""Compares runs with a baseline, over the documents that are ok in all of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, UsageError
+from ..errors import UsageError
 from ..metrics import Totals
 from ..store import SUFFIXES, SingleFile
-from .compare_files import differing_settings, refuse_two_context_rules, rule_notes
-from .compare_queries import Differences, Joined
-from .database import workspace
+from .compare_files import differing_settings, refuse_two_context_rules
+from .compare_queries import Differences, JoinedRuns
+from .database import open_database
 from .run import Run, refuse_inside_run
 from .statistics import Histogram
 
@@ -21,24 +21,26 @@ _TOKENIZERS_DIFFER = (
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A run in a comparison. The baseline has no differences."""
+class ComparedRun:
+    """One run's results in a comparison. For the baseline, all that is measured against it is empty."""
 
     label: str
     run: Run
     totals: Totals
     groups: dict[str, Totals]
-    left_out: int  # of its rows: not ok, or not ok in another run
-    unpaired_files: list[str]  # that have rows, and no match among the baseline's
+    left_out: int  # This many of its rows are not ok, or not ok in another run.
+    unpaired_files: list[str]  # These have rows, and no match among the baseline's files.
     same_tokenizer: bool
-    differing_settings: dict[str, list[Any]]  # the baseline's value, and its own
+    differing_settings: dict[str, list[Any]]  # Each has the baseline's value, and then this run's.
     differences: Differences
     group_differences: dict[str, Differences]
     rank_correlation: float | None
     most_different: list[dict[str, Any]]
+    scatter_points: list[tuple[float, float]]  # Only `charts` asks for these.
 
     def to_dict(self) -> dict[str, Any]:
-        found = {
+        """Returns what `--json` prints for this run."""
+        content = {
             "label": self.label,
             "run": self.run.path,
             **_summary(self.totals, self.differences),
@@ -51,84 +53,84 @@ class Entry:
             "most_different": self.most_different,
         }
         if self.groups:
-            found["groups"] = {
-                name: _summary(each, self.group_differences.get(name, {}))
-                for name, each in self.groups.items()
+            content["groups"] = {
+                name: _summary(totals, self.group_differences.get(name, {}))
+                for name, totals in self.groups.items()
             }
-        return found | {"settings": self.run.settings}
-
-
-@dataclass(frozen=True)
-class Charts:
-    histograms: list[Histogram]  # of each run
-    points: list[list[tuple[float, float]]]  # of each run after the baseline
+        return content | {"settings": self.run.settings}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    entries: list[Entry]  # the baseline first
-    metric: str  # that leads, and that documents are ranked by
-    by: str | None
-    charts: Charts | None
+    """The result of `compare`."""
 
-    @property
-    def same_tokenizer(self) -> bool:
-        return all(each.same_tokenizer for each in self.entries)
+    entries: list[ComparedRun]  # The baseline is the first.
+    metric: str  # This one is shown first, and ranks the documents.
+    same_tokenizer: bool
+    by: str | None
+    histograms: list[Histogram]  # With `charts`, there is one for each run.
 
     @property
     def further_metrics(self) -> list[str]:
-        """Those worth showing beside the leading one."""
+        """The metrics that are worth showing beside `metric`."""
         return ["perplexity", "bits_per_byte"] if self.same_tokenizer else []
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of the figures must know."""
+        """The caveats that a reader of the figures must know."""
         notes = [] if self.same_tokenizer else [_TOKENIZERS_DIFFER]
-        notes += rule_notes({entry.label: entry.run for entry in self.entries})
-        sized = [entry.totals for entry in self.entries if entry.totals.bytes is not None]
-        if sized and sized[0].without_bytes:
+        latest_rules = max(entry.run.settings["rules"] for entry in self.entries)
+        for entry in self.entries:
+            if entry.run.settings["rules"] != latest_rules:
+                notes.append(
+                    f"{entry.label} was begun by an earlier fastppl, whose rules for the tokenizer, the "
+                    "start token and unknown tokens can give the same model other scores."
+                )
+        with_bytes = [entry.totals for entry in self.entries if entry.totals.bytes is not None]
+        if with_bytes and with_bytes[0].without_bytes:
             notes.append(
-                f"Bits per byte leaves out {sized[0].without_bytes:,} document(s) in every run, because "
+                f"Bits per byte leaves out {with_bytes[0].without_bytes:,} document(s) in every run, because "
                 "some run has unknown or unscored tokens in them."
             )
-        for each in self.entries:
-            if not each.run.complete:
-                notes.append(f"{each.label} is not complete: {each.run.why_incomplete}.")
-            if files := each.unpaired_files:
+        for entry in self.entries:
+            if not entry.run.complete:
+                notes.append(f"{entry.label} is not complete: {entry.run.why_incomplete}.")
+            if entry.unpaired_files:
                 notes.append(
-                    f"{each.label} has {len(files):,} file(s) with no match in {self.entries[0].label}, "
-                    f"such as {files[0]}. Their rows are left out."
+                    f"{entry.label} has {len(entry.unpaired_files):,} file(s) with no match in "
+                    f"{self.entries[0].label}, such as {entry.unpaired_files[0]}. Their rows are left out."
                 )
         return notes
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns what `--json` prints."""
         return {
             "baseline": self.entries[0].label,
             "documents": self.entries[0].totals.documents,
             "metric": self.metric,
             "note": None if self.same_tokenizer else _TOKENIZERS_DIFFER,
             "by": self.by,
-            "runs": [each.to_dict() for each in self.entries],
+            "runs": [entry.to_dict() for entry in self.entries],
         }
 
 
 def compare(
     runs: Mapping[str, Run], by: str | None = None, output: Path | None = None, charts: bool = False
 ) -> Comparison:
-    """`runs` are by label, the baseline first. `output` is a new file for the joined rows.
+    """Compares runs, given by label, with the first of them, overall and in groups by the column `by`.
 
-    `charts` adds what only a page shows.
+    `output` is a new file for the joined rows. `charts` adds what only a page shows.
     """
     if output:
         _check_output(output)
-    refuse_two_context_rules(list(runs.values()))
-    with workspace(name for each in runs.values() for name in each.manifest.inputs) as space:
-        joined = Joined(space, list(runs.values()), by, with_id=bool(output))
-        metric = _leading_metric(joined)
-        entries = [_entry(joined, at, label, metric, by) for at, label in enumerate(runs)]
+    refuse_two_context_rules(runs.values())
+    with open_database(*runs.values()) as db:
+        joined = JoinedRuns(db, list(runs.values()), by, with_id=bool(output))
+        entries = [_compare_run(joined, index, label, charts) for index, label in enumerate(runs)]
         if output:
             joined.write(output, list(runs))
-        return Comparison(entries, metric, by, _charts(joined, metric) if charts else None)
+        histograms = joined.histograms() if charts else []
+    return Comparison(entries, joined.metric, all(joined.same_tokenizer), by, histograms)
 
 
 def _check_output(path: Path) -> None:
@@ -138,39 +140,25 @@ def _check_output(path: Path) -> None:
     SingleFile.refuse_existing(path)
 
 
-def _leading_metric(joined: Joined) -> str:
-    for metric in joined.metrics(0):
-        if all(metric in joined.metrics(at) for at in range(len(joined.runs))):
-            return metric
-    raise InputError(
-        "The tokenizers differ, so only bits per byte can be compared, and no document has that in every "
-        "run: its tokens are unscored, or unknown to a tokenizer. Score with the default protocol and start "
-        "token, and with models that know the text's script."
-    )
-
-
-def _entry(joined: Joined, at: int, label: str, metric: str, by: str | None) -> Entry:
-    run = joined.runs[at]
-    return Entry(
+def _compare_run(joined: JoinedRuns, index: int, label: str, charts: bool) -> ComparedRun:
+    run = joined.runs[index]
+    is_other = index > 0
+    return ComparedRun(
         label=label,
         run=run,
-        totals=joined.totals[at],
-        groups=joined.groups[at] if by else {},
-        left_out=joined.row_counts[at] - joined.totals[at].documents,
-        unpaired_files=sorted(run.parts.ledger.rows.keys() - joined.paired[at].keys()),
-        same_tokenizer=joined.same_tokenizer(at),
+        totals=joined.totals[index],
+        groups=joined.groups[index] if joined.by else {},
+        left_out=sum(run.ledger.rows[name] for name in run.manifest.inputs) - joined.totals[index].documents,
+        unpaired_files=sorted(run.ledger.rows.keys() - joined.paired_files[index].keys()),
+        same_tokenizer=joined.same_tokenizer[index],
         differing_settings=differing_settings(joined.runs[0], run),
-        differences=joined.differences(at) if at else {},
-        group_differences=joined.group_differences(at) if at and by else {},
-        rank_correlation=joined.rank_correlation(at, metric) if at else None,
-        most_different=joined.most_different(at, metric) if at else [],
+        differences=joined.differences(index, by_group=False)[""] if is_other else {},
+        group_differences=joined.differences(index, by_group=True) if is_other and joined.by else {},
+        rank_correlation=joined.rank_correlation(index) if is_other else None,
+        most_different=joined.most_different(index) if is_other else [],
+        scatter_points=joined.scatter_points(index) if is_other and charts else [],
     )
-
-
-def _charts(joined: Joined, metric: str) -> Charts:
-    points = [joined.points(at, metric) for at in range(1, len(joined.runs))]
-    return Charts(joined.histograms(metric), points)
 
 
 def _summary(totals: Totals, differences: Differences) -> dict[str, Any]:
-    return totals.to_dict() | {"differences": {name: each._asdict() for name, each in differences.items()}}
+    return totals.to_dict() | {"differences": {name: value._asdict() for name, value in differences.items()}}

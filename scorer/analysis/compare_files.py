@@ -1,130 +1,116 @@
-"""Whether two runs are of the same text, and how else they differ."""
+"""Pairs the input files of two runs, refuses runs of different text, and lists the settings that differ."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..options import ALL_OPTIONS
+from ..options import ALL_OPTIONS, flag_name
 from .run import Run
 
+_TEXT_OPTIONS = [name for name, option in ALL_OPTIONS.items() if option.in_compare == "refuse"]
+_IGNORED_OPTIONS = [name for name, option in ALL_OPTIONS.items() if option.in_compare == "ignore"]
 # A difference in these shows in the model's name or in the precision.
-_DERIVED_SETTINGS = "model_fingerprint", "tokenizer_fingerprint", "quantization"
-
-Content = tuple[object, ...]  # what a file is recognized by
+_DERIVED_SETTINGS = ["model_fingerprint", "tokenizer_fingerprint", "quantization"]
 
 
-def file_names(baseline: Run, other: Run) -> dict[str, str]:
-    """The baseline's name for each file of the other that has the same texts. Refuses different text."""
+class _Identity(NamedTuple):
+    """What an input is recognized by, whatever its name."""
+
+    texts: tuple[object, ...] | None  # These are known only if the run scored all of the input.
+    file: tuple[object, ...]
+
+
+def pair_files(baseline: Run, other: Run) -> dict[str, str]:
+    """Maps each file of `other` to the baseline's with the same texts. Raises InputError for other text."""
     shared = other.manifest.inputs.keys() & baseline.manifest.inputs.keys()
-    paired = {name: name for name in shared if _are_alike(baseline, name, other, name)}
-    paired |= _renamed(baseline, other, set(paired))
-    if unlike := shared - paired.keys():
-        raise _unpaired(baseline, other, f"{min(unlike)} is not the same in both")
-    if other.parts.ledger.rows and paired.keys().isdisjoint(other.parts.ledger.rows):
-        raise _unpaired(baseline, other, "they have no input in common")
+    paired = {name: name for name in shared if _have_same_texts(baseline, name, other, name)}
+    _pair_renamed_files(baseline, other, paired)
+    mismatched = shared - paired.keys()
+    if mismatched:
+        raise _pairing_error(baseline, other, f"{min(mismatched)} is not the same in both")
+    if other.ledger.rows and paired.keys().isdisjoint(other.ledger.rows):
+        raise _pairing_error(baseline, other, "they have no input in common")
     return paired
 
 
-def _renamed(baseline: Run, other: Run, settled: Set[str]) -> dict[str, str]:
-    """Pairs the files that were moved, renamed or converted, each at most once."""
-    by_content: defaultdict[Content, deque[str]] = defaultdict(deque)
+def _pair_renamed_files(baseline: Run, other: Run, paired: dict[str, str]) -> None:
+    """Adds to `paired` the files that were moved, renamed or converted, each at most once."""
+    candidates: defaultdict[object, deque[str]] = defaultdict(deque)
     for name in baseline.manifest.inputs:
-        for content in _contents(baseline, name):
-            by_content[content].append(name)
-    paired = {}
-    taken = set(settled)
-    for name in (each for each in other.manifest.inputs if each not in settled):
-        for content in _contents(other, name):
-            while name not in paired and by_content[content]:
-                match = by_content[content].popleft()
-                if match not in taken and _are_alike(baseline, match, other, name):
+        for key in filter(None, _identity(baseline, name)):
+            candidates[key].append(name)
+    taken = set(paired)
+    for name in other.manifest.inputs:
+        for key in filter(None, _identity(other, name)):
+            while name not in paired and candidates[key]:
+                match = candidates[key].popleft()
+                if match not in taken and _have_same_texts(baseline, match, other, name):
                     paired[name] = match
                     taken.add(match)
-    return paired
 
 
-def _are_alike(first: Run, name: str, second: Run, other_name: str) -> bool:
-    """By all their texts where both runs have those, and otherwise by the files and how they were read."""
-    if (ours := _texts(first, name)) and (theirs := _texts(second, other_name)):
-        return ours == theirs
-    blocks = first.parts.ledger.pipe_blocks[name]
-    others = second.parts.ledger.pipe_blocks[other_name]
+def _have_same_texts(baseline: Run, name: str, other: Run, other_name: str) -> bool:
+    """Goes by the texts where both runs scored them all, and else by the files and how they were read."""
+    first = _identity(baseline, name)
+    second = _identity(other, other_name)
+    if first.texts and second.texts:
+        return first.texts == second.texts
+    blocks = baseline.ledger.pipe_blocks[name]
+    other_blocks = other.ledger.pipe_blocks[other_name]
     return (
-        _stored(first, name) == _stored(second, other_name)
-        and all(blocks[at] == others[at] for at in blocks.keys() & others.keys())
-        and not _option(first, second)
+        first.file == second.file
+        and all(blocks[number] == other_blocks[number] for number in blocks.keys() & other_blocks.keys())
+        and not _differing_text_option(baseline, other)
     )
 
 
-def _contents(run: Run, name: str) -> list[Content]:
-    return [each for each in (_texts(run, name), _stored(run, name)) if each]
+def _identity(run: Run, name: str) -> _Identity:
+    stored = run.manifest.inputs[name]
+    is_whole = run.ledger.is_finished(name, stored.size) and not run.settings["sample"]
+    texts = ("texts", run.ledger.rows[name], run.ledger.text_checksums[name]) if is_whole else None
+    return _Identity(texts, ("file", stored.size, stored.fingerprint))
 
 
-def _texts(run: Run, name: str) -> Content | None:
-    ledger = run.parts.ledger
-    is_whole = ledger.is_finished(name, run.manifest.inputs[name].size) and not run.settings["sample"]
-    return ("texts", ledger.rows[name], ledger.text_checksums[name]) if is_whole else None
-
-
-def _stored(run: Run, name: str) -> Content:
-    return "file", run.manifest.inputs[name].size, run.manifest.inputs[name].fingerprint
-
-
-def _compared(treatment: str) -> list[str]:
-    """Returns the options whose declarations ask `compare` for this treatment of a difference."""
-    return [name for name, option in ALL_OPTIONS.items() if option.in_compare == treatment]
-
-
-def _option(first: Run, second: Run) -> str | None:
-    for key in _compared("refuse"):
-        if first.settings[key] != second.settings[key]:
-            return f"--{key.replace('_', '-')} is {first.settings[key]} and {second.settings[key]}"
+def _differing_text_option(baseline: Run, other: Run) -> str | None:
+    """Describes the first option by which the runs would take different texts from the same file."""
+    for name in _TEXT_OPTIONS:
+        if baseline.settings[name] != other.settings[name]:
+            return f"{flag_name(name)} is {baseline.settings[name]} and {other.settings[name]}"
     return None
 
 
-def _unpaired(baseline: Run, other: Run, sign: str) -> InputError:
-    option = _option(baseline, other)
+def _pairing_error(baseline: Run, other: Run, evidence: str) -> InputError:
+    option = _differing_text_option(baseline, other)
     if option or all(run.complete and not run.settings["sample"] for run in (baseline, other)):
-        return different_text(baseline, other, option or sign)
+        return different_text_error(baseline, other, option or evidence)
     return InputError(
-        f"{baseline.path} and {other.path} may be runs of different text: {sign}. "
+        f"{baseline.path} and {other.path} may be runs of different text: {evidence}. "
         "A converted or compressed file is recognized only if both runs scored all of it."
     )
 
 
-def different_text(baseline: Run, other: Run, sign: str) -> InputError:
-    return InputError(f"{baseline.path} and {other.path} are runs of different text: {sign}.")
+def different_text_error(baseline: Run, other: Run, evidence: str) -> InputError:
+    """Returns the error for two runs that are certainly of different text."""
+    return InputError(f"{baseline.path} and {other.path} are runs of different text: {evidence}.")
 
 
-def refuse_two_context_rules(runs: Sequence[Run]) -> None:
-    """Under the first rules other tokens are scored after a context, so the sums are of other text."""
-    by_rules = {run.settings["rules"]: run for run in runs if run.settings["context"]}
-    if len(by_rules) > 1:
-        older, newer = by_rules[min(by_rules)], by_rules[max(by_rules)]
+def refuse_two_context_rules(runs: Iterable[Run]) -> None:
+    """Raises InputError if runs with a context differ in their rules, since those score different tokens."""
+    paths = {run.settings["rules"]: run.path for run in runs if run.settings["context"]}
+    if len(paths) > 1:
+        older, *_, newer = (paths[rules] for rules in sorted(paths))
         raise InputError(
-            f"{older.path} was scored under an earlier rule for --context than {newer.path}, so they do "
-            f"not score the same tokens. Score {older.path} again, into a new folder."
+            f"{older} was scored under an earlier rule for --context than {newer}, so they do "
+            f"not score the same tokens. Score {older} again, into a new folder."
         )
 
 
-def rule_notes(runs: Mapping[str, Run]) -> list[str]:
-    """Names each run that was made under earlier rules than another. `runs` are by label."""
-    latest = max(run.settings["rules"] for run in runs.values())
-    return [
-        f"{label} was begun by an earlier fastppl, whose rules for the tokenizer, the start token and "
-        "unknown tokens can give the same model other scores."
-        for label, run in runs.items()
-        if run.settings["rules"] != latest
-    ]
-
-
 def differing_settings(baseline: Run, other: Run) -> dict[str, list[Any]]:
-    pairs = {key: [value, other.settings[key]] for key, value in baseline.settings.items()}
-    if pairs["model"][0] == pairs["model"][1]:  # Checkpoints may share a name.
-        pairs["model"] = [
-            f"{name} ({mark[:8]})"
-            for name, mark in zip(pairs["model"], pairs["model_fingerprint"], strict=True)
-        ]
-    unnamed = {*_DERIVED_SETTINGS, *_compared("ignore")}
-    return {key: both for key, both in pairs.items() if both[0] != both[1] and key not in unnamed}
+    """Returns the baseline's value and the other run's, for each differing setting worth showing."""
+    pairs = {name: [value, other.settings[name]] for name, value in baseline.settings.items()}
+    model = baseline.settings["model"]
+    if model == other.settings["model"]:  # Different checkpoints may share a name.
+        pairs["model"] = [f"{model} ({fingerprint[:8]})" for fingerprint in pairs["model_fingerprint"]]
+    unlisted = _DERIVED_SETTINGS + _IGNORED_OPTIONS
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name not in unlisted}

@@ -1,11 +1,12 @@
-"""The documents that are ok in all of some runs, as the table `joined` of a workspace.
+"""The table `joined`, of the documents that are ok in all of some runs, and the queries over it.
 
-A run is known by its number, from 0 for the baseline, and its columns end in that: nll0, tokens1.
+A run is known by its index, from 0 for the baseline, and its columns end in that: nll0, tokens1.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,177 +15,199 @@ import pyarrow as pa
 from ..errors import InputError
 from ..metrics import LN2, METRICS, TEXT_UNITS, UNITS, Totals
 from ..store import SingleFile
-from . import statistics as figures
-from .compare_files import different_text, file_names
-from .database import Workspace, load
+from . import statistics
+from .compare_files import different_text_error, pair_files
+from .database import Database, load_scores
 from .run import Run
-from .statistics import ALL, EXTREMES, Histogram
+from .statistics import EXTREME_DOCUMENTS, ONE_GROUP, Histogram, metric_sql
 
-_POINTS = 1500
+_SCATTER_POINTS = 1500
 
 
 class Difference(NamedTuple):
+    """A run's metric less the baseline's, with its paired 95% interval if the documents suffice for one."""
+
     value: float
     interval: list[float] | None
 
+    def map(self, function: Callable[[float], float]) -> "Difference":
+        """Applies an increasing function to the value and to the ends of the interval."""
+        interval = [function(end) for end in self.interval] if self.interval else None
+        return Difference(function(self.value), interval)
 
-Differences = dict[str, Difference]  # by metric
+
+Differences = dict[str, Difference]  # The keys are metrics.
 
 
-class Joined:
-    def __init__(self, space: Workspace, runs: Sequence[Run], by: str | None, with_id: bool) -> None:
-        self._space = space
-        self._by = by
+class JoinedRuns:
+    """Joins runs into the table `joined`, with the baseline's groups by `by` and, if `with_id`, its ids.
+
+    `paired_files`, `same_tokenizer`, `groups` and `totals` have an item for each run. `metric` is one in
+    which all the runs can be compared, and the queries over single documents use it.
+    """
+
+    def __init__(self, db: Database, runs: Sequence[Run], by: str | None, with_id: bool) -> None:
+        self._db = db
         self.runs = runs
-        self.paired = [file_names(runs[0], each) for each in runs]
-        self.row_counts = [self._join(at, with_id) for at in range(len(runs))]
+        self.by = by
+        self.paired_files = [pair_files(runs[0], run) for run in runs]
+        self.same_tokenizer = [self._same(index, "tokenizer_fingerprint") for index in range(len(runs))]
+        self._join(with_id)
         self._share_unknown_sizes()
-        self.groups = [figures.totals(space, "joined", str(at), "'ok'") for at in range(len(runs))]
-        self.totals = [sum(each.values(), Totals()) for each in self.groups]
+        self.groups = [self._totals_by_group(index) for index in range(len(runs))]
+        self.totals = [sum(groups.values(), Totals()) for groups in self.groups]
         if not self.totals[0].documents:
             raise InputError("No document is ok in all the runs. Score the same records in each.")
+        self._all_have_bytes = all(totals.bytes is not None for totals in self.totals)
+        self.metric = self._shared_metric()
 
-    def metrics(self, at: int) -> list[str]:
-        """Those in which a run can be compared with the baseline."""
-        has_bytes = all(each.bytes is not None for each in self.totals)
-        return ["cross_entropy"] * self.same_tokenizer(at) + ["bits_per_byte"] * has_bytes
+    def differences(self, index: int, by_group: bool) -> dict[str, Differences]:
+        """Returns a run's differences from the baseline in each group, or else in "", which is all rows."""
+        before = self.groups[0] if by_group else {"": self.totals[0]}
+        after = self.groups[index] if by_group else {"": self.totals[index]}
+        differences: dict[str, Differences] = {group: {} for group in before}
+        for metric in self._comparable_metrics(index):
+            unit, scale = METRICS[metric]
+            for group, squares in self._squared_errors(index, "group_name" if by_group else ONE_GROUP, unit):
+                value = getattr(after[group], metric) - getattr(before[group], metric)
+                margin = before[group].sizes[unit].margin(squares / LN2**2 if scale == "bits" else squares)
+                difference = Difference(value, None if margin is None else [value - margin, value + margin])
+                differences[group][metric] = difference
+                if metric == "cross_entropy" and statistics.to_perplexity(value + (margin or 0)) < math.inf:
+                    differences[group]["perplexity_ratio"] = difference.map(math.exp)
+        return differences
 
-    def same_tokenizer(self, at: int) -> bool:
-        return self._same_setting(at, "tokenizer_fingerprint")
+    def rank_correlation(self, index: int) -> float | None:
+        """Returns Spearman's correlation of the documents' metric in a run and in the baseline."""
+        return statistics.rank_correlation(self._db, self._pairs(index), "baseline", "value")
 
-    def differences(self, at: int) -> Differences:
-        return self._differences(at, ALL, {"": self.totals[0]}, {"": self.totals[at]})[""]
+    def most_different(self, index: int) -> list[dict[str, Any]]:
+        """Returns the documents whose metric in a run is furthest from that in the baseline."""
+        values = {}
+        for key, baseline, value in self._db.query(
+            f"from {self._pairs(index)} order by abs(value - baseline) desc, key limit {EXTREME_DOCUMENTS}"
+        ):
+            document = self._db.decode_key(key)
+            values[document] = {"baseline": baseline, "value": value, "difference": value - baseline}
+        rows = self.runs[0].look_up(values, ["id", "bytes"])
+        return [rows[document] | values[document] for document in values]
 
-    def group_differences(self, at: int) -> dict[str, Differences]:
-        return self._differences(at, "grp", self.groups[0], self.groups[at])
+    def scatter_points(self, index: int) -> list[tuple[float, float]]:
+        """Returns the metric in the baseline and in a run, for a sample of the documents."""
+        sql = f"select baseline, value from {self._pairs(index)} order by hash(key) limit {_SCATTER_POINTS}"
+        return self._db.query(sql)
 
-    def rank_correlation(self, at: int, metric: str) -> float | None:
-        return figures.rank_correlation(self._space, "joined", _figure(metric, 0), _figure(metric, at))
-
-    def most_different(self, at: int, metric: str) -> list[dict[str, Any]]:
-        found = self._space.ask(
-            f"""select key, {_figure(metric, 0)} as a, {_figure(metric, at)} as b
-            from joined where a is not null order by abs(b - a) desc, key limit {EXTREMES}"""
-        )
-        values = {
-            self._space.place(key): {"baseline": a, "value": b, "difference": b - a} for key, a, b in found
-        }
-        rows = self.runs[0].rows(values, ["id", "bytes"])
-        return [rows[place] | each for place, each in values.items()]
-
-    def histograms(self, metric: str) -> list[Histogram]:
-        """One for each run, over the same bins."""
-        values = [_figure(metric, at) for at in range(len(self.runs))]
-        (ends,) = self._space.ask(
-            f"select {', '.join(f'approx_quantile({each}, [0.01, 0.99])' for each in values)} from joined"
-        )
-        lows, highs = zip(*ends, strict=True)
-        return [figures.histogram(self._space, "joined", each, min(lows), max(highs)) for each in values]
-
-    def points(self, at: int, metric: str) -> list[tuple[float, float]]:
-        """The baseline's figure and the run's, of some documents."""
-        both = f"{_figure(metric, 0)} as a, {_figure(metric, at)}"
-        return self._space.ask(
-            f"select {both} from joined where a is not null order by hash(key) limit {_POINTS}"
-        )
+    def histograms(self) -> list[Histogram]:
+        """Returns a histogram of the documents' metric for each run, all over the same bins."""
+        values = [metric_sql(self.metric, index) for index in range(len(self.runs))]
+        ranges = ", ".join(f"approx_quantile({value}, [0.01, 0.99])" for value in values)
+        lows, highs = zip(*self._db.scalar(f"select [{ranges}] from joined"), strict=True)
+        return [statistics.histogram(self._db, "joined", value, min(lows), max(highs)) for value in values]
 
     def write(self, path: Path, labels: Sequence[str]) -> None:
-        """Needs `with_id`."""
-        columns = {"id": "id"} | ({"group": "grp"} if self._by else {})
-        for at, label in enumerate(labels):
-            columns |= {f"{label}.{name}": f"{name}{at}" for name in ("tokens", "bytes", "nll")}
+        """Writes the joined rows to a new file. They must have been joined `with_id`."""
+        columns = {"id": "id", "group": "group_name"} if self.by else {"id": "id"}
+        for index, label in enumerate(labels):
+            columns |= {f"{label}.{name}": f"{name}{index}" for name in ("tokens", "bytes", "nll")}
             for metric in ("cross_entropy", "bits_per_byte"):
-                columns[f"{label}.{metric}"] = _figure(metric, at)
-                if at and metric in self.metrics(at):
-                    columns[f"{label}.{metric}_difference"] = f"{_figure(metric, at)} - {_figure(metric, 0)}"
-        tables = self._tables(columns)
+                value = metric_sql(metric, index)
+                columns[f"{label}.{metric}"] = value
+                if index > 0 and metric in self._comparable_metrics(index):
+                    columns[f"{label}.{metric}_difference"] = f"{value} - {metric_sql(metric, 0)}"
+        batches = self._db.stream(f"select key, {', '.join(columns.values())} from joined order by key")
+        names = ["file", "row", *columns]
+        tables = (
+            pa.table([*self._db.decode_keys(batch["key"].to_numpy()), *batch.columns[1:]], names)
+            for batch in batches
+        )
         first = next(tables)
         with closing(SingleFile(path, first.schema)) as file:
-            file.add(first)
-            for table in tables:
+            for table in chain([first], tables):
                 file.add(table)
             file.finish()
 
-    def _tables(self, columns: dict[str, str]) -> Iterator[pa.Table]:
-        for batch in self._space.stream(
-            f"select key, {', '.join(columns.values())} from joined order by key"
-        ):
-            places = self._space.places(batch["key"].to_numpy())
-            yield pa.table([*places, *batch.columns[1:]], ["file", "row", *columns])
+    def _same(self, index: int, *settings: str) -> bool:
+        """Tells whether a run has the baseline's value for each of these settings."""
+        return all(self.runs[index].settings[name] == self.runs[0].settings[name] for name in settings)
 
-    def _same_setting(self, at: int, key: str) -> bool:
-        return bool(self.runs[at].settings[key] == self.runs[0].settings[key])
+    def _shared_metric(self) -> str:
+        if all(self.same_tokenizer):
+            return "cross_entropy"
+        if self._all_have_bytes:
+            return "bits_per_byte"
+        raise InputError(
+            "The tokenizers differ, so only bits per byte can be compared, and no document has that in every "
+            "run: its tokens are unscored, or unknown to a tokenizer. Score with the default protocol and "
+            "start token, and with models that know the text's script."
+        )
 
-    def _join(self, at: int, with_id: bool) -> int:
-        """Returns the number of the run's rows."""
-        space = self._space
-        if at:
-            load(space, self.runs[at], renamed=self.paired[at])
-            earlier = "j.*"
-        else:
-            load(space, self.runs[at], self._by, {"id": "id"} if with_id else {})
-            earlier = "key, grp, id" if with_id else "key, grp"
-        join = "join joined j using (key)" if at else ""
-        count: int = space.value("select count(*) from scores")
-        own = ", ".join(f"s.{name} as {name}{at}" for name in ("nll", *UNITS))
-        space.ask(
+    def _comparable_metrics(self, index: int) -> list[str]:
+        is_comparable = {"cross_entropy": self.same_tokenizer[index], "bits_per_byte": self._all_have_bytes}
+        return [metric for metric in is_comparable if is_comparable[metric]]
+
+    def _pairs(self, index: int) -> str:
+        """Returns a subquery for the documents' metric in the baseline and in a run."""
+        values = f"{metric_sql(self.metric, 0)} as baseline, {metric_sql(self.metric, index)} as value"
+        return f"(select key, {values} from joined where baseline is not null)"
+
+    def _join(self, with_id: bool) -> None:
+        load_scores(self._db, self.runs[0], self.by, extra={"id": "id"} if with_id else {})
+        self._add_scores(0, "key, group_name, id" if with_id else "key, group_name", source="scores")
+        for index in range(1, len(self.runs)):
+            load_scores(self._db, self.runs[index], by=None, renamed=self.paired_files[index])
+            self._add_scores(index, "joined.*", source="scores join joined using (key)")
+            self._refuse_other_lengths(index)
+
+    def _add_scores(self, index: int, other_columns: str, source: str) -> None:
+        """Makes `joined` anew from the ok rows of `source`, with the table `scores` as this run's columns."""
+        own_columns = ", ".join(f"{name} as {name}{index}" for name in ("nll", *UNITS))
+        self._db.query(
             f"""create or replace table joined as
-            select {earlier}, {own} from scores s {join} where s.status = 'ok';
+            select {other_columns}, {own_columns} from {source} where status = 'ok';
             drop table scores"""
         )
-        if at and self._counts_bytes_alike(at):
-            key = space.value(f"select min(key) from joined where bytes0 != bytes{at} or chars0 != chars{at}")
-            if key is not None:
-                file, row = space.place(key)
-                raise different_text(self.runs[0], self.runs[at], f"{file} row {row} differs in length")
-        return count
 
-    def _counts_bytes_alike(self, at: int) -> bool:
-        """The end of a context may count as text. How much depends on the tokenizer and the protocol."""
-        deciding = ["context"]
-        if self.runs[at].settings["context"]:
-            deciding += ["tokenizer_fingerprint", "protocol"]
-        return all(self._same_setting(at, key) for key in deciding)
+    def _refuse_other_lengths(self, index: int) -> None:
+        """Raises InputError if a document's length differs from the baseline's, where both count it alike."""
+        # The end of a context may count as text. How much depends on the tokenizer and the protocol.
+        deciding = ["tokenizer_fingerprint", "protocol"] if self.runs[index].settings["context"] else []
+        if not self._same(index, "context", *deciding):
+            return
+        differs = f"bytes0 != bytes{index} or chars0 != chars{index}"
+        key = self._db.scalar(f"select min(key) from joined where {differs}")
+        if key is not None:
+            file, row = self._db.decode_key(key)
+            raise different_text_error(self.runs[0], self.runs[index], f"{file} row {row} differs in length")
 
     def _share_unknown_sizes(self) -> None:
         """Takes a document's bytes from every run if one run lacks them, so that all pool the same text.
 
         A run that has no document's bytes takes no part in this, since it is not compared by them.
         """
-        counts = ", ".join(f"count(bytes{at})" for at in range(len(self.runs)))
-        ((documents, *with_bytes),) = self._space.ask(f"select count(*), {counts} from joined")
-        lacking = [f"bytes{at} is null" for at, count in enumerate(with_bytes) if 0 < count < documents]
+        counts = ", ".join(f"count(bytes{index})" for index in range(len(self.runs)))
+        documents, *with_bytes = self._db.scalar(f"select [count(*), {counts}] from joined")
+        lacking = [f"bytes{index} is null" for index, count in enumerate(with_bytes) if 0 < count < documents]
         if lacking:
-            cleared = (f"{unit}{at} = null" for at in range(len(self.runs)) for unit in TEXT_UNITS)
-            self._space.ask(f"update joined set {', '.join(cleared)} where {' or '.join(lacking)}")
+            cleared = (f"{unit}{index} = null" for index in range(len(self.runs)) for unit in TEXT_UNITS)
+            self._db.query(f"update joined set {', '.join(cleared)} where {' or '.join(lacking)}")
 
-    def _differences(
-        self, at: int, grp: str, before: dict[str, Totals], after: dict[str, Totals]
-    ) -> dict[str, Differences]:
-        found: dict[str, Differences] = {group: {} for group in before}
-        for metric in self.metrics(at):
-            unit, scale = METRICS[metric]
-            for group, squares in self._squared_errors(at, grp, unit):
-                value = getattr(after[group], metric) - getattr(before[group], metric)
-                margin = before[group].sizes[unit].margin(squares / LN2**2 if scale == "bits" else squares)
-                interval = None if margin is None else [value - margin, value + margin]
-                found[group][metric] = Difference(value, interval)
-                if metric == "cross_entropy" and math.isfinite(figures.exp(value + (margin or 0))):
-                    ratios = interval and [math.exp(end) for end in interval]
-                    found[group]["perplexity_ratio"] = Difference(math.exp(value), ratios)
-        return found
+    def _totals_by_group(self, index: int) -> dict[str, Totals]:
+        columns = ", ".join(f"{name}{index} as {name}" for name in ("nll", *UNITS))
+        table = f"(select group_name, 'ok' as status, {columns} from joined)"
+        return statistics.totals_by_group(self._db, table)
 
-    def _squared_errors(self, at: int, grp: str, unit: str) -> list[tuple[str, float]]:
-        """By group. A document's errors in the two ratios mostly cancel, so a paired interval is narrow."""
-        sums = (f"fsum(nll{n}) / sum({unit}{n}) as ratio{n}, sum({unit}{n}) as size{n}" for n in (0, at))
-        errors = (f"(nll{n} - ratio{n} * {unit}{n}) / size{n}" for n in (0, at))
+    def _squared_errors(self, index: int, group: str, unit: str) -> list[tuple[str, float]]:
+        """Returns each group's sum of its documents' squared errors in the difference of nll per `unit`.
+
+        A document's errors in the two runs' ratios mostly cancel, so a paired interval is narrow.
+        """
         sized = f"(from joined where {unit}0 is not null)"
-        return self._space.ask(
-            f"""select g, fsum(pow({" - ".join(errors)}, 2))
-            from {sized} join (select {grp} as g, {", ".join(sums)} from {sized} group by 1) on g = {grp}
-            group by g"""
+        return self._db.query(
+            f"""with pooled as (
+                select {group} as name, sum({unit}0) as size0, fsum(nll0) / size0 as ratio0,
+                    sum({unit}{index}) as size, fsum(nll{index}) / size as ratio
+                from {sized} group by name)
+            select name,
+                fsum(pow((nll0 - ratio0 * {unit}0) / size0 - (nll{index} - ratio * {unit}{index}) / size, 2))
+            from {sized} join pooled on name = {group} group by name"""
         )
-
-
-def _figure(metric: str, at: int) -> str:
-    return figures.by_document(metric, str(at))

@@ -1,8 +1,6 @@
-"""A DuckDB database that spills to a temporary folder.
+"""A DuckDB database that spills to a temporary folder, and the loading of a run's rows into it.
 
-A row's `key` is its file's number and its row in one integer. Users' names never enter a query.
-
-A run's rows as the table `scores` of a workspace, each with its group.
+A row's `key` packs its file's number and its row number into one integer. Users' names never enter a query.
 """
 
 import posixpath
@@ -18,15 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..arrow_utils import rebatch
 from ..corpus import as_strings
 from ..errors import OutputError, UsageError
 from ..metrics import UNITS
-from .run import Place, Run
+from .run import FileRow, Run
 
 _ROW_BITS = 40
 _ROW_MASK = (1 << _ROW_BITS) - 1
-_INSERT_BYTES = 4 << 20
-
+_INSERT_BYTES = 4 << 20  # An insert takes some milliseconds however few its rows are.
+_MAX_GROUPS = 100_000
 _SETTINGS: dict[str, Any] = {
     "memory_limit": "900MB",
     "threads": 4,
@@ -36,15 +35,66 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
+class Database:
+    """A connection to DuckDB, and the keys for the rows of the input files `files`."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, files: list[str]) -> None:
+        self._connection = connection
+        self._files = pa.array(files, pa.string())
+        self._file_numbers = {name: number for number, name in enumerate(files)}
+
+    def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """Runs a statement, and returns all of its rows."""
+        return self._connection.execute(sql, parameters).fetchall()
+
+    def scalar(self, sql: str, *parameters: object) -> Any:
+        """Returns the value of a query that gives one row of one column."""
+        return self.query(sql, *parameters)[0][0]
+
+    def stream(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """Yields a query's rows in batches."""
+        yield from self._connection.sql(sql).to_arrow_reader(1 << 16)
+
+    def create_table(self, name: str, batches: Iterable[pa.Table]) -> None:
+        """Makes a table of these rows. There must be a batch, which may be empty."""
+        for number, batch in enumerate(rebatch(batches, _INSERT_BYTES)):
+            self._connection.register("batch", batch)
+            self.query(f"insert into {name} from batch" if number else f"create table {name} as from batch")
+        self._connection.unregister("batch")
+
+    def encode_keys(self, batch: pa.RecordBatch, renamed: Mapping[str, str] = {}) -> NDArray[np.int64]:
+        """Returns the keys for the columns `file` and `row`. A file in `renamed` goes by its other name."""
+        files = pc.dictionary_encode(batch["file"])
+        numbers = [self._file_numbers[renamed.get(name, name)] for name in files.dictionary.to_pylist()]
+        keys: NDArray[np.int64] = np.array(numbers, np.int64)[files.indices.to_numpy()] << _ROW_BITS
+        keys |= batch["row"].to_numpy()
+        return keys
+
+    def decode_key(self, key: int) -> FileRow:
+        """Returns the file and the row that a key stands for."""
+        return self._files[key >> _ROW_BITS].as_py(), key & _ROW_MASK
+
+    def decode_keys(self, keys: NDArray[np.int64]) -> tuple[pa.Array, NDArray[np.int64]]:
+        """Returns the columns `file` and `row` for these keys."""
+        return self._files.take(keys >> _ROW_BITS), keys & _ROW_MASK
+
+    def split_by_file(self, keys: NDArray[np.int64]) -> Iterator[tuple[str, NDArray[np.int64]]]:
+        """Yields each file that occurs in the sorted `keys`, with its rows."""
+        numbers, starts = np.unique(keys >> _ROW_BITS, return_index=True)
+        for number, rows in zip(numbers, np.split(keys & _ROW_MASK, starts)[1:], strict=True):
+            yield self._files[int(number)].as_py(), rows
+
+
 @contextmanager
-def workspace(files: Iterable[str]) -> Iterator["Workspace"]:
+def open_database(*runs: Run) -> Iterator[Database]:
+    """Opens an empty database that has keys for the rows of these runs."""
     with (
         tempfile.TemporaryDirectory(prefix="fastppl-") as folder,
         duckdb.connect(config=_SETTINGS | {"temp_directory": folder}) as connection,
     ):
         connection.execute("set enable_progress_bar = false")
         try:
-            yield Workspace(connection, sorted(set(files)))
+            yield Database(connection, sorted({name for run in runs for name in run.manifest.inputs}))
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).splitlines()[0]
             raise OutputError(f"{cause} Set TMPDIR to a folder with more room.") from None
@@ -52,123 +102,55 @@ def workspace(files: Iterable[str]) -> Iterator["Workspace"]:
             raise error.__cause__ or error from None
 
 
-class Workspace:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, files: list[str]) -> None:
-        self._connection = connection
-        self._files = pa.array(files, pa.string())
-        self._numbers = {name: number for number, name in enumerate(files)}
-
-    def ask(self, query: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._connection.execute(query, values).fetchall()
-
-    def value(self, query: str, *values: object) -> Any:
-        """Of a query that gives one row of one column."""
-        return self.ask(query, *values)[0][0]
-
-    def stream(self, query: str) -> Iterator[pa.RecordBatch]:
-        reader: Any = self._connection.sql(query).to_arrow_reader(1 << 16)
-        yield from reader
-
-    def put(self, table: str, batches: Iterable[pa.Table]) -> None:
-        """There must be a batch, which may be empty."""
-        for number, batch in enumerate(_gathered(batches)):
-            self._connection.register("batch", batch)
-            self.ask(f"insert into {table} from batch" if number else f"create table {table} as from batch")
-        self._connection.unregister("batch")
-
-    def keys(self, batch: pa.RecordBatch, renamed: Mapping[str, str]) -> NDArray[np.int64]:
-        """From the columns `file` and `row`."""
-        files = pc.dictionary_encode(batch["file"])
-        numbers = [self._numbers[renamed.get(name, name)] for name in files.dictionary.to_pylist()]
-        keys: NDArray[np.int64] = np.array(numbers, np.int64)[files.indices.to_numpy()] << _ROW_BITS
-        keys |= batch["row"].to_numpy()
-        return keys
-
-    def place(self, key: int) -> Place:
-        return self._files[key >> _ROW_BITS].as_py(), key & _ROW_MASK
-
-    def places(self, keys: NDArray[np.int64]) -> tuple[pa.Array, NDArray[np.int64]]:
-        """The columns `file` and `row`."""
-        return self._files.take(keys >> _ROW_BITS), keys & _ROW_MASK
-
-    def by_file(self, keys: NDArray[np.int64]) -> Iterator[tuple[str, NDArray[np.int64]]]:
-        """Sorted keys as files, each with its rows."""
-        numbers, starts = np.unique(keys >> _ROW_BITS, return_index=True)
-        for number, rows in zip(numbers, np.split(keys & _ROW_MASK, starts)[1:], strict=True):
-            yield self._files[int(number)].as_py(), rows
-
-
-def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """An insert takes some milliseconds however few its rows are."""
-    held: list[pa.Table] = []
-    size = 0
-    for table in tables:
-        held.append(table)
-        size += table.nbytes
-        if size >= _INSERT_BYTES:
-            yield pa.concat_tables(held)
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held)
-
-
-_NO_VALUE = "(none)"
-_MAX_GROUPS = 100_000
-
-
-def load(
-    space: Workspace,
-    run: Run,
-    by: str | None = None,
-    extra: Mapping[str, str] = {},
-    renamed: Mapping[str, str] = {},
+def load_scores(
+    db: Database, run: Run, by: str | None, extra: Mapping[str, str] = {}, renamed: Mapping[str, str] = {}
 ) -> None:
-    """The columns are key, grp, status, the sums, and the run's `extra` ones under the names given.
+    """Makes the table `scores`, with the columns key, group_name, status, nll and a size for each of UNITS.
 
-    Without `by`, grp is "". `renamed` has the files that go by another name in the workspace.
+    Without `by`, group_name is "". `extra` maps the names of further columns to the run's columns that fill
+    them. `renamed` has the files that go by another name in the database.
     """
-    by_path = by.lower() if by and by.lower() in ("file", "folder") else None
-    by_column = None if by is None or by_path else run.column(by)
     columns = {name: name for name in ("status", "nll", *UNITS)} | dict(extra)
+    group_column = None
+    if by is not None:
+        group_column = "file" if by.lower() in ("file", "folder") else run.column(by)
+    name_groups = _folder_names if by and by.lower() == "folder" else _group_names
 
-    def converted(batch: pa.RecordBatch) -> pa.Table:
-        if by_path:
-            groups = batch["file"] if by_path == "file" else _folders(batch["file"])
-        else:
-            groups = _group_names(batch[by_column]) if by_column else pa.repeat("", len(batch))
-        own = {name: batch[column] for name, column in columns.items()}
-        return pa.table({"key": space.keys(batch, renamed), "grp": groups, **own})
+    def as_table(batch: pa.RecordBatch) -> pa.Table:
+        groups = name_groups(batch[group_column]) if group_column else pa.repeat("", len(batch))
+        values = {name: batch[column] for name, column in columns.items()}
+        return pa.table({"key": db.encode_keys(batch, renamed), "group_name": groups, **values})
 
-    batches = run.batches([*columns.values(), *([by_column] if by_column else [])])
-    space.put("scores", map(converted, chain([pa.RecordBatch.from_pylist([], run.schema)], batches)))
+    batches = run.batches([*columns.values(), *([group_column] if group_column else [])])
+    db.create_table("scores", map(as_table, chain([pa.RecordBatch.from_pylist([], run.schema)], batches)))
     if by is None:
         return
-    if not by_path and not by_column and space.value("select count(*) from scores"):
-        _group_from_inputs(space, run, by, renamed)
-    if space.value("select count(distinct grp) from scores") > _MAX_GROUPS:
+    if not group_column and db.scalar("select count(*) from scores"):
+        _read_groups_from_inputs(db, run, by)
+    if db.scalar("select count(distinct group_name) from scores") > _MAX_GROUPS:
         raise UsageError(f"--by {by} makes more than the limit of {_MAX_GROUPS:,} groups.")
 
 
-def _group_from_inputs(space: Workspace, run: Run, by: str, renamed: Mapping[str, str]) -> None:
+def _read_groups_from_inputs(db: Database, run: Run, by: str) -> None:
     tables = (
-        pa.table({"key": space.keys(batch, renamed), "grp": _group_names(batch["value"])})
-        for batch in run.sources.column(by)
+        pa.table({"key": db.encode_keys(batch), "group_name": _group_names(batch["value"])})
+        for batch in run.inputs.read_column(by)
     )
-    space.put("reread", tables)
-    space.ask(
+    db.create_table("reread", tables)
+    db.query(
         """create or replace table scores as
-        select s.* replace (r.grp as grp) from scores s join reread r using (key);
+        select scores.* replace (reread.group_name as group_name) from scores join reread using (key);
         drop table reread"""
     )
 
 
 def _group_names(column: pa.Array) -> pa.Array:
-    """An empty string is no value either: it is how CSV writes a null."""
+    """An empty string counts as no value, because that is how CSV writes a null."""
     names = as_strings(column).fill_null("")
-    return pc.if_else(pc.equal(names, ""), _NO_VALUE, names)
+    return pc.if_else(pc.equal(names, ""), "(none)", names)
 
 
-def _folders(files: pa.Array) -> pa.Array:
+def _folder_names(files: pa.Array) -> pa.Array:
     files = pc.dictionary_encode(files)
-    folders = [posixpath.dirname(each) or "." for each in files.dictionary.to_pylist()]
+    folders = [posixpath.dirname(file) or "." for file in files.dictionary.to_pylist()]
     return pa.array(folders, pa.string()).take(files.indices)

@@ -1,4 +1,4 @@
-"""Where a model fits: a run's pooled figures, their spread, its groups and its extremes."""
+"""A run's pooled metrics, their spread over documents, its groups, and its most extreme documents."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -6,21 +6,23 @@ from typing import Any
 
 from ..metrics import METRICS, Totals
 from ..wording import HEADLINE_METRICS
-from . import statistics as figures
-from .database import Workspace, load, workspace
-from .run import Place, Run
-from .statistics import ALL, EXTREMES, Histogram, Ranked, by_document
+from . import statistics
+from .database import Database, load_scores, open_database
+from .run import FileRow, Run
+from .statistics import EXTREME_DOCUMENTS, ONE_GROUP, Histogram, Quantiles, metric_sql
 
 QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of `report`."""
+
     run: Run
     totals: Totals
-    quantiles: dict[str, list[float | None]]  # of documents' figures, at QUANTILES
-    histogram: Histogram | None  # of documents' cross-entropy
-    ranked_by: str
+    quantiles: dict[str, list[float | None]]  # For each metric, these are the documents' at QUANTILES.
+    histogram: Histogram | None  # It counts the documents by their cross-entropy.
+    ranked_by: str  # This is the metric in which documents are `highest` and `lowest`.
     highest: list[dict[str, Any]]
     lowest: list[dict[str, Any]]
     by: str | None
@@ -28,77 +30,72 @@ class Report:
 
     @property
     def macro_average(self) -> dict[str, float | None]:
-        """The plain mean of the groups' figures, in which each group counts alike."""
-        scored = [each for each in self.groups.values() if each.tokens]
-        return {name: _mean([getattr(each, name) for each in scored]) for name in METRICS}
+        """The plain mean of the groups' metrics, in which each group counts alike."""
+        scored = [group for group in self.groups.values() if group.tokens]
+        return {metric: _mean([getattr(group, metric) for group in scored]) for metric in METRICS}
 
     def to_dict(self) -> dict[str, Any]:
-        found = self.totals.to_dict() | {
+        """Returns what `--json` prints."""
+        levels = list(map(str, QUANTILES))
+        content = self.totals.to_dict() | {
             "complete": self.run.complete,
-            "failed_files": [asdict(each) for each in self.run.failures],
-            "quantiles": {
-                name: dict(zip(map(str, QUANTILES), each, strict=True))
-                for name, each in self.quantiles.items()
-            },
+            "failed_files": [asdict(failure) for failure in self.run.failures],
+            "quantiles": {name: dict(zip(levels, row, strict=True)) for name, row in self.quantiles.items()},
             "ranked_by": self.ranked_by,
             "highest": self.highest,
             "lowest": self.lowest,
         }
         if self.by:
-            groups = {name: each.to_dict() for name, each in self.groups.items()}
-            found |= {"by": self.by, "groups": groups, "macro_average": self.macro_average}
+            groups = {name: totals.to_dict() for name, totals in self.groups.items()}
+            content |= {"by": self.by, "groups": groups, "macro_average": self.macro_average}
         if self.run.manifest.worst_drift:
-            found["drift"] = asdict(self.run.manifest.worst_drift)
-        return found | {"settings": self.run.settings}
+            content["drift"] = asdict(self.run.manifest.worst_drift)
+        return content | {"settings": self.run.settings}
 
 
 def report(run: Run, by: str | None = None, charts: bool = False) -> Report:
-    """`charts` adds the histogram, for a page."""
-    with workspace(run.manifest.inputs) as space:
-        load(space, run, by)
-        groups = figures.totals(space, "scores")
+    """Summarizes a run, and its groups by the column `by`. `charts` adds the histogram, for a page."""
+    with open_database(run) as db:
+        load_scores(db, run, by)
+        groups = statistics.totals_by_group(db, "scores")
         totals = sum(groups.values(), Totals())
-        quantiles = _quantiles(space)
+        quantiles = _quantiles(db)
         low, *_, high = quantiles["cross_entropy"]
         histogram = None
         if charts and low is not None and high is not None:
-            histogram = figures.histogram(space, "scores", by_document("cross_entropy"), low, high)
+            histogram = statistics.histogram(db, "scores", metric_sql("cross_entropy"), low, high)
         ranked_by = "cross_entropy" if totals.bytes is None else "bits_per_byte"
-        highest = _first(space, ranked_by, "desc")
-        lowest = _first(space, ranked_by, "asc")
-    rows = run.rows({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE_METRICS])
+        highest = _extreme_documents(db, ranked_by, "desc")
+        lowest = _extreme_documents(db, ranked_by, "asc")
+    rows = run.look_up({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE_METRICS])
     return Report(
         run=run,
         totals=totals,
         quantiles=quantiles,
         histogram=histogram,
         ranked_by=ranked_by,
-        highest=[rows[each] for each in highest],
-        lowest=[rows[each] for each in lowest],
+        highest=[rows[document] for document in highest],
+        lowest=[rows[document] for document in lowest],
         by=by,
         groups=groups if by else {},
     )
 
 
-def _quantiles(space: Workspace) -> dict[str, list[float | None]]:
-    entropy = Ranked(space, "scores", by_document("cross_entropy"), ALL, QUANTILES)
-    bits = Ranked(space, "scores", by_document("bits_per_byte"), ALL, QUANTILES)
-    return {
-        "cross_entropy": entropy.quantiles(),
-        "perplexity": entropy.quantiles(scale=figures.exp),
-        "bits_per_byte": bits.quantiles(),
-    }
+def _quantiles(db: Database) -> dict[str, list[float | None]]:
+    nats = Quantiles(db, "scores", metric_sql("cross_entropy"), ONE_GROUP, QUANTILES)
+    bits = Quantiles(db, "scores", metric_sql("bits_per_byte"), ONE_GROUP, QUANTILES)
+    perplexities = nats.of(transform=statistics.to_perplexity)
+    return {"cross_entropy": nats.of(), "perplexity": perplexities, "bits_per_byte": bits.of()}
 
 
-def _first(space: Workspace, metric: str, direction: str) -> list[Place]:
-    figure = by_document(metric)
-    found = space.ask(
-        f"""select key from scores where {figure} is not null
-        order by {figure} {direction}, key limit {EXTREMES}"""
+def _extreme_documents(db: Database, metric: str, direction: str) -> list[FileRow]:
+    rows = db.query(
+        f"""select key, {metric_sql(metric)} as value from scores where value is not null
+        order by value {direction}, key limit {EXTREME_DOCUMENTS}"""
     )
-    return [space.place(key) for (key,) in found]
+    return [db.decode_key(key) for key, _ in rows]
 
 
 def _mean(values: list[Any]) -> float | None:
-    """Divides first, since a sum of word perplexities may overflow."""
-    return math.fsum(each / len(values) for each in values) if values and None not in values else None
+    """Divides before it adds, since a sum of word perplexities may overflow."""
+    return math.fsum(value / len(values) for value in values) if values and None not in values else None

@@ -12,15 +12,16 @@ import pyarrow.compute as pc
 from ..corpus import KEPT_PREFIX, find_column
 from ..errors import InputError, UsageError
 from ..store import REPAIR_ADVICE, Part, is_run_folder, read_run, stopped_at_limit
-from .run_inputs import Sources
+from .run_inputs import RunInputs
 
-Place = tuple[str, int]  # file, row
+FileRow = tuple[str, int]  # A document is known by its file's name and its row in that file.
 
 
 class Run:
-    """`inputs` is the folder or URL that the inputs have moved to, if they have.
+    """The rows that the run folder at `path` holds when it is opened.
 
-    With `skip_damaged`, the inputs that could not be read to their end are left out, with all their rows.
+    `inputs` is the folder or URL that the inputs have moved to, if they have. With `skip_damaged`, the inputs
+    that could not be read to their end are left out, with all their rows.
     """
 
     def __init__(self, path: str, inputs: str | None = None, skip_damaged: bool = False) -> None:
@@ -28,19 +29,20 @@ class Run:
         self.manifest, self.parts = read_run(Path(path))
         if not self.parts:
             raise InputError(f"{path} holds no scores yet.")
-        # Most bytes of a run with --per-token are in its lists, which nothing here reads.
-        self.parts.verify(every_byte=not self.manifest.settings["per_token"])
-        failures = self.manifest.failures(self.parts.ledger)
+        self.settings = self.manifest.settings
+        self.ledger = self.parts.ledger
+        # Most bytes of a run with --per-token are in its lists, which nothing here reads in full.
+        self.parts.verify(every_byte=not self.settings["per_token"])
+        failures = self.manifest.failures(self.ledger)
         self.failures = [] if skip_damaged else failures
-        self.skipped = [each.file for each in failures] if skip_damaged else []
+        self.skipped = [failure.file for failure in failures] if skip_damaged else []
         for file in self.skipped:
             del self.manifest.inputs[file]
         if not self.manifest.inputs:
             raise InputError(f"No input of {path} could be read to its end.")
-        self.settings = self.manifest.settings
-        self.complete = self.manifest.is_complete(self.parts.ledger)
+        self.complete = self.manifest.is_complete(self.ledger)
         self.schema = next(iter(self.parts)).schema()
-        self.sources = Sources(self.manifest, self.parts, inputs)
+        self.inputs = RunInputs(self.manifest, self.parts, inputs)
         self._files_in: defaultdict[Part, list[str]] = defaultdict(list)
         for file in self.manifest.inputs:
             for part in self.parts.holding(file):
@@ -48,67 +50,70 @@ class Run:
 
     @property
     def why_incomplete(self) -> str | None:
+        """The reason why the run is not complete, worded to follow a colon, or None if it is complete."""
         if self.complete:
             return None
-        if self.only_damaged:
-            count, first = len(self.failures), self.failures[0].file
-            return f"{count:,} input(s) could not be read, such as {first}. {REPAIR_ADVICE}"
-        if stopped_at_limit(self.settings, self.parts.ledger.totals.documents):
+        if self.lacks_only_damaged:
+            example = self.failures[0].file
+            return f"{len(self.failures):,} input(s) could not be read, such as {example}. {REPAIR_ADVICE}"
+        if stopped_at_limit(self.settings, self.ledger.totals.documents):
             return "it stopped at --limit. Score again without that"
         return (
             "it is still going, was stopped, or lacks a shard. The score command without --shard finishes it"
         )
 
     @property
-    def only_damaged(self) -> bool:
+    def lacks_only_damaged(self) -> bool:
         """Whether all that keeps the run from being complete is inputs that cannot be read."""
-        ledger = self.parts.ledger
         return not self.complete and all(
-            ledger.is_finished(name, known.size) or ledger.failure(name, known.size)
-            for name, known in self.manifest.inputs.items()
+            self.ledger.is_finished(name, stored.size) or self.ledger.failure(name, stored.size)
+            for name, stored in self.manifest.inputs.items()
         )
 
     def column(self, wanted: str) -> str | None:
-        """A kept column comes before one of ours of the same name. `input.NAME` is never one of ours."""
-        names = self.schema.names
+        """Returns the column that a user means by `wanted`, or None if the run has no such column.
+
+        A kept column comes before a column of scores of the same name. `input.NAME` never means the latter.
+        """
         bare = wanted.removeprefix(KEPT_PREFIX)
         return (
-            find_column(KEPT_PREFIX + bare, names)
-            or find_column(wanted, names)
+            find_column(KEPT_PREFIX + bare, self.schema.names)
+            or find_column(wanted, self.schema.names)
             or find_column(bare, ["id", *self.manifest.kept])
         )
 
     def batches(self, columns: Iterable[str], file: str | None = None) -> Iterator[pa.RecordBatch]:
-        """With `file` and `row`."""
+        """Yields the columns `file`, `row` and `columns`, for the rows of one input or of all."""
         columns = list(dict.fromkeys(["file", "row", *columns]))
         for part in self.parts if file is None else self.parts.holding(file):
             files = pa.array(self._files_in[part] if file is None else [file], pa.string())
             for batch in part.batches(columns):
                 yield batch.filter(pc.is_in(batch["file"], files))
 
-    def rows(self, places: Iterable[Place], columns: Sequence[str]) -> dict[Place, dict[str, Any]]:
+    def look_up(self, documents: Iterable[FileRow], columns: Sequence[str]) -> dict[FileRow, dict[str, Any]]:
+        """Returns the columns `file`, `row` and `columns` for a few documents."""
         return {
-            (file, each["row"]): each
-            for file, rows in rows_by_file(places).items()
+            (file, document["row"]): document
+            for file, rows in rows_by_file(documents).items()
             for batch in self.batches(columns, file)
-            for each in batch.filter(pc.is_in(batch["row"], pa.array(rows))).to_pylist()
+            for document in batch.filter(pc.is_in(batch["row"], pa.array(rows))).to_pylist()
         }
 
 
-def rows_by_file(places: Iterable[Place]) -> dict[str, list[int]]:
-    found = defaultdict(list)
-    for file, row in places:
-        found[file].append(row)
-    return found
+def rows_by_file(documents: Iterable[FileRow]) -> dict[str, list[int]]:
+    """Groups the documents' row numbers by their file."""
+    rows = defaultdict(list)
+    for file, row in documents:
+        rows[file].append(row)
+    return rows
 
 
 def refuse_inside_run(path: Path) -> None:
-    """A run folder opens as one table only while all else in it begins with "_" and is not Parquet."""
-    whole = Path(os.path.realpath(path))  # Path.resolve raises RuntimeError for a loop of links.
-    for each in (whole, *whole.parents):
-        if is_run_folder(each.parent) and (
-            not each.name.startswith("_") or each.suffix.lower() == ".parquet"
-        ):
+    """Raises UsageError if an output at `path` would keep a run folder from opening as one table."""
+    real_path = Path(os.path.realpath(path))  # Path.resolve raises RuntimeError for a loop of links.
+    for entry in (real_path, *real_path.parents):
+        is_ignored_by_readers = entry.name.startswith("_") and entry.suffix.lower() != ".parquet"
+        if is_run_folder(entry.parent) and not is_ignored_by_readers:
             raise UsageError(
                 f"{path} is inside a run folder, which would no longer open as one table. "
                 "Name a place outside it."

@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -27,55 +28,81 @@ from ..options import ReadingOptions
 from ..store import Parts, RunManifest
 
 
-class Sources:
+class RunInputs:
+    """Reads a run's inputs as the run read them: where they were, or else in the folder `moved_to`."""
+
     def __init__(self, manifest: RunManifest, parts: Parts, moved_to: str | None) -> None:
         self._manifest = manifest
         self._parts = parts
         self._moved_to = moved_to
         self.reading = replace(ReadingOptions.from_keywords(manifest.settings), keep_columns=(), context=None)
-        self._quoting: dict[str, str] = {}  # by the input's name, where `reading_of` has found it
+        self._guessed_readings: dict[str, ReadingOptions] = {}
 
     def open(self, name: str) -> Input:
-        """Refuses an input that is not the one that was scored."""
-        known = self._manifest.inputs[name]
-        if known.fingerprint is None or self._manifest.settings["joined"]:
+        """Finds an input, or raises InputError if it is missing or is not the file that was scored."""
+        stored = self._manifest.inputs[name]
+        if stored.fingerprint is None or self._manifest.settings["joined"]:
             raise InputError("The run's text was piped in or joined, so it cannot be read again.")
-        location = posixpath.join(self._moved_to, name) if self._moved_to else known.location
+        location = posixpath.join(self._moved_to, name) if self._moved_to else stored.location
         try:
-            (source,) = find_inputs([location], known.format, lambda _: False)
+            (source,) = find_inputs([location], stored.format, lambda _: False)
         except (InputError, ValueError) as error:
             raise InputError(f"{error} If the inputs have moved, name their folder with --inputs.") from None
-        if (source.size, source.fingerprint()) != (known.size, known.fingerprint):
-            raise changed(source)
+        if (source.size, source.fingerprint()) != (stored.size, stored.fingerprint):
+            raise changed_input_error(source)
         return replace(source, name=name)
 
     def reading_of(self, source: Input) -> ReadingOptions:
-        """Returns how the run read this input.
-
-        fastppl 0.1.0 guessed at quoting where a file read two ways. The marks tell what it chose.
-        """
+        """Returns the options with which the run read this input."""
         is_guessed = self._manifest.settings["rules"] == 1 and self.reading.quoting == "auto"
         if not is_guessed or source.format not in ("csv", "tsv"):
             return self.reading
-        if source.name not in self._quoting:
-            fitting = (name for name in ("auto", "csv", "none") if self._fits(source, name))
-            self._quoting[source.name] = next(fitting, "")
-        if not self._quoting[source.name]:
-            raise InputError(
-                f"{source.location} has changed since it was scored, or an earlier fastppl misread it. "
-                "Run the score command again, which says how to score it anew."
-            )
-        return replace(self.reading, quoting=self._quoting[source.name])
+        if source.name not in self._guessed_readings:
+            self._guessed_readings[source.name] = self._find_guessed_reading(source)
+        return self._guessed_readings[source.name]
 
-    def column(self, wanted: str) -> Iterator[pa.RecordBatch]:
-        """`file`, `row` and the column as strings, for each row that the run holds."""
+    def read_column(self, wanted: str) -> Iterator[pa.RecordBatch]:
+        """Yields `file`, `row`, and the inputs' column as the strings `value`, for each row of the run."""
         wanted = wanted.removeprefix(KEPT_PREFIX)
         reading = replace(self.reading, keep_columns=[wanted])
         if not reading.keep_columns:
             raise UsageError("--by is empty; name a column, or file or folder.")
-        inputs = [self.open(name) for name in self._manifest.inputs if self._parts.ledger.rows[name]]
+        sources = [self.open(name) for name in self._manifest.inputs if self._parts.ledger.rows[name]]
+        self._require_column(sources, reading, wanted)
+        columns = ["file", "row", KEPT_PREFIX + reading.keep_columns[0]]
+        for source in sources:
+            for batch in self._saved_rows(source, replace(reading, quoting=self.reading_of(source).quoting)):
+                yield batch.select(columns).rename_columns(["file", "row", "value"])
+
+    def read_beginnings(self, name: str, rows: Sequence[int], characters: int) -> dict[int, str]:
+        """Returns the first characters of the texts in these rows of an input."""
+        limit = 4 * characters  # A character takes at most 4 bytes in UTF-8.
+        source = self.open(name)
+        reading = replace(self.reading_of(source), max_bytes=min(limit, self.reading.max_bytes or limit))
+        batches = _reread(source, reading, partial(np.intersect1d, rows), len(set(rows)), min(rows))
+        documents = (document for batch in batches for document in batch.to_pylist())
+        return {document["row"]: (document["text"] or "")[:characters] for document in documents}
+
+    def verify(self, source: Input, reading: ReadingOptions) -> None:
+        """Raises InputError if any scored text has changed. It reads them all, where `open` only samples."""
+        for _ in self._saved_rows(source, reading):
+            pass
+
+    def _find_guessed_reading(self, source: Input) -> ReadingOptions:
+        """fastppl 0.1.0 guessed at quoting where a file read two ways. The checksums tell what it chose."""
+        for quoting in ("auto", "csv", "none"):
+            reading = replace(self.reading, quoting=quoting)
+            with suppress(InputError):
+                self.verify(source, reading)
+                return reading
+        raise InputError(
+            f"{source.location} has changed since it was scored, or an earlier fastppl misread it. "
+            "Run the score command again, which says how to score it anew."
+        )
+
+    def _require_column(self, sources: list[Input], reading: ReadingOptions, wanted: str) -> None:
         by_quoting = defaultdict(list)
-        for source in inputs:
+        for source in sources:
             by_quoting[self.reading_of(source).quoting].append(source)
         headers = [
             header
@@ -83,59 +110,30 @@ class Sources:
             for header in check_inputs(alike, replace(reading, quoting=quoting))
             if not isinstance(header, UnreadableError)
         ]
-        if headers and not any(each.kept for each in headers):
-            names = list_names(name for each in headers for name in each.names)
+        if headers and not any(header.kept for header in headers):
+            names = list_names(name for header in headers for name in header.names)
             raise InputError(
                 f"Neither the run nor its inputs have a column {wanted!r}; the inputs have {names}."
             )
-        for source in inputs:
-            own_reading = replace(self.reading_of(source), keep_columns=reading.keep_columns)
-            for batch in self._saved_rows(source, own_reading):
-                yield batch.select(["file", "row", KEPT_PREFIX + reading.keep_columns[0]]).rename_columns(
-                    ["file", "row", "value"]
-                )
-
-    def verify(self, source: Input) -> None:
-        """Reads all the texts that were scored, where `open` only samples the file."""
-        for _ in self._saved_rows(source, self.reading_of(source)):
-            pass
-
-    def texts(self, name: str, rows: Sequence[int], characters: int) -> dict[int, str]:
-        """The beginnings of some documents."""
-        most = 4 * characters
-        source = self.open(name)
-        reading = replace(self.reading_of(source), max_bytes=min(most, self.reading.max_bytes or most))
-        among = partial(np.intersect1d, rows)
-        found = _documents(source, reading, among, len(set(rows)), min(rows))
-        return {
-            each["row"]: (each["text"] or "")[:characters] for batch in found for each in batch.to_pylist()
-        }
-
-    def _fits(self, source: Input, quoting: str) -> bool:
-        try:
-            for _ in self._saved_rows(source, replace(self.reading, quoting=quoting)):
-                pass
-        except InputError:
-            return False
-        return True
 
     def _saved_rows(self, source: Input, reading: ReadingOptions) -> Iterator[pa.RecordBatch]:
-        """Raises InputError at the end if their texts are not those that were scored."""
+        """Yields the documents that the run has rows for, and then raises InputError if they have changed."""
         ledger = self._parts.ledger
         saved = in_bitmap(self._parts.saved(source.name))
         sums = ChecksumTotals(labels=None)
-        for batch in _documents(source, reading, saved, ledger.rows[source.name]):
+        for batch in _reread(source, reading, saved, ledger.rows[source.name]):
             sums.add(batch)
             yield batch
         if not ledger.matches(source.name, sums.rows, sums.texts, sums.labels):
-            raise changed(source)
+            raise changed_input_error(source)
 
 
-def changed(source: Input) -> InputError:
+def changed_input_error(source: Input) -> InputError:
+    """Returns the error for an input that is not as it was when it was scored."""
     return InputError(f"{source.location} has changed since it was scored.")
 
 
-def _documents(
+def _reread(
     source: Input, reading: ReadingOptions, among: RowFilter, count: int, first: int = 0
 ) -> Iterator[pa.RecordBatch]:
     schema = document_schema(dict.fromkeys(reading.keep_columns, pa.string()))

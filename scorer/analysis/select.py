@@ -1,9 +1,9 @@
-"""Chooses the documents whose figure lies in a band."""
+"""Chooses the documents whose metric lies in a band."""
 
 import math
-from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,19 +11,20 @@ import pyarrow as pa
 
 from ..corpus import KEPT_PREFIX
 from ..errors import InputError, UsageError
-from .database import Workspace, load, workspace
+from .database import Database, load_scores, open_database
 from .run import Run, refuse_inside_run
-from .select_writer import Mirror
-from .statistics import Ranked
+from .select_writer import SelectionWriter
+from .statistics import Quantiles
 
-_IN_BAND = (
-    "status = 'ok' and isfinite(value) and value between coalesce(low, value) and coalesce(high, value)"
-)
+# This subquery gives each row its group's cut-offs, and the column `kept`.
+_MARKED_SCORES = """(select *,
+    status = 'ok' and isfinite(value) and value between coalesce(low, value) and coalesce(high, value) as kept
+    from scores join cutoffs using (group_name))"""
 
 
 @dataclass(frozen=True)
 class Band:
-    """Both ends belong to it. An open end is None."""
+    """The values or percentiles to keep. Both ends belong to the band, and an open end is None."""
 
     low: float | None
     high: float | None
@@ -31,11 +32,12 @@ class Band:
 
     @classmethod
     def parse(cls, text: str, in_percentiles: bool) -> Self:
+        """Reads LO:HI, where either end may be left out, or raises UsageError."""
         least, most = (0, 100) if in_percentiles else (-math.inf, math.inf)
         with suppress(ValueError):
-            first, second = text.split(":")
-            low = float(first.strip() or least)
-            high = float(second.strip() or most)
+            low_text, high_text = text.split(":")
+            low = float(low_text.strip() or least)
+            high = float(high_text.strip() or most)
             if least <= low <= high <= most and low < math.inf and high > -math.inf:
                 return cls(low if low > least else None, high if high < most else None, in_percentiles)
         option = "--percentiles" if in_percentiles else "--range"
@@ -44,103 +46,103 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Count:
+class SelectionCounts:
+    """How many documents of a group, or of all groups, were kept, and between which cut-offs."""
+
     documents: int
     kept: int
-    dropped: int  # with those that are empty or failed
+    dropped: int  # These include the empty and the failed ones.
     empty: int
     failed: int
     kept_tokens: int
-    low: float | None = None
-    high: float | None = None
-
-    @classmethod
-    def pooled(cls, groups: Collection["Count"]) -> Self:
-        """Without cut-offs, which are each group's own."""
-        names = (each.name for each in fields(cls) if each.name not in ("low", "high"))
-        return cls(**{name: sum(getattr(each, name) for each in groups) for name in names})
+    low: float | None
+    high: float | None
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The result of `select`."""
+
     metric: str
     by: str | None
     files: int
-    overall: Count
-    groups: dict[str, Count]
+    overall: SelectionCounts
+    groups: dict[str, SelectionCounts]
     skipped_files: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"metric": self.metric, "files": self.files, "skipped_files": self.skipped_files}
-        found |= asdict(self.overall)
+        """Returns what `--json` prints."""
+        content = {"metric": self.metric, "files": self.files, "skipped_files": self.skipped_files}
+        content |= asdict(self.overall)
         if self.by:
-            found |= {"by": self.by, "groups": {name: asdict(each) for name, each in self.groups.items()}}
-        return found
+            content |= {"by": self.by, "groups": {name: asdict(row) for name, row in self.groups.items()}}
+        return content
 
 
 def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = None) -> Selection:
-    """Copies the chosen records of the run's inputs into `folder`."""
+    """Copies the records whose `metric` is in `band` to `folder`. Each group has percentiles of its own."""
     if run.settings["sample"]:
         raise InputError(f"{run.path} is a sample, so most records have no score to be chosen by.")
     if not run.complete:
-        way_out = " If there is none, --skip-damaged leaves such files out." * run.only_damaged
-        raise InputError(f"{run.path} is not complete: {run.why_incomplete}.{way_out}")
+        advice = " If there is none, --skip-damaged leaves such files out." if run.lacks_only_damaged else ""
+        raise InputError(f"{run.path} is not complete: {run.why_incomplete}.{advice}")
     refuse_inside_run(folder)
-    column = _column(run, metric)
-    mirror = Mirror(run, folder, {"metric": column, "band": asdict(band), "by": by})
-    with workspace(run.manifest.inputs) as space:
-        _load_values(space, run, column, by)
-        _put_ends(space, band)
-        groups = _counts(space)
-        kept = space.stream(f"select key from scores join ends using (grp) where {_IN_BAND} order by key")
-        files = mirror.write(each for batch in kept for each in space.by_file(batch["key"].to_numpy()))
-    overall = groups[""] if groups and not by else Count.pooled(groups.values())
+    column = _metric_column(run, metric)
+    writer = SelectionWriter(run, folder, {"metric": column, "band": asdict(band), "by": by})
+    with open_database(run) as db:
+        _load_values(db, run, column, by)
+        _create_cutoffs(db, band)
+        overall, groups = _count(db)
+        kept = db.stream(f"select key from {_MARKED_SCORES} where kept order by key")
+        files = writer.write(chain.from_iterable(db.split_by_file(batch["key"].to_numpy()) for batch in kept))
+    if by:  # The cut-offs are each group's own.
+        overall = replace(overall, low=None, high=None)
     return Selection(column, by, files, overall, groups if by else {}, run.skipped)
 
 
-def _column(run: Run, metric: str) -> str:
-    """Any kept column will do, since numbers that are kept from JSON or CSV are strings."""
-    numbers = [each.name for each in run.schema if _is_number(each.type)]
-    column = metric if metric in numbers else run.column(metric)
-    if column is None or (
-        column not in numbers and column.removeprefix(KEPT_PREFIX) not in run.manifest.kept
-    ):
-        raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(numbers)}.")
-    return column
+def _metric_column(run: Run, metric: str) -> str:
+    """Accepts any kept column too, since numbers that are kept from JSON or CSV are strings."""
+    numeric = [field.name for field in run.schema if _is_number(field.type)]
+    column = metric if metric in numeric else run.column(metric)
+    if column is not None and (column in numeric or column.removeprefix(KEPT_PREFIX) in run.manifest.kept):
+        return column
+    raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(numeric)}.")
 
 
 def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
-def _load_values(space: Workspace, run: Run, column: str, by: str | None) -> None:
-    """Makes the table `scores`, with the column as `value`."""
-    load(space, run, by, {"value": column})
+def _load_values(db: Database, run: Run, column: str, by: str | None) -> None:
+    """Makes the table `scores`, with the metric's column as the numbers `value`."""
+    load_scores(db, run, by, extra={"value": column})
     number = "value" if _is_number(run.schema.field(column).type) else "try_cast(value::varchar as double)"
-    space.ask(f"alter table scores alter value type double using {number}")
-    if space.value("select count(*) > 0 and count(value) = 0 from scores where status = 'ok'"):
+    db.query(f"alter table scores alter value type double using {number}")
+    if db.scalar("select count(*) > 0 and count(value) = 0 from scores where status = 'ok'"):
         raise InputError(f"{run.path} has no numbers in {column}. Choose another --metric.")
 
 
-def _put_ends(space: Workspace, band: Band) -> None:
-    """Makes the table `ends`, of each group's cut-offs."""
-    names = [name for (name,) in space.ask("select distinct grp from scores")]
-    ends = [[band.low, band.high]] * len(names)
+def _create_cutoffs(db: Database, band: Band) -> None:
+    """Makes the table `cutoffs`, of the lowest and the highest value that each group keeps."""
+    names = [name for (name,) in db.query("select distinct group_name from scores")]
+    cutoffs = [[band.low, band.high]] * len(names)
     if band.in_percentiles:
-        shares = [(band.low or 0) / 100, (100 if band.high is None else band.high) / 100]
-        ranked = Ranked(space, "(from scores where status = 'ok')", "value", "grp", shares)
-        ends = [ranked.quantiles(name) for name in names]
-    columns = {"grp": names, "low": [low for low, _ in ends], "high": [high for _, high in ends]}
-    schema = pa.schema({"grp": pa.string(), "low": pa.float64(), "high": pa.float64()})
-    space.put("ends", [pa.table(columns, schema=schema)])
+        levels = [(band.low or 0) / 100, (100 if band.high is None else band.high) / 100]
+        quantiles = Quantiles(db, "(from scores where status = 'ok')", "value", "group_name", levels)
+        cutoffs = [quantiles.of(name) for name in names]
+    columns = [names, [low for low, _ in cutoffs], [high for _, high in cutoffs]]
+    schema = pa.schema({"group_name": pa.string(), "low": pa.float64(), "high": pa.float64()})
+    db.create_table("cutoffs", [pa.table(columns, schema=schema)])
 
 
-def _counts(space: Workspace) -> dict[str, Count]:
-    found = space.ask(
-        f"""select grp, count(*), count(*) filter (kept), count(*) filter (kept is not true),
-        count_if(status = 'empty'), count_if(status = 'error'),
-        coalesce(sum(tokens) filter (kept), 0), any_value(low), any_value(high)
-        from (select *, {_IN_BAND} as kept from scores join ends using (grp))
-        group by grp order by grp"""
+def _count(db: Database) -> tuple[SelectionCounts, dict[str, SelectionCounts]]:
+    """Returns the counts over all rows, and those of each group."""
+    rows = db.query(
+        f"""select group_name, count(*), count(*) filter (kept), count(*) filter (kept is not true),
+            count(*) filter (status = 'empty'), count(*) filter (status = 'error'),
+            coalesce(sum(tokens) filter (kept), 0), any_value(low), any_value(high)
+        from {_MARKED_SCORES} group by rollup (group_name) order by group_name"""
     )
-    return {name: Count(*counts) for name, *counts in found}
+    groups = {name: SelectionCounts(*counts) for name, *counts in rows}
+    overall = groups.pop(None)  # The rollup adds this row.
+    return overall, groups

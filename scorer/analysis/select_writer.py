@@ -1,4 +1,4 @@
-"""A folder with the inputs' files, each cut down to some of its records."""
+"""Writes a selection: a folder with a copy of each input file, cut down to the records that are kept."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ import posixpath
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -19,41 +18,37 @@ from numpy.typing import NDArray
 
 from ..corpus import Indices, Input, UnreadableError, copy_records
 from ..errors import InputError, OutputError
-from ..store import SELECTION_NOTE, is_selection, publish
+from ..store import SELECTION_NOTE, is_selection, publish, write_atomically
 from .run import Run
-from .run_inputs import changed
+from .run_inputs import changed_input_error
 
-# Hidden, so that they are not taken for data.
+# These files are hidden, so that they are not taken for data.
 _LOCK = ".fastppl-select.lock"
-_STAGING = ".fastppl-select.writing"  # The copies on their way have a number after this.
+_STAGING = ".fastppl-select.writing"  # Unfinished copies have a number after this.
 
 _SYNC_THREADS = 8
-_MOST_STAGED = 64
+_MAX_STAGED = 64
 
 
-class Mirror:
-    """Writes only into an empty folder, or one that the same `choice` from the same run has begun."""
+class SelectionWriter:
+    """Writes only into an empty folder, or one that the same `criteria` on the same run have begun."""
 
-    def __init__(self, run: Run, folder: Path, choice: dict[str, Any]) -> None:
+    def __init__(self, run: Run, folder: Path, criteria: dict[str, Any]) -> None:
         self._run = run
         self._folder = folder
-        self._staging = folder / _STAGING
-        self._note = json.dumps(choice | {"run": _fingerprint(run)})
+        self._note = json.dumps(criteria | {"run": _run_fingerprint(run)}).encode()
         self._refuse_foreign()
-        self._inputs = {name: run.sources.open(name) for name in run.manifest.inputs}
-        self._paths = _paths(self._inputs.values(), folder)
+        self._sources = {name: run.inputs.open(name) for name in run.manifest.inputs}
+        self._paths = _copy_paths(self._sources, folder)
 
     def write(self, kept: Iterator[tuple[str, Indices]]) -> int:
-        """`kept` gives files and rows, in order. Returns the number of files in the folder."""
+        """Copies the rows `kept`, which come in order with their file's name. Returns the number of files."""
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self._folder / _LOCK, timeout=0):
                 self._refuse_foreign()
-                self._staging.write_text(self._note)
-                publish(self._staging, self._folder / SELECTION_NOTE)
-                with closing(_Publisher(self._folder)) as publisher:
-                    self._copy_all(kept, publisher)
-                    publisher.finish()
+                write_atomically(self._folder / SELECTION_NOTE, self._note, self._folder / _STAGING)
+                self._copy_missing_files(kept)
         except Timeout:
             raise OutputError(f"Another fastppl is writing to {self._folder}.") from None
         return sum(path.exists() for path in self._paths.values())
@@ -61,104 +56,93 @@ class Mirror:
     def _refuse_foreign(self) -> None:
         folder = self._folder
         if is_selection(folder):
-            if (folder / SELECTION_NOTE).read_bytes() != self._note.encode():
+            if (folder / SELECTION_NOTE).read_bytes() != self._note:
                 raise OutputError(f"{folder} holds another selection. Name a new or empty folder.")
         elif folder.exists() and (
-            not folder.is_dir() or any(each.name not in (_LOCK, _STAGING) for each in folder.iterdir())
+            not folder.is_dir() or any(path.name not in (_LOCK, _STAGING) for path in folder.iterdir())
         ):
             raise OutputError(f"{folder} exists and is not empty. Name a new or empty folder.")
 
-    def _copy_all(self, kept: Iterator[tuple[str, Indices]], publisher: "_Publisher") -> None:
-        rest = dict(self._inputs)
-        for name, pieces in groupby(kept, lambda piece: piece[0]):
-            self._copy(rest.pop(name), (rows for _, rows in pieces), publisher)
-        for source in rest.values():  # A file that is one document is absent if that is dropped.
-            if source.format != "text" or self._run.sources.reading.split != "file":
-                self._copy(source, (), publisher)
+    def _copy_missing_files(self, kept: Iterator[tuple[str, Indices]]) -> None:
+        """Other threads sync and rename the copies, since each small file would wait for the disk."""
+        missing = ((name, rows) for name, rows in self._rows_by_file(kept) if not self._paths[name].exists())
+        pending: deque[Future[None]] = deque()
+        try:
+            with ThreadPoolExecutor(_SYNC_THREADS, "fastppl-publish") as executor:
+                for number, (name, rows) in enumerate(missing):
+                    if len(pending) >= _MAX_STAGED:
+                        pending.popleft().result()
+                    staging = self._folder / f"{_STAGING}-{number % _MAX_STAGED}"
+                    self._copy(self._sources[name], rows, staging)
+                    self._paths[name].parent.mkdir(parents=True, exist_ok=True)
+                    pending.append(executor.submit(publish, staging, self._paths[name]))
+                for future in pending:
+                    future.result()
+        finally:
+            for staging in self._folder.glob(f"{_STAGING}-*"):  # A killed command may have left some too.
+                staging.unlink()
 
-    def _copy(self, source: Input, pieces: Iterable[Indices], publisher: "_Publisher") -> None:
-        if (path := self._paths[source.name]).exists():
-            return
-        wanted = np.zeros(self._run.parts.ledger.rows[source.name], bool)
-        for rows in pieces:
-            wanted[rows] = True
+    def _rows_by_file(self, kept: Iterator[tuple[str, Indices]]) -> Iterator[tuple[str, Iterable[Indices]]]:
+        """Yields each input that gets a copy, with the batches of its kept rows."""
+        without_rows = dict(self._sources)
+        for name, batches in groupby(kept, lambda batch: batch[0]):
+            del without_rows[name]
+            yield name, (rows for _, rows in batches)
+        for name, source in without_rows.items():  # A file that is one document is absent if that is dropped.
+            if source.format != "text" or self._run.inputs.reading.split != "file":
+                yield name, ()
+
+    def _copy(self, source: Input, kept: Iterable[Indices], staging: Path) -> None:
+        is_kept = np.zeros(self._run.ledger.rows[source.name], bool)
+        for rows in kept:
+            is_kept[rows] = True
         seen = 0
 
-        def keep(count: int) -> NDArray[np.bool_]:
+        def keep_next(count: int) -> NDArray[np.bool_]:
             nonlocal seen
             seen += count
-            if seen > len(wanted):
-                raise changed(source)
-            return wanted[seen - count : seen]
+            if seen > len(is_kept):
+                raise changed_input_error(source)
+            return is_kept[seen - count : seen]
 
-        with publisher.staged(path) as staging:
-            try:
-                with staging.open("wb") as out:
-                    copy_records(source, self._run.sources.reading_of(source), keep, out)
-            except UnreadableError as failure:
-                raise InputError(f"{source.location} could not be copied: {failure}.") from None
-            if seen != len(wanted):
-                raise changed(source)
-            self._run.sources.verify(source)  # After the copy, so that a change during it shows too.
-
-
-class _Publisher:
-    """Syncs and renames finished copies on other threads, since each small file would wait for the disk."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._executor = ThreadPoolExecutor(_SYNC_THREADS, "fastppl-publish")
-        self._pending: deque[Future[None]] = deque()
-        self._count = 0
-
-    @contextmanager
-    def staged(self, path: Path) -> Iterator[Path]:
-        """A hidden file to write, which becomes `path` unless the block raises an error."""
-        if len(self._pending) >= _MOST_STAGED:
-            self._pending.popleft().result()
-        staging = self._folder / f"{_STAGING}-{self._count % _MOST_STAGED}"
-        self._count += 1
-        yield staging
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._pending.append(self._executor.submit(publish, staging, path))
-
-    def finish(self) -> None:
-        while self._pending:
-            self._pending.popleft().result()
-
-    def close(self) -> None:
-        """Also removes what a killed command has left."""
-        self._executor.shutdown()
-        for staging in self._folder.glob(f"{_STAGING}-*"):
-            staging.unlink()
+        reading = self._run.inputs.reading_of(source)
+        try:
+            with staging.open("wb") as file:
+                copy_records(source, reading, keep_next, file)
+        except UnreadableError as failure:
+            raise InputError(f"{source.location} could not be copied: {failure}.") from None
+        if seen != len(is_kept):
+            raise changed_input_error(source)
+        self._run.inputs.verify(source, reading)  # This comes last, so that a change during the copy shows.
 
 
-def _fingerprint(run: Run) -> str:
-    samples = {name: each.fingerprint for name, each in run.manifest.inputs.items()}
-    described = json.dumps([run.parts.ledger.totals.nll, samples])
-    return hashlib.sha256(described.encode()).hexdigest()
+def _run_fingerprint(run: Run) -> str:
+    fingerprints = {name: stored.fingerprint for name, stored in run.manifest.inputs.items()}
+    return hashlib.sha256(json.dumps([run.ledger.totals.nll, fingerprints]).encode()).hexdigest()
 
 
-def _paths(inputs: Collection[Input], folder: Path) -> dict[str, Path]:
-    root = _root(inputs)
-    paths = {each.name: folder / posixpath.normpath(posixpath.join(root, each.name)) for each in inputs}
+def _copy_paths(sources: dict[str, Input], folder: Path) -> dict[str, Path]:
+    """Returns the path of each input's copy, or raises OutputError if one would lie outside `folder`."""
 
     @cache
     def is_inside(parent: Path) -> bool:
         return Path(os.path.realpath(parent)).is_relative_to(os.path.realpath(folder))
 
+    root = _root_in_copy(sources.values())
+    paths = {name: folder / posixpath.normpath(posixpath.join(root, name)) for name in sources}
     for name, path in paths.items():
         if not is_inside(path.parent):  # A link in the file's own place is replaced, and not followed.
             raise OutputError(f"The copy of {name} would lie outside {folder}.")
     return paths
 
 
-def _root(inputs: Collection[Input]) -> str:
-    """Where the run's root lies in the copy: as deep as files added from beside it go up, by "../"."""
-    depth = max(each.name.split("/").count("..") for each in inputs)
+def _root_in_copy(sources: Collection[Input]) -> str:
+    """Returns the subfolder for the run's root. It is as deep as any input's name goes up by "../"."""
+    depth = max(source.name.split("/").count("..") for source in sources)
     if not depth:
         return ""
-    folders = ["_"] * depth  # in place of names that are not known
-    if below := next((each for each in inputs if not each.name.startswith("../")), None):
-        folders += below.location.replace("\\", "/").removesuffix(below.name).strip("/").split("/")
+    folders = ["_"] * depth  # These stand in for names that are not known.
+    inside = next((source for source in sources if not source.name.startswith("../")), None)
+    if inside:
+        folders += inside.location.replace("\\", "/").removesuffix(inside.name).strip("/").split("/")
     return "/".join(folders[-depth:])

@@ -1,119 +1,117 @@
-"""Figures over a table of the workspace. `grp` is a column of it, or ALL for one group."""
+"""Statistics in SQL. Each takes a `table`, which is a name or a subquery, and values as SQL expressions."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..metrics import LN2, METRICS, UNITS, Moments, Sum, Totals
-from .database import Workspace
+from .database import Database
 
-ALL = "''"
-EXTREMES = 10  # documents that are named
+ONE_GROUP = "''"  # In place of the column group_name, this puts all rows into the group "".
+EXTREME_DOCUMENTS = 10  # This many are listed as the highest, the lowest or the most different.
 
 _BINS = 40
 
 
 class Histogram(NamedTuple):
-    """Values beyond the ends are counted in the end bins."""
+    """Counts in equal bins from `low` to `high`. Values beyond the ends are counted in the end bins."""
 
     low: float
     high: float
     counts: list[int]
 
 
-def by_document(metric: str, suffix: str = "") -> str:
-    """A document's cross_entropy or bits_per_byte in SQL, to the bit as its row has it."""
+def metric_sql(metric: str, suffix: int | str = "") -> str:
+    """Returns the SQL for a document's cross_entropy or bits_per_byte, equal to its row's to the last bit."""
     unit, scale = METRICS[metric]
     nats = f"nll{suffix} / nullif({unit}{suffix}, 0)"
     return f"({nats} / {LN2!r}::double)" if scale == "bits" else f"({nats})"
 
 
-def totals(space: Workspace, table: str, suffix: str = "", status: str = "status") -> dict[str, Totals]:
-    """By group. Rows that are not ok hold zeros."""
-    nll = f"nll{suffix}"
-    sized = f"filter (bytes{suffix} is not null)"
-    moments = ", ".join(
-        f"(sum({size}), fsum({size}::double * {size}), fsum({size} * {nll}))"
-        for size in (unit + suffix for unit in UNITS)
-    )
-    found = {}
-    for group, rows, empty, failed, without_bytes, sums, *by_unit in space.ask(
-        f"""select grp, count(*), count_if({status} = 'empty'), count_if({status} = 'error'),
-        count(*) - count(bytes{suffix}),
-        [fsum({nll}), fsum({nll} * {nll}), fsum({nll}) {sized}, fsum({nll} * {nll}) {sized}],
-        {moments} from {table} group by 1 order by 1"""
+def to_perplexity(cross_entropy: float) -> float:
+    """Returns the exponential, or infinity where that would overflow."""
+    return math.exp(cross_entropy) if cross_entropy < 709 else math.inf
+
+
+def totals_by_group(db: Database, table: str) -> dict[str, Totals]:
+    """Pools the scores of each group. Rows that are not ok hold zeros, so they need no filter."""
+    moments = ", ".join(f"(sum({unit}), fsum({unit}::double * {unit}), fsum({unit} * nll))" for unit in UNITS)
+    groups = {}
+    for group, counts, sums, *by_unit in db.query(
+        f"""select group_name,
+            struct_pack(documents := count(*), without_bytes := count(*) - count(bytes),
+                empty := count_if(status = 'empty'), failed := count_if(status = 'error')),
+            struct_pack(nll_sum := fsum(nll), nll_squares := fsum(nll * nll),
+                sized_nll_sum := fsum(nll) filter (bytes is not null),
+                sized_nll_squares := fsum(nll * nll) filter (bytes is not null)),
+            {moments}
+        from {table} group by group_name order by group_name"""
     ):
         # A sum over no document is null in SQL.
-        nll_sum, nll_squares, sized_sum, sized_squares = (Sum(value or 0.0) for value in sums)
+        nll_sums: dict[str, Any] = {name: Sum(value or 0.0) for name, value in sums.items()}
         sizes = {
             unit: Moments(total or 0, Sum(squares or 0.0), Sum(products or 0.0))
             for unit, (total, squares, products) in zip(UNITS, by_unit, strict=True)
         }
-        found[group] = Totals(
-            rows, empty, failed, nll_sum, nll_squares, sizes, without_bytes, sized_sum, sized_squares
-        )
-    return found
+        groups[group] = Totals(**counts, **nll_sums, sizes=sizes)
+    return groups
 
 
-class Ranked:
-    """The values around some quantiles of each group, from a sort that may spill to disk."""
+class Quantiles:
+    """Exact quantiles of each group. Only the values next to them leave the sort, which may spill to disk."""
 
-    def __init__(self, space: Workspace, table: str, value: str, grp: str, shares: Sequence[float]) -> None:
-        near = " or ".join(f"abs(place - (n - 1) * {share!r}::double) <= 1" for share in shares)
-        self._shares = shares
-        self._counts: dict[str, int] = {}
+    def __init__(self, db: Database, table: str, value: str, group: str, levels: Sequence[float]) -> None:
+        is_near = " or ".join(f"abs(rank - (size - 1) * {level!r}::double) <= 1" for level in levels)
+        self._levels = levels
+        self._sizes: dict[str, int] = {}
         self._values: dict[str, dict[int, float]] = defaultdict(dict)
-        for group, count, place, found in space.ask(
-            f"""with known as not materialized
-            (select {grp} as g, {value} as v from {table} where isfinite({value}))
-            select g, n, place, v
-            from (select g, v, row_number() over (partition by g order by v) - 1 as place from known)
-            join (select g, count(*) as n from known group by g) using (g) where {near}"""
+        for name, size, rank, number in db.query(
+            f"""with finite as not materialized
+                (select {group} as name, {value} as number from {table} where isfinite({value}))
+            select name, size, rank, number
+            from (select *, row_number() over (partition by name order by number) - 1 as rank from finite)
+            join (select name, count(*) as size from finite group by name) using (name)
+            where {is_near}"""
         ):
-            self._counts[group] = count
-            self._values[group][place] = found
+            self._sizes[name] = size
+            self._values[name][rank] = number
 
-    def quantiles(self, group: str = "", scale: Callable[[float], float] = float) -> list[float | None]:
-        """Interpolated as numpy does."""
-        if group not in self._counts:
-            return [None] * len(self._shares)
-        found: list[float | None] = []
-        for share in self._shares:
-            place = round((self._counts[group] - 1) * share, 9)
-            below, above = (scale(self._values[group][at]) for at in (math.floor(place), math.ceil(place)))
-            value = below + (above - below) * (place % 1)
-            found.append(value if math.isfinite(value) else None)
-        return found
-
-
-def exp(nats: float) -> float:
-    return math.exp(nats) if nats < 709 else math.inf
+    def of(self, group: str = "", transform: Callable[[float], float] = float) -> list[float | None]:
+        """Returns a group's quantile at each level. Values are transformed, then interpolated as in numpy."""
+        if group not in self._sizes:
+            return [None] * len(self._levels)
+        quantiles: list[float | None] = []
+        for level in self._levels:
+            rank = round((self._sizes[group] - 1) * level, 9)
+            below = transform(self._values[group][math.floor(rank)])
+            above = transform(self._values[group][math.ceil(rank)])
+            value = below + (above - below) * (rank % 1)
+            quantiles.append(value if math.isfinite(value) else None)
+        return quantiles
 
 
-def histogram(space: Workspace, table: str, value: str, low: float, high: float) -> Histogram:
+def histogram(db: Database, table: str, value: str, low: float, high: float) -> Histogram:
+    """Counts the values in bins from `low` to `high`."""
     if high <= low:
-        low, high = low - 0.5, low + 0.5
-    counts = [0] * _BINS
-    for at, count in space.ask(
-        f"""select least(greatest(floor(({value} - $1) / $2), 0), {_BINS - 1})::int, count(*)
-        from {table} where {value} is not null group by 1""",
-        low,
-        (high - low) / _BINS,
-    ):
-        counts[at] = count
-    return Histogram(low, high, counts)
+        high = low + 0.5
+        low -= 0.5
+    bin_number = f"least(greatest(floor(({value} - $1) / $2), 0), {_BINS - 1})::int"
+    sql = f"select {bin_number} as bin, count(*) from {table} where {value} is not null group by bin"
+    counts = dict(db.query(sql, low, (high - low) / _BINS))
+    return Histogram(low, high, [counts.get(number, 0) for number in range(_BINS)])
 
 
-def rank_correlation(space: Workspace, table: str, first: str, second: str) -> float | None:
-    """Spearman's. Equal values share the mean of their ranks."""
+def rank_correlation(db: Database, table: str, first: str, second: str) -> float | None:
+    """Returns Spearman's correlation, if it is defined. Equal values share the mean of their ranks."""
 
-    def rank(column: str) -> str:
-        return f"rank() over (order by {column}) + cume_dist() over (order by {column}) * $1"
+    def rank(value: str) -> str:
+        """Adds the lowest and the highest rank of the equal values. $1 is the number of rows."""
+        return f"rank() over (order by {value}) + cume_dist() over (order by {value}) * $1"
 
-    known = f"{table} where {first} is not null and {second} is not null"
-    count = space.value(f"select count(*) from {known}")
-    space.ask(f"create table ranks as select {rank(first)} as a, {second} as b from {known}", count)
-    found = space.value(f"select corr(a, b) from (select a, {rank('b')} as b from ranks)", count)
-    space.ask("drop table ranks")
-    return None if found is None or math.isnan(found) else min(max(float(found), -1), 1)
+    pairs = f"{table} where {first} is not null and {second} is not null"
+    count = db.scalar(f"select count(*) from {pairs}")
+    db.query(f"create table ranks as select {rank(first)} as x, {second} as y from {pairs}", count)
+    correlation = db.scalar(f"select corr(x, y) from (select x, {rank('y')} as y from ranks)", count)
+    db.query("drop table ranks")
+    return None if correlation is None or math.isnan(correlation) else min(max(float(correlation), -1), 1)

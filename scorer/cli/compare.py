@@ -1,26 +1,26 @@
 """`fastppl compare`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from ..errors import escape_controls
+from ..wording import HEADLINE_METRICS, MetricFormat
 from . import options
-from .formatting import DOCUMENTS, largest, number, place, table
+from .formatting import SHOWN_DOCUMENTS, document_cells, largest_groups, number, table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
-    from ..analysis import Comparison
-    from ..analysis.compare import Entry
+    from ..analysis.compare import ComparedRun, Comparison
     from ..analysis.compare_queries import Difference
-    from ..wording import MetricFormat
 
-_CHANGE = "difference", "95%, paired"
+_DIFFERENCE_LABELS = "difference", "95%, paired"
 
 
-@click.command()
+@click.command(short_help="Compare runs of the same text with a baseline.")
 @click.argument("runs", nargs=-1, metavar="[LABEL=]RUN [LABEL=]RUN...")
 @options.by
 @options.html
@@ -29,19 +29,27 @@ _CHANGE = "difference", "95%, paired"
     "--output",
     type=Path,
     metavar="FILE",
-    help="A new .parquet, .csv or .jsonl file for the joined rows.",
+    help="Write each compared document's scores in all the runs to a new .csv, .jsonl or .parquet file.",
 )
 @options.moved_inputs
 @options.as_json
 def compare(
-    runs: tuple[str, ...],
+    runs: Sequence[str],
     by: str | None,
     html: Path | None,
     output: Path | None,
     inputs: str | None,
     as_json: bool,
 ) -> None:
-    """Compare runs of the same text. The first is the baseline."""
+    """Show how runs of the same text differ from the first of them, with paired 95% intervals.
+
+    \b
+        fastppl compare fp32=run int8=run-int8 --by folder
+
+    Each RUN is a run folder from `fastppl score -o RUN`, and is shown by its LABEL or its folder's name.
+    Only the documents that every run has scored are compared: by cross-entropy, or by bits per byte if the
+    tokenizers differ.
+    """
     if len(runs) < 2:
         raise click.UsageError("Name two runs or more.")
     if html and output and os.path.realpath(html) == os.path.realpath(output):
@@ -50,61 +58,51 @@ def compare(
     from ..analysis import pages
 
     if html:
-        pages.check_target(html)
-    opened = {label: analysis.Run(path, inputs) for label, path in _labelled(runs).items()}
+        pages.check_page_path(html)
+    opened = {label: analysis.Run(path, inputs) for label, path in _paths_by_label(runs).items()}
     result = analysis.compare(opened, by, output, charts=bool(html))
     if html:
-        pages.comparison_page(result, html)
+        pages.write_comparison_page(result, html)
     if as_json:
         print_json(result.to_dict())
     else:
         click.echo("\n\n".join(_sections(result)))
 
 
-def _labelled(arguments: tuple[str, ...]) -> dict[str, str]:
+def _paths_by_label(arguments: Sequence[str]) -> dict[str, str]:
     """A run without a label goes by its folder's name, or by its path where that name is taken."""
-    found: dict[str, str] = {}
+    paths: dict[str, str] = {}
     for argument in arguments:
-        label, path = "", argument
-        if "=" in argument and not Path(argument).is_dir():  # A folder may be named step=100.
-            label, path = argument.split("=", 1)
+        has_label = "=" in argument and not Path(argument).is_dir()  # A folder may be named step=100.
+        label, path = argument.split("=", 1) if has_label else ("", argument)
         if not label:
             name = Path(os.path.realpath(path)).name
-            label = path if name in found else name
-        if label in found:
+            label = path if name in paths else name
+        if label in paths:
             raise click.UsageError(f"Two runs have the label {printable(label)}. Name them as LABEL=RUN.")
-        found[label] = path
-    return found
+        paths[label] = path
+    return paths
 
 
 def _sections(result: "Comparison") -> list[str]:
-    from ..wording import HEADLINE_METRICS
-
     baseline, *others = result.entries
-    wording = HEADLINE_METRICS[result.metric]
-    further = {name: HEADLINE_METRICS[name] for name in result.further_metrics}
-    sections = [_runs(result, wording, further), _notes(result)]
-    for each in others:
+    style = HEADLINE_METRICS[result.metric]
+    sections = [_run_table(result, style), _notes(result)]
+    for entry in others:
         if result.by:
-            sections.append(_groups(result, each, wording))
-        sections.append(_most_different(baseline, each, wording))
+            sections.append(_group_table(result, entry, style))
+        sections.append(_most_different_table(baseline, entry, style))
     return sections
 
 
-def _runs(result: "Comparison", wording: "MetricFormat", further: dict[str, "MetricFormat"]) -> str:
-    labels = [each.label for each in further.values()]
-    rows = [["run", wording.label, *_CHANGE, *labels, "rank corr.", "left out"]]
+def _run_table(result: "Comparison", style: MetricFormat) -> str:
+    labels = [HEADLINE_METRICS[metric].label for metric in result.further_metrics]
+    rows = [["run", style.label, *_DIFFERENCE_LABELS, *labels, "rank corr.", "left out"]]
     for entry in result.entries:
-        rows.append(
-            [
-                entry.label,
-                wording.number(getattr(entry.totals, result.metric)),
-                *_change(entry.differences.get(result.metric), wording),
-                *(each.number(getattr(entry.totals, name)) for name, each in further.items()),
-                number(entry.rank_correlation, ".4f"),
-                f"{entry.left_out:,}",
-            ]
-        )
+        row = [entry.label, style.number(getattr(entry.totals, result.metric))]
+        row += _difference_cells(entry.differences.get(result.metric), style)
+        row += [HEADLINE_METRICS[name].number(getattr(entry.totals, name)) for name in result.further_metrics]
+        rows.append([*row, number(entry.rank_correlation, ".4f"), f"{entry.left_out:,}"])
     return table(rows)
 
 
@@ -112,33 +110,34 @@ def _notes(result: "Comparison") -> str:
     documents = result.entries[0].totals.documents
     notes = [f"Over the {documents:,} documents that are ok in all runs. Lower is better.", *result.notes]
     for entry in result.entries:
-        if differing := [
-            f"{key} {' -> '.join('unset' if each is None else str(each) for each in pair)}"
-            for key, pair in entry.differing_settings.items()
-        ]:
-            notes.append(f"{entry.label} differs in: {'; '.join(differing)}")
+        changes = [
+            f"{name} {' -> '.join('unset' if value is None else str(value) for value in pair)}"
+            for name, pair in entry.differing_settings.items()
+        ]
+        if changes:
+            notes.append(f"{entry.label} differs in: {'; '.join(changes)}")
     return "\n".join(map(escape_controls, notes))
 
 
-def _groups(result: "Comparison", entry: "Entry", wording: "MetricFormat") -> str:
+def _group_table(result: "Comparison", entry: "ComparedRun", style: MetricFormat) -> str:
     baseline = result.entries[0]
-    names, rest = largest({name: each.tokens for name, each in baseline.groups.items()})
-    rows = [[str(result.by), "documents", baseline.label, entry.label, *_CHANGE]]
+    names, footnote = largest_groups({name: group.tokens for name, group in baseline.groups.items()})
+    rows = [[str(result.by), "documents", baseline.label, entry.label, *_DIFFERENCE_LABELS]]
     for name in names:
-        both = [wording.number(getattr(each.groups[name], result.metric)) for each in (baseline, entry)]
-        change = _change(entry.group_differences[name].get(result.metric), wording)
-        rows.append([name, f"{entry.groups[name].documents:,}", *both, *change])
-    return table(rows) + rest
+        values = [style.number(getattr(run.groups[name], result.metric)) for run in (baseline, entry)]
+        difference = _difference_cells(entry.group_differences[name].get(result.metric), style)
+        rows.append([name, f"{entry.groups[name].documents:,}", *values, *difference])
+    return table(rows) + footnote
 
 
-def _most_different(baseline: "Entry", entry: "Entry", wording: "MetricFormat") -> str:
-    rows = [[f"most different in {wording.label}", "id", "row", baseline.label, entry.label]]
-    for each in entry.most_different[:DOCUMENTS]:
-        rows.append([*place(each), wording.number(each["baseline"]), wording.number(each["value"])])
+def _most_different_table(baseline: "ComparedRun", entry: "ComparedRun", style: MetricFormat) -> str:
+    rows = [[f"most different in {style.label}", "id", "row", baseline.label, entry.label]]
+    for row in entry.most_different[:SHOWN_DOCUMENTS]:
+        rows.append([*document_cells(row), style.number(row["baseline"]), style.number(row["value"])])
     return table(rows, words=2)
 
 
-def _change(difference: "Difference | None", wording: "MetricFormat") -> list[str]:
+def _difference_cells(difference: "Difference | None", style: MetricFormat) -> list[str]:
     if difference is None:
         return ["-", "-"]
-    return [wording.number(difference.value, "+"), wording.span(difference.interval, "+")]
+    return [style.number(difference.value, "+"), style.span(difference.interval, "+")]

@@ -6,31 +6,37 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..wording import HEADLINE_METRICS
 from . import options
-from .formatting import DOCUMENTS, largest, place, table
+from .formatting import SHOWN_DOCUMENTS, document_cells, largest_groups, table
 from .summary import aligned, overview
 from .terminal import print_json
 
 if TYPE_CHECKING:
     from ..analysis import Report
 
+_METRIC_LABELS = [style.label for style in HEADLINE_METRICS.values()]
 
-@click.command()
+
+@click.command(short_help="Summarize a run, overall and by group.")
 @click.argument("run")
 @options.by
 @options.html
 @options.moved_inputs
 @options.as_json
 def report(run: str, by: str | None, html: Path | None, inputs: str | None, as_json: bool) -> None:
-    """Show a run's figures, their quantiles, and its extreme documents.
+    """Show a run's metrics, their quantiles over documents, and its highest and lowest scoring documents.
 
-    RUN is a run folder, which may still be growing.
+    \b
+        fastppl report run --by folder --html report.html
+
+    RUN is a run folder from `fastppl score -o RUN`. If it is unfinished, the rows saved so far are used.
     """
     from .. import analysis
     from ..analysis import pages
 
     if html:
-        pages.check_target(html)
+        pages.check_page_path(html)
     result = analysis.report(analysis.Run(run, inputs), by, charts=bool(html))
     if html:
         pages.report_page(result, html)
@@ -41,56 +47,46 @@ def report(run: str, by: str | None, html: Path | None, inputs: str | None, as_j
 
 
 def _sections(result: "Report") -> list[str]:
-    sections = [_overview(result), _quantiles(result)]
+    sections = [_overview(result), _quantile_table(result)]
     if result.by:
-        sections.append(_groups(result))
+        sections.append(_group_table(result))
     for title, documents in ("highest", result.highest), ("lowest", result.lowest):
+        rows = [[f"{title} {result.ranked_by}", "id", "row", "tokens", *_METRIC_LABELS]]
+        for document in documents[:SHOWN_DOCUMENTS]:
+            rows.append([*document_cells(document), f"{document['tokens']:,}", *_metric_cells(document)])
         if documents:
-            heads = [f"{title} {result.ranked_by}", "id", "row", "tokens", *_heads()]
-            rows = [[*place(each), f"{each['tokens']:,}", *_cells(each)] for each in documents[:DOCUMENTS]]
-            sections.append(table([heads, *rows], words=2))
+            sections.append(table(rows, words=2))
     return sections
 
 
 def _overview(result: "Report") -> str:
-    run = result.run
-    rows = overview(result.totals, run.complete, run.settings)
-    rows += [("failed file", str(each)) for each in run.failures]
-    if not run.complete:
-        rows.append(("incomplete", f"These are the rows saved so far: {run.why_incomplete}."))
+    rows = overview(result.totals, result.run.complete, result.run.settings)
+    rows += [("failed file", str(failure)) for failure in result.run.failures]
+    if not result.run.complete:
+        rows.append(("incomplete", f"These are the rows saved so far: {result.run.why_incomplete}."))
     return aligned(rows)
 
 
-def _quantiles(result: "Report") -> str:
+def _quantile_table(result: "Report") -> str:
     from ..analysis.report import QUANTILES
-    from ..wording import HEADLINE_METRICS
 
-    rows = [
-        [each.label, *map(each.number, result.quantiles[name])] for name, each in HEADLINE_METRICS.items()
-    ]
-    return table([["by document", *(f"{each:.0%}" for each in QUANTILES)], *rows])
+    rows = [["by document", *(f"{level:.0%}" for level in QUANTILES)]]
+    for metric, style in HEADLINE_METRICS.items():
+        rows.append([style.label, *map(style.number, result.quantiles[metric])])
+    return table(rows)
 
 
-def _groups(result: "Report") -> str:
-    from ..wording import HEADLINE_METRICS
-
-    names, rest = largest({name: each.tokens for name, each in result.groups.items()})
-    rows = [[str(result.by), "documents", "tokens", *_heads(), f"95% of {result.ranked_by}"]]
+def _group_table(result: "Report") -> str:
+    names, footnote = largest_groups({name: group.tokens for name, group in result.groups.items()})
+    rows = [[str(result.by), "documents", "tokens", *_METRIC_LABELS, f"95% of {result.ranked_by}"]]
     for name in names:
         group = result.groups[name]
+        metrics = _metric_cells(group.to_dict())
         interval = HEADLINE_METRICS[result.ranked_by].span(group.interval[result.ranked_by])
-        rows.append([name, f"{group.documents:,}", f"{group.tokens:,}", *_cells(group.to_dict()), interval])
-    rows.append(["macro average", "", "", *_cells(result.macro_average), ""])
-    return table(rows) + rest
+        rows.append([name, f"{group.documents:,}", f"{group.tokens:,}", *metrics, interval])
+    rows.append(["macro average", "", "", *_metric_cells(result.macro_average), ""])
+    return table(rows) + footnote
 
 
-def _heads() -> list[str]:
-    from ..wording import HEADLINE_METRICS
-
-    return [each.label for each in HEADLINE_METRICS.values()]
-
-
-def _cells(figures: Mapping[str, Any]) -> list[str]:
-    from ..wording import HEADLINE_METRICS
-
-    return [each.number(figures[name]) for name, each in HEADLINE_METRICS.items()]
+def _metric_cells(values: Mapping[str, Any]) -> list[str]:
+    return [style.number(values[metric]) for metric, style in HEADLINE_METRICS.items()]

@@ -9,8 +9,8 @@ def corpus(tmp_path_factory):
     """Two folders, three languages, some equal texts, an empty row and a bad one."""
     folder, texts = tmp_path_factory.mktemp("corpus"), random_texts(300, 90) + ["the same"] * 20
     records = [
-        {"id": at, "text": text, "meta": {"lang": ["en", "de", None][at % 3]}}
-        for at, text in enumerate(texts)
+        {"id": number, "text": text, "meta": {"lang": ["en", "de", None][number % 3]}}
+        for number, text in enumerate(texts)
     ]
     write_jsonl(folder / "web" / "a.jsonl", [*records[:200], "", {"text": 5}])
     write_jsonl(folder / "code" / "b.jsonl", records[200:])

@@ -16,22 +16,22 @@ from helpers import random_texts, rows
 NAMES = "0.csv", "1.csv.zst", "2.none.parquet", "3.zstd.parquet"
 KINDS = "x", 'y, "z"', None
 RECORDS = [
-    {"id": f"n{at}", "kind": KINDS[at % 3], "text": f't"{text}\né,' if at % 25 else ""}
-    for at, text in enumerate(random_texts(160, 30))
+    {"id": f"n{number}", "kind": KINDS[number % 3], "text": f't"{text}\né,' if number % 25 else ""}
+    for number, text in enumerate(random_texts(160, 30))
 ]
-GROUP = {each["id"]: each["kind"] or "(none)" for each in RECORDS}
+GROUP = {record["id"]: record["kind"] or "(none)" for record in RECORDS}
 MIDDLE = Band(20, 70, in_percentiles=True)
 
 
 def save(folder, names=NAMES):
     folder.mkdir()
-    for at, name in enumerate(names):
-        records = RECORDS[40 * at : 40 * at + 40]
+    for index, name in enumerate(names):
+        records = RECORDS[40 * index : 40 * index + 40]
         if name.endswith(".parquet"):
             pq.write_table(pa.Table.from_pylist(records), folder / name, 16, compression=name.split(".")[1])
         else:
             with xopen(folder / name, "wt", threads=0, newline="") as file:
-                csv.writer(file).writerows([list(records[0]), *(each.values() for each in records)])
+                csv.writer(file).writerows([list(records[0]), *(record.values() for record in records)])
     return folder
 
 
@@ -45,14 +45,14 @@ def records_in(path):
 def by_group(run):
     """The rows that are ok, by their id."""
     found = {name: {} for name in sorted(set(GROUP.values()))}
-    for each in rows(run).to_pylist():
-        if each["status"] == "ok":
-            found[GROUP[each["id"]]][each["id"]] = each
+    for row in rows(run).to_pylist():
+        if row["status"] == "ok":
+            found[GROUP[row["id"]]][row["id"]] = row
     return found
 
 
 def entropy(scores, ids):
-    return sum(scores[each]["nll"] for each in ids) / sum(scores[each]["tokens"] for each in ids)
+    return sum(scores[name]["nll"] for name in ids) / sum(scores[name]["tokens"] for name in ids)
 
 
 @pytest.fixture(scope="module")
@@ -93,11 +93,11 @@ def test_each_command_is_right_or_refuses(options, shards, refusal, scorer, narr
     select(*job)
     kept = set()
     for scores in expected.values():
-        low, high = np.percentile([each["bits_per_byte"] for each in scores.values()], [20, 70])
-        kept |= {name for name, each in scores.items() if low <= each["bits_per_byte"] <= high}
+        low, high = np.percentile([row["bits_per_byte"] for row in scores.values()], [20, 70])
+        kept |= {name for name, row in scores.items() if low <= row["bits_per_byte"] <= high}
     for name in NAMES:
         assert records_in(tmp_path / "out" / name) == [
-            x for x in records_in(inputs / name) if x["id"] in kept
+            record for record in records_in(inputs / name) if record["id"] in kept
         ]
 
 

@@ -18,7 +18,7 @@ def ok(run):
 
 
 def ranks(values):
-    return [((values < each).sum() + (values <= each).sum()) / 2 for each in values]
+    return [((values < value).sum() + (values <= value).sum()) / 2 for value in values]
 
 
 def test_a_difference_has_the_interval_that_a_paired_bootstrap_gives(runs):
@@ -31,7 +31,7 @@ def test_a_difference_has_the_interval_that_a_paired_bootstrap_gives(runs):
     assert difference["value"] == pytest.approx(gaps.sum() / tokens.sum())
     assert difference["interval"] == pytest.approx(expected, abs=0.05 * np.ptp(expected))
     assert found["differences"]["perplexity_ratio"]["value"] == pytest.approx(np.exp(difference["value"]))
-    first, second = (each["cross_entropy"].to_numpy() for each in (a, b))
+    first, second = (table["cross_entropy"].to_numpy() for table in (a, b))
     assert found["rank_correlation"] == pytest.approx(
         np.corrcoef(ranks(first), ranks(second))[0, 1], abs=1e-12
     )
@@ -48,7 +48,7 @@ def test_across_tokenizers_only_bits_per_byte_are_compared_over_the_common_docum
     found = json.loads(fastppl(*job, "--json", "-o", tmp_path / "joined.parquet").stdout)
     assert (found["metric"], found["documents"]) == ("bits_per_byte", 300)
     assert "tokenizers differ" in found["note"]
-    left_out = [(each["label"], each["left_out"]) for each in found["runs"]]
+    left_out = [(run["label"], run["left_out"]) for run in found["runs"]]
     assert left_out == [("first", 22), ("narrow", 22), ("other", 0)]
     assert list(found["runs"][2]["differences"]) == ["bits_per_byte"]
     joined, other = pq.read_table(tmp_path / "joined.parquet"), ok(runs["other"])

@@ -6,7 +6,7 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.analysis import Band, Run, compare, report, select
-from fastppl.analysis.pages import check_target, comparison_page, report_page
+from fastppl.analysis.pages import check_page_path, report_page, write_comparison_page
 from fastppl.errors import OutputError, UsageError
 from helpers import fastppl, random_texts, rows, write_jsonl, written
 
@@ -19,8 +19,8 @@ HOSTILE = (
 def pages(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     records = [
-        {"id": HOSTILE, "text": text + HOSTILE, "kind": HOSTILE[at % 2 :]}
-        for at, text in enumerate(random_texts(60, 50))
+        {"id": HOSTILE, "text": text + HOSTILE, "kind": HOSTILE[number % 2 :]}
+        for number, text in enumerate(random_texts(60, 50))
     ]
     source = write_jsonl(folder / "<b>.jsonl", records)
     score_corpus(model, source, folder / "plain")
@@ -28,7 +28,7 @@ def pages(model, tmp_path_factory):
     assert not fastppl(
         "report", folder / "shaded", "--by", "kind", "--html", folder / "report.html"
     ).returncode
-    comparison_page(
+    write_comparison_page(
         compare({HOSTILE: Run(folder / "plain"), "<i>": Run(folder / "shaded")}, "kind", charts=True),
         folder / "compare.html",
     )
@@ -49,20 +49,20 @@ def test_documents_stay_text(pages):
 def test_a_page_is_made_of_next_to_nothing_and_replaces_only_a_page(texts, scorer, tmp_path):
     score_corpus(scorer, source := write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run")
     report_page(report(run := Run(tmp_path / "run"), "file", charts=True), tmp_path / "page.html")
-    check_target(tmp_path / "page.html")
+    check_page_path(tmp_path / "page.html")
     if any(texts):
         source.unlink()
-        comparison_page(compare({"a": run, "b": run}, charts=True), tmp_path / "page.html")
+        write_comparison_page(compare({"a": run, "b": run}, charts=True), tmp_path / "page.html")
         assert "cannot be shown" in (tmp_path / "page.html").read_text()
     with pytest.raises(OutputError, match="not a page"):
-        check_target(written(tmp_path / "mine.html", "<html>"))
+        check_page_path(written(tmp_path / "mine.html", "<html>"))
 
 
 def test_nothing_is_written_that_keeps_a_run_folder_from_opening(runs, tmp_path):
     run = Run(folder := shutil.copytree(runs["base"], tmp_path / "run"))
     band = Band(20, 70, in_percentiles=True)
     for write in (
-        lambda: check_target(folder / "report.html"),
+        lambda: check_page_path(folder / "report.html"),
         lambda: select(run, folder / "kept", "tokens", band),
         lambda: compare({"a": run, "b": run}, output=folder / "below" / "joined.csv"),
         lambda: compare({"a": run, "b": run}, output=folder / "_joined.parquet"),
@@ -91,7 +91,7 @@ def test_a_browser_draws_the_charts_and_fetches_and_runs_nothing(pages):
             assert page.locator(".text").first.inner_text().endswith(HOSTILE)
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
             filled = "all => all.map(x => x.getBBox().width / x.viewBox.baseVal.width)"
-            assert [0.7 < each <= 1 for each in page.locator("svg").evaluate_all(filled)] == [True] * charts
+            assert [0.7 < width <= 1 for width in page.locator("svg").evaluate_all(filled)] == [True] * charts
             assert "perplexity" in page.locator(".distribution").text_content()
         page.goto(pages[0].as_uri())
         shades = "all => all.map(x => getComputedStyle(x).backgroundColor)"

@@ -29,8 +29,8 @@ def test_the_figures_are_those_of_the_rows(runs):
             np.quantile(table[name].drop_null(), QUANTILES), rel=1e-12
         )
     ranked = table.filter(pc.field("status") == "ok").sort_by("bits_per_byte")["id"].to_pylist()
-    assert [each["id"] for each in found["lowest"]] == ranked[:10]
-    assert [each["id"] for each in found["highest"]] == ranked[:-11:-1]
+    assert [row["id"] for row in found["lowest"]] == ranked[:10]
+    assert [row["id"] for row in found["highest"]] == ranked[:-11:-1]
     assert found["complete"]
 
 
@@ -38,13 +38,13 @@ def test_the_figures_are_those_of_the_rows(runs):
 def test_groups_are_pooled_and_their_macro_average_is_not(by, runs):
     found, table = report(Run(runs["base"]), by).to_dict(), rows(runs["base"])
     values = {
-        "meta.lang": [["en", "de", "(none)"][int(each or 2) % 3] for each in table["id"].to_pylist()],
-        "folder": [each.partition("/")[0] for each in table["file"].to_pylist()],
+        "meta.lang": [["en", "de", "(none)"][int(number or 2) % 3] for number in table["id"].to_pylist()],
+        "folder": [file.partition("/")[0] for file in table["file"].to_pylist()],
     }.get(by) or table[by].to_pylist()
     assert list(found["groups"]) == sorted(set(values))
     for value, group in found["groups"].items():
         assert_summarizes(group, table.filter(np.array(values) == value))
-    figures = [each["bits_per_byte"] for each in found["groups"].values() if each["tokens"]]
+    figures = [group["bits_per_byte"] for group in found["groups"].values() if group["tokens"]]
     assert found["macro_average"]["bits_per_byte"] == pytest.approx(np.mean(figures))
 
 
@@ -98,7 +98,7 @@ def test_a_users_text_cannot_steer_the_terminal(scorer, tmp_path):
 
 
 def test_an_inputs_column_can_be_told_from_ours_of_the_same_name(scorer, tmp_path):
-    source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a", "status": each} for each in (200, 404)])
+    source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a", "status": code} for code in (200, 404)])
     score_corpus(scorer, source, tmp_path / "run")
     assert list(report(Run(tmp_path / "run"), "input.status").groups) == ["200", "404"]
 

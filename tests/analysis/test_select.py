@@ -11,8 +11,7 @@ import pytest
 from xopen import xopen
 
 from fastppl import score_corpus
-from fastppl.analysis import Band, Run, select
-from fastppl.analysis import select_writer as mirror
+from fastppl.analysis import Band, Run, select, select_writer
 from fastppl.errors import InputError, OutputError, UsageError
 from fastppl.store import is_selection, publish
 from helpers import fastppl, random_texts, read, rows, write_jsonl, written
@@ -26,7 +25,7 @@ def test_each_group_keeps_its_own_band_byte_for_byte(runs, corpus, tmp_path):
     found = json.loads(fastppl("select", runs["base"], "-o", tmp_path, *options).stdout)
     for name in ("web/a.jsonl", "code/b.jsonl"):
         values = np.array(
-            [each["perplexity"] for each in rows(runs["base"]).to_pylist() if each["file"] == name], float
+            [row["perplexity"] for row in rows(runs["base"]).to_pylist() if row["file"] == name], float
         )
         low, high = np.nanpercentile(values, [10, 50])
         lines = np.array((corpus / name).read_bytes().splitlines(keepends=True))[
@@ -40,20 +39,20 @@ def test_each_group_keeps_its_own_band_byte_for_byte(runs, corpus, tmp_path):
 
 def as_csv(texts):
     csv.writer(out := io.StringIO(), delimiter=";").writerows(
-        [["A title"], ["n", "Text"], *([len(x), x] for x in texts)]
+        [["A title"], ["n", "Text"], *([len(text), text] for text in texts)]
     )
     return out.getvalue()
 
 
 def as_lines(texts):
-    return "".join(f'{{ "text":{json.dumps(x, ensure_ascii=False)}, "n": 1.50 }}\r\n' for x in texts)
+    return "".join(f'{{ "text":{json.dumps(text, ensure_ascii=False)}, "n": 1.50 }}\r\n' for text in texts)
 
 
 def as_wet(texts):
     head = "WARC/1.0\r\nWARC-Type: {}\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
     return "".join(
-        head.format(kind, len(x.encode()), x)
-        for kind, x in [("warcinfo", "i"), *(("conversion", x) for x in texts)]
+        head.format(kind, len(text.encode()), text)
+        for kind, text in [("warcinfo", "i"), *(("conversion", text) for text in texts)]
     )
 
 
@@ -84,7 +83,7 @@ def test_a_copy_is_the_file_less_the_dropped_records(suffix, content, encoding, 
 
 
 def test_a_json_array_stays_one(scorer, tmp_path):
-    records = [{"text": each, "n": [1]} for each in TEXTS]
+    records = [{"text": text, "n": [1]} for text in TEXTS]
     copy = selected(
         scorer, written(tmp_path / "x.json.gz", gzip.compress(json.dumps(records, indent=1).encode()))
     )
@@ -167,7 +166,7 @@ def test_many_small_files_appear_whole_although_the_disk_fails_once(scorer, tmp_
         publish(staging, path)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
-        patch.setattr(mirror, "publish", failing_publish)
+        patch.setattr(select_writer, "publish", failing_publish)
         select(Run(tmp_path / "run"), out, "bytes", LONG)
     assert copies().items() < texts.items()
     assert is_selection(out)
@@ -196,14 +195,14 @@ def test_a_wrong_band_is_wrong_usage(text):
 
 
 def test_an_edit_that_keeps_a_large_files_size_is_found(scorer, tmp_path):
-    texts = [f"{at:04}" * 200 for at in range(1000)]
+    texts = [f"{number:04}" * 200 for number in range(1000)]
     score_corpus(scorer, write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run", max_bytes=4)
     texts[37], texts[38] = texts[38], texts[37]
     write_jsonl(tmp_path / "in.jsonl", texts)
-    Run(tmp_path / "run").sources.open("in.jsonl")  # Its sampled places are as they were.
+    Run(tmp_path / "run").inputs.open("in.jsonl")  # Its sampled places are as they were.
     with pytest.raises(InputError, match="has changed"):
         select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG)
-    assert {each.name for each in (tmp_path / "out").iterdir()} <= {
+    assert {path.name for path in (tmp_path / "out").iterdir()} <= {
         ".fastppl-select.json",
         ".fastppl-select.lock",
     }
@@ -220,8 +219,8 @@ def test_sparks_timestamps_survive_and_a_kept_number_can_be_the_metric(scorer, t
 def test_a_damaged_file_with_no_whole_copy_can_be_left_out(scorer, tmp_path):
     texts = ["x" * length for length in range(1, 21)]
     for name in "ac":
-        write_jsonl(tmp_path / f"in/{name}.jsonl", [{"kind": "k", "text": each} for each in texts])
-    longer = write_jsonl(tmp_path / "whole.jsonl", ["y" * 30 + each for each in random_texts(90, 50)])
+        write_jsonl(tmp_path / f"in/{name}.jsonl", [{"kind": "k", "text": text} for text in texts])
+    longer = write_jsonl(tmp_path / "whole.jsonl", ["y" * 30 + text for text in random_texts(90, 50)])
     written(tmp_path / "in/b.jsonl.gz", gzip.compress(longer.read_bytes())[:-200])
     job = tmp_path / "out", "bytes", Band(50, None, in_percentiles=True), "kind"
 
@@ -239,7 +238,7 @@ def test_a_damaged_file_with_no_whole_copy_can_be_left_out(scorer, tmp_path):
 
 def test_skipping_may_leave_no_row_to_group(scorer, tmp_path):
     whole = write_jsonl(
-        tmp_path / "whole.jsonl", [{"kind": "k", "text": each} for each in random_texts(90, 50)]
+        tmp_path / "whole.jsonl", [{"kind": "k", "text": text} for text in random_texts(90, 50)]
     )
     written(tmp_path / "in/cut.jsonl.gz", gzip.compress(whole.read_bytes())[:-200])
     written(tmp_path / "in/empty.jsonl", "")

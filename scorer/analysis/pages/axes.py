@@ -1,23 +1,27 @@
-"""From values to places in a chart."""
+"""The axes of the charts."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
-from ..statistics import exp
+from ..statistics import to_perplexity
 
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear map from the values `low` and `high` to the coordinates `start` and `end`."""
+
     low: float
     high: float
-    start: float  # the place of `low`
+    start: float
     end: float
 
     @classmethod
     def around(cls, values: Collection[float], start: float, end: float) -> Self:
-        low, high = min(values), max(values)
+        """Makes an axis that spans these values with a margin, even if all are equal or zero."""
+        low = min(values)
+        high = max(values)
         margin = (high - low) * 0.06 or abs(high) * 0.05 or 0.5
         return cls(low - margin, high + margin, start, end)
 
@@ -25,23 +29,24 @@ class Axis:
         return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Places and labels at round values."""
+        """Returns the coordinates and the labels of some round values."""
         decimals = max(-math.floor(math.log10(self._step()) + 1e-9), 0)
-        return [(self(each), f"{each:,.{decimals}f}") for each in self._round_values()]
+        return [(self(value), f"{value:,.{decimals}f}") for value in self._round_values()]
 
     def perplexity_ticks(self) -> list[tuple[float, str]]:
-        """For an axis of cross-entropy: round perplexities, or else those at its own ticks."""
-        for leads in (1, 2, 5), (1,):
-            rounds = (lead * 10**power for power in range(9) for lead in leads)
-            if 3 <= len(found := [each for each in rounds if self.low <= math.log(each) <= self.high]) <= 9:
-                return [(self(math.log(each)), f"{each:,}") for each in found]
-        return [(self(each), f"{exp(each):.4g}") for each in self._round_values()]
+        """Returns ticks for an axis of cross-entropy: round perplexities, or else those at its own ticks."""
+        for digits in (1, 2, 5), (1,):
+            round_values = (digit * 10**power for power in range(9) for digit in digits)
+            visible = [value for value in round_values if self.low <= math.log(value) <= self.high]
+            if 3 <= len(visible) <= 9:
+                return [(self(math.log(value)), f"{value:,}") for value in visible]
+        return [(self(value), f"{to_perplexity(value):.4g}") for value in self._round_values()]
 
     def _step(self) -> float:
-        rough = (self.high - self.low) / 7
-        power = 10.0 ** math.floor(math.log10(rough))
-        return next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
+        least = (self.high - self.low) / 7
+        power = 10.0 ** math.floor(math.log10(least))
+        return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
 
     def _round_values(self) -> list[float]:
         step = self._step()
-        return [at * step for at in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+        return [count * step for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
