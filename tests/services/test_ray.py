@@ -78,7 +78,7 @@ def test_the_rows_of_a_node_killed_mid_run_are_scored_again(
     doomed, collect = [cluster.grow()], Dispatcher._collect
 
     def kill_once_both_work(dispatcher, on_batch):
-        if doomed and len(dispatcher._running) == 4 and dispatcher._due > 4:
+        if doomed and len(dispatcher._running) == 4 and dispatcher._tasks_yielded > 4:
             cluster.remove_node(doomed.pop(), allow_graceful=False)
         collect(dispatcher, on_batch)
 
