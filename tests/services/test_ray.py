@@ -1,6 +1,7 @@
 """A real cluster of two nodes, each with a cache of its own."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -100,6 +101,28 @@ def test_a_cluster_run_that_is_stopped_goes_on_without_the_cluster(cluster, mode
     assert 0 < len(rows(run)) < len(rows(plain))
     assert json.loads(fastppl(*job, "--json").stdout)["complete"]
     assert_same_rows(run, plain)
+
+
+def test_a_signal_that_arrives_while_ray_waits_stops_the_run(cluster, model, source, monkeypatch):
+    import ray
+
+    class Stopped(BaseException):
+        pass
+
+    def stop(number, frame):
+        raise Stopped
+
+    def wait_for_a_signal(calls, timeout, wait=ray.wait):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        return wait([ray.remote(num_cpus=0)(lambda: time.sleep(5)).remote()], timeout=3)
+
+    monkeypatch.setattr(ray, "wait", wait_for_a_signal)
+    former = signal.signal(signal.SIGUSR1, stop)
+    try:
+        with pytest.raises(Stopped):
+            score_corpus(model, source, ray=cluster.address)
+    finally:
+        signal.signal(signal.SIGUSR1, former)
 
 
 def test_int8_on_a_cluster_gives_one_file_in_order(cluster, model, source, tmp_path):

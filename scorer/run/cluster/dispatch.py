@@ -65,6 +65,9 @@ class Dispatcher:
                 yield from self._ready_scores()
         except RayError as error:
             raise ClusterError(f"The Ray cluster failed: {cause_of(error)}") from None
+        except SystemError as error:
+            # Ray runs signal handlers while it waits, and this is what it makes of one that raises.
+            raise error.__cause__ or error from None
         finally:
             self._fleet.close()
 
