@@ -61,8 +61,7 @@ def machine_code(target: Target) -> bytes:
 def kernel_fingerprint() -> str:
     """Returns a hash of all that decides the machine code for a target."""
     digest = hashlib.sha256(f"{version('numba')} {version('llvmlite')}".encode())
-    folder = Path(__file__).parent
-    for path in (folder / "layout.py", folder / "targets.py", *sorted(folder.glob("source/*.py"))):
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:32]
 
@@ -74,7 +73,7 @@ def _compile(target: Target) -> bytes:
     environment["FASTPPL_KERNEL_TARGET"] = target.name
     # The compiler is to import this very fastppl, and to look for modules only where this process does.
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-    command = [sys.executable, "-P", "-m", f"{__package__}.source"]
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiler"]
     with show_elapsed(f"Compiling the int8 kernels for {target.name}"):
         # Numba would read a settings file in the current folder.
         compiler = subprocess.run(command, env=environment, cwd=Path(__file__).parent, capture_output=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .bridge.nodes import Arguments, Input, Node, Output, Scratch, require
 from .layout import (
     ATTENTION_SPARE_PANELS,
     ATTENTION_STEP_ROWS,
@@ -19,7 +20,6 @@ from .layout import (
     Activation,
     Norm,
 )
-from .nodes import Arguments, Input, Node, Output, Scratch, require
 from .packing import Int8Linear, PackedLinear, as_tiles, interleaved
 
 # These are the bytes that a task may keep in each level of a core's share of the cache.

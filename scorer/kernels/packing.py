@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .c_api import Array
+from .bridge.c_api import Array
 from .layout import ROWS
 
 

@@ -1,4 +1,1 @@
-"""The kernels, in the Python that Numba compiles.
-
-Only the compiler's process imports this package. See `library.py`, which starts it.
-"""
+"""The kernels, in the Python that Numba compiles. Only the compiler's process imports them."""

@@ -19,10 +19,10 @@ from typing import NamedTuple
 from numba import types
 
 from ..layout import ATTENTION_SPARE_PANELS, ATTENTION_STEP_ROWS, ATTENTION_VECTORS, LANES, ROWS
-from .arrays import Array, Channels, IntPanels, Matrix, Panels, Vector, prefetch, stack_of, view_as
-from .compiler import ceil_div, compiled, full, inline, lane_numbers
-from .functions import NEGLIGIBLE, ROUNDING, exp2, larger_magnitude, rounded_pair, soft_cap
-from .lanes import (
+from ..vector.arrays import Array, Channels, IntPanels, Matrix, Panels, Vector, prefetch, stack_of, view_as
+from ..vector.functions import NEGLIGIBLE, ROUNDING, exp2, larger_magnitude, rounded_pair, soft_cap
+from ..vector.jit import ceil_div, compiled, full, inline, lane_numbers
+from ..vector.lanes import (
     FLOATS,
     INTS,
     SHORTS,
@@ -37,8 +37,8 @@ from .lanes import (
     to_shorts,
     where,
 )
-from .product import multiply_int16
-from .tasks import Queue, tasks
+from ..vector.product import multiply_int16
+from ..vector.tasks import Queue, tasks
 
 _KEY_BLOCK = 128  # The scores of this many keys fit the first-level cache.
 # A block's products of a probability and a value must fit an int32: 7 + 14 + 10 bits.

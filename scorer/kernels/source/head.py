@@ -7,12 +7,12 @@ Logits are in bits here: their scales and biases have been multiplied by log2(e)
 """
 
 from ..layout import LOG2_E, ROWS
-from .arrays import Channels, IntPanels, Panels, Tiles, Vector, stack_of
-from .compiler import ceil_div, full, inline
-from .functions import NEGLIGIBLE, exp2, log2, soft_cap
-from .lanes import FLOATS, Ints, equal, fma, maximum, where
+from ..vector.arrays import Channels, IntPanels, Panels, Tiles, Vector, stack_of
+from ..vector.functions import NEGLIGIBLE, exp2, log2, soft_cap
+from ..vector.jit import ceil_div, full, inline
+from ..vector.lanes import FLOATS, Ints, equal, fma, maximum, where
+from ..vector.tasks import Queue, tasks
 from .linear import Product, as_floats, multiply_tile, task_count, task_place
-from .tasks import Queue, tasks
 
 # A block's sums. With gap = z - highest, the last three are those of 2^gap times 1, gap and gap².
 _HIGHEST, _TARGET, _TOTAL, _GAPS, _SQUARES = range(5)

@@ -11,13 +11,13 @@ A task is one block of outputs for one pass of a few panels, which share each ti
 from typing import NamedTuple
 
 from ..layout import ROWS
-from .arrays import Channels, IntPanels, Panels, Tiles, Vector, prefetch, stack_of, view_as
-from .compiler import ceil_div, full, inline
-from .functions import activate
-from .lanes import FLOATS, fma, to_floats
-from .product import multiply_int8
+from ..vector.arrays import Channels, IntPanels, Panels, Tiles, Vector, prefetch, stack_of, view_as
+from ..vector.functions import activate
+from ..vector.jit import ceil_div, full, inline
+from ..vector.lanes import FLOATS, fma, to_floats
+from ..vector.product import multiply_int8
+from ..vector.tasks import Queue, tasks
 from .quantize import quantize_panel
-from .tasks import Queue, tasks
 
 as_floats = view_as(FLOATS)
 _local_floats = stack_of(FLOATS)

@@ -6,10 +6,10 @@ A lane is a token, so the sums run down the channels.
 """
 
 from ..layout import Norm
-from .arrays import Channels, Panels, Vector
-from .compiler import compiled, full
-from .lanes import fma, sqrt
-from .tasks import Queue, tasks
+from ..vector.arrays import Channels, Panels, Vector
+from ..vector.jit import compiled, full
+from ..vector.lanes import fma, sqrt
+from ..vector.tasks import Queue, tasks
 
 
 @compiled

@@ -6,13 +6,13 @@ Each token has its own step. A word of `codes` holds four neighbouring channels 
 """
 
 from ..layout import ROWS
-from .arrays import Array, Channels, IntPanels, Panels, Tiles, Vector
-from .compiler import TARGET, ceil_div, compiled, full, inline
-from .functions import ROUNDING, larger_magnitude
-from .lanes import Floats, Ints, bits, fma, sqrt
+from ..vector.arrays import Array, Channels, IntPanels, Panels, Tiles, Vector
+from ..vector.functions import ROUNDING, larger_magnitude
+from ..vector.jit import TARGET, ceil_div, compiled, full, inline
+from ..vector.lanes import Floats, Ints, bits, fma, sqrt
+from ..vector.product import multiply_float32
+from ..vector.tasks import Queue, tasks
 from .normalize import normalize_panel
-from .product import multiply_float32
-from .tasks import Queue, tasks
 
 _ZERO_POINT = TARGET.zero_point
 _SMALLEST_RANGE = 1e-20  # This keeps a token of zeros from dividing by zero.

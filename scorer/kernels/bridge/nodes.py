@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..layout import ARGUMENT, MAX_ARGUMENTS, NODE, Api, Role
+from ..library import Library
 from . import c_api
 from .c_api import Array
-from .layout import ARGUMENT, MAX_ARGUMENTS, NODE, Api, Role
-from .library import Library
 
 Choice = TypeVar("Choice", bound=IntEnum)
 

@@ -1,7 +1,7 @@
 """Exponentials, activations and rounding, on lanes. Each function of floats gives NaN for NaN."""
 
 from ..layout import LOG2_E, Activation
-from .compiler import full, inline
+from .jit import full, inline
 from .lanes import Floats, Ints, absolute, bits, fma, from_bits, maximum, minimum, to_floats, where
 
 # Adding this to a float of under 2^22 leaves the nearest integer in the low bits of the sum.

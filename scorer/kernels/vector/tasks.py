@@ -8,7 +8,7 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
 from .arrays import ArrayType
-from .compiler import intrinsic
+from .jit import intrinsic
 
 Queue = Any
 QUEUE = ArrayType(types.int64, 1)  # It holds the number of the next task and the address of the stop flag.

@@ -14,15 +14,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ..exporter import FUSED_DOMAIN, STOP_INPUT
+from ...exporter import FUSED_DOMAIN, STOP_INPUT
+from ..layout import Api
+from ..library import load_library
+from ..operators import OPERATORS
+from ..targets import Target, host_targets
 from . import c_api
 from .c_api import Array, OrtError
-from .layout import Api
-from .library import load_library
+from .custom_op import custom_op
 from .nodes import BoundNode, Node
-from .operators import OPERATORS
-from .registration import custom_op
-from .targets import Target, host_targets
 
 _NO_OPTIMIZATION = 0
 

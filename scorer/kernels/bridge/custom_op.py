@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..operators import Operator
 from . import c_api
-from .operators import Operator
 
 _VERSION = 16  # This version of the structure is the first whose kernels can report an error.
 _ANY_TYPE = 0

@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, models, register_model
 from numba.np.arrayobj import populate_array
 
 from ..layout import LANES
-from .compiler import intrinsic
+from .jit import intrinsic
 from .lanes import FLOATS, INTS, call_llvm
 
 _LINE_BYTES = 64

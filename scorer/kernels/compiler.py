@@ -11,12 +11,12 @@ import zipfile
 from llvmlite import binding
 from numba import config
 
-from .attention import attention
-from .entry import kernel_entry, other_entries, parameter_types
-from .head import log_softmax, logit_sums
-from .linear import activated_linear, linear
-from .normalize import normalize
-from .quantize import quantize, rotate
+from .bridge.entry_points import kernel_entry, other_entries, parameter_types
+from .source.attention import attention
+from .source.head import log_softmax, logit_sums
+from .source.linear import activated_linear, linear
+from .source.normalize import normalize
+from .source.quantize import quantize, rotate
 
 KERNELS = normalize, quantize, rotate, linear, activated_linear, attention, logit_sums, log_softmax
 

@@ -16,7 +16,7 @@ from numba.core import cgutils
 
 from ..layout import LANES, ROWS
 from .arrays import Array, ArrayType, emit_prefetch, make_array, on_stack
-from .compiler import TARGET, intrinsic
+from .jit import TARGET, intrinsic
 from .lanes import FLOATS, INTS, LanesType, call_llvm, splat
 
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))

@@ -13,11 +13,11 @@ from numba import types
 from numba.core import cgutils
 
 from ..layout import ARGUMENT, LANES, MAX_ARGUMENTS, NODE, ORT_FAIL, ROWS, Api, Role
-from .arrays import Array, ArrayType, make_array, stack_of
-from .compiler import compiled, inline, intrinsic
-from .lanes import INTS
-from .product import multiply_int8
-from .tasks import QUEUE
+from ..vector.arrays import Array, ArrayType, make_array, stack_of
+from ..vector.jit import compiled, inline, intrinsic
+from ..vector.lanes import INTS
+from ..vector.product import multiply_int8
+from ..vector.tasks import QUEUE
 
 _I64 = ir.IntType(64)
 _ONNX_INT32 = 6

@@ -14,7 +14,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from .layout import API_VERSION, ORT_FAIL, Api
+from ..layout import API_VERSION, ORT_FAIL, Api
 
 Array = NDArray[Any]
 

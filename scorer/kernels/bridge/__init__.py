@@ -1,0 +1,1 @@
+"""The bridge to onnxruntime, which runs the kernels as its custom operators."""

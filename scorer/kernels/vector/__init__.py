@@ -1,0 +1,1 @@
+"""The vector type, and all else that kernels are written with. Only the compiler's process imports it."""
