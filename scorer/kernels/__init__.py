@@ -1,13 +1,23 @@
-"""The fused int8 operators: kernels that Numba compiles, and the onnxruntime session that runs them."""
+"""The fused int8 operators: kernels that Numba compiles, and the onnxruntime session that runs them.
+
+- `source/` holds the kernels, and `vector/` the vector type that they are written with.
+- `operators.py` lists the operators, and prepares their kernels' arguments with the help of `packing.py`.
+- `library.py` caches and loads the machine code that `compiler.py` makes for one of `targets.py`.
+- `bridge/` makes onnxruntime call that code.
+
+To add an operator:
+1. Write its kernel in `source/`. `source/normalize.py` is the shortest example.
+2. In `operators.py`, write the function that gives the kernel's arguments, and list both in `OPERATORS`.
+3. Test it against plain numpy in `tests/kernels/test_operators.py`.
+4. Have the exporter write its node into the fused graph.
+"""
 
 from .bridge.c_api import OrtError
 from .bridge.session import KernelSession, runnable_target
-from .ceiling import fused_matmul
-from .library import CompileError, kernel_fingerprint, machine_code
-from .targets import TARGETS, host_flags, stock_may_be_faster
+from .library import CompileError, fused_matmul, kernel_fingerprint, machine_code
+from .targets import host_flags, stock_may_be_faster
 
 __all__ = [
-    "TARGETS",
     "CompileError",
     "KernelSession",
     "OrtError",

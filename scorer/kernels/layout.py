@@ -10,11 +10,23 @@ from ..exporter import LANES as LANES
 ROWS = 8  # A tile is ROWS by LANES. Its sums take half of AVX-512's registers.
 LOG2_E = 1.4426950408889634
 
-# Attention's scratch memory holds this many vectors of a head's size. Rows over the batch's tokens
+# Attention's scratch memory begins with this many arrays of a head's channels. Rows over the batch's tokens
 # follow: one for each of a head's channels, and some more for their steps. Each row has spare panels.
-ATTENTION_VECTORS = 3
+ATTENTION_ARRAYS = 3
 ATTENTION_STEP_ROWS = 3
 ATTENTION_SPARE_PANELS = 2
+
+
+def attention_scratch(head_size: int) -> tuple[int, int]:
+    """Returns the channels of attention's scratch memory: a fixed number, and a number for each panel."""
+    size = ceil_div(head_size, ROWS) * ROWS
+    rows = size + ATTENTION_STEP_ROWS
+    return ATTENTION_ARRAYS * size + ATTENTION_SPARE_PANELS * rows, rows
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Divides, and rounds up."""
+    return (dividend + divisor - 1) // divisor
 
 
 class Norm(IntEnum):
@@ -43,35 +55,35 @@ class Role(IntEnum):
     SCRATCH = 3  # It is a worker's own memory, [channels + panels * channels_per_panel, LANES].
 
 
-# One argument of a kernel. A number is held in `value`, and an array by its address and shape.
+# This is one argument of a kernel. A number is held in `value`, and an array by its address and shape.
 ARGUMENT = np.dtype(
     [
         ("value", np.int64),
         ("shape", np.int64, 3),
         ("role", np.int64),
-        ("index", np.int64),  # among the node's inputs or outputs
-        ("element_type", np.int64),  # ONNX's number for it
+        ("index", np.int64),  # It counts among the node's inputs or outputs.
+        ("element_type", np.int64),  # This is ONNX's number for the type.
         ("channels", np.int64),
         ("channels_per_panel", np.int64),
     ]
 )
 MAX_ARGUMENTS = 24
 
-# One node of a graph, as the compiled `compute` reads it.
+# This is one node of a graph, as the compiled `compute` reads it.
 NODE = np.dtype(
     [
-        ("kernel", np.int64),  # the address of the kernel's entry point
-        ("api", np.int64),  # the address of onnxruntime's table of functions
-        ("misfit", np.int64),  # the address of the message for an input of the wrong shape
+        ("kernel", np.int64),  # This is the address of the kernel's entry point.
+        ("api", np.int64),  # This is the address of onnxruntime's table of functions.
+        ("shape_error", np.int64),  # This is the address of the message for an input of the wrong shape.
         ("workers", np.int64),
-        ("count", np.int64),  # of the arguments
-        ("arguments", np.int64),  # their address
+        ("argument_count", np.int64),
+        ("arguments", np.int64),  # This is the address of an array of ARGUMENT.
     ]
 )
 
 
 class Api(IntEnum):
-    """The places of functions in onnxruntime's table `OrtApi`, which only ever grows at its end."""
+    """The indices of functions in onnxruntime's table `OrtApi`, which only ever grows at its end."""
 
     CreateStatus = 0
     GetErrorMessage = 2
@@ -110,5 +122,5 @@ class Api(IntEnum):
     GetTensorElementTypeAndShapeDataReference = 414
 
 
-API_VERSION = 24  # This is the first whose table has all of these.
+API_VERSION = 24  # This is the first version whose table has all those functions.
 ORT_FAIL = 1  # This is the code of a status that reports an error.

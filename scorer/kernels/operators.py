@@ -1,43 +1,33 @@
 """The custom operators. Each checks its node, and says what its kernel's arguments are.
 
 The kernels write through raw memory, so every size that they use is derived or checked here. Input 0 of
-every node is the stop flag. exporter/fused.py writes the nodes.
+every node is the stop flag. The exporter writes the nodes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from .bridge.nodes import Arguments, Input, Node, Output, Scratch, require
-from .layout import (
-    ATTENTION_SPARE_PANELS,
-    ATTENTION_STEP_ROWS,
-    ATTENTION_VECTORS,
-    LANES,
-    LOG2_E,
-    ROWS,
-    Activation,
-    Norm,
-)
-from .packing import Int8Linear, PackedLinear, as_tiles, interleaved
+from .bridge.nodes import Arguments, Node, require
+from .layout import LANES, LOG2_E, ROWS, Activation, Norm, attention_scratch, ceil_div
+from .packing import Int8Linear, PackedLinear, as_tiles, interleave
 
 # These are the bytes that a task may keep in each level of a core's share of the cache.
-_FIRST_LEVEL = 32 << 10
-_SECOND_LEVEL = 400 << 10
-_THIRD_LEVEL = 1536 << 10
+_L1_BYTES = 32 << 10
+_L2_BYTES = 400 << 10
+_L3_BYTES = 1536 << 10
 # A task of a linear layer has at most this many outputs. Several workers get fewer, which balances better.
-_BLOCK = 512
-_SHARED_BLOCK = 64
-_NO_WINDOW = 2**30
+_BLOCK_OUTPUTS = 512
+_PARALLEL_BLOCK_OUTPUTS = 64
+_NO_SLIDING_WINDOW = 2**30
 _ABSENT = np.zeros((0, 0), np.float32)
 
 
-@dataclass(frozen=True)
-class Operator:
-    """A kernel's name, the types of its node's outputs, and the function that gives its arguments."""
+class Operator(NamedTuple):
+    """A kernel, the types of its node's outputs, and the function that gives its arguments."""
 
-    kernel: str
+    kernel: str  # This is "module:function" within source/.
     outputs: tuple[type, ...]
     arguments: Callable[[Node], Arguments]
 
@@ -47,14 +37,14 @@ def _norm(node: Node) -> tuple[Arguments, int]:
     gain = node.constant(2, np.float32, None)
     bias = node.constant(3, np.float32, len(gain))
     kind = node.choice("norm", Norm)
-    return {"norm": kind, "epsilon": node.number("epsilon"), "gain": gain, "bias": bias}, len(gain)
+    return {"kind": kind, "epsilon": node.number("epsilon"), "gain": gain, "bias": bias}, len(gain)
 
 
-def _mix(node: Node, *channels: int) -> int:
+def _hadamard_size(node: Node, *channels: int) -> int:
     """Reads the size of a Hadamard matrix, which must divide each of `channels`."""
-    mix = node.size("mix")
-    require(mix.bit_count() == 1 and not any(count % mix for count in channels), f"mix is {mix}")
-    return mix
+    size = node.size("mix")
+    require(size.bit_count() == 1 and not any(count % size for count in channels), f"mix is {size}")
+    return size
 
 
 def _int8_linear(node: Node, index: int, inputs: int | None = None, outputs: int | None = None) -> Int8Linear:
@@ -64,10 +54,10 @@ def _int8_linear(node: Node, index: int, inputs: int | None = None, outputs: int
     return Int8Linear(weight, scale, bias)
 
 
-def _pass_panels(linear: Int8Linear) -> int:
-    """One panel's codes stay in the first-level cache if they fit. Otherwise a few share the second."""
+def _task_panels(linear: Int8Linear) -> int:
+    """Returns 1 if a panel's codes fit the first-level cache, and otherwise up to 4 that fit the second."""
     panel_bytes = LANES * len(linear.weight)
-    return 1 if panel_bytes <= _FIRST_LEVEL else min(max(_SECOND_LEVEL // panel_bytes, 1), 4)
+    return 1 if panel_bytes <= _L1_BYTES else min(max(_L2_BYTES // panel_bytes, 1), 4)
 
 
 def _product(node: Node, linears: list[Int8Linear]) -> Arguments:
@@ -83,14 +73,14 @@ def _product(node: Node, linears: list[Int8Linear]) -> Arguments:
         node.release_constants()  # Otherwise the whole head would be in memory twice.
         first += len(linear.scale)
     return {
-        "codes": Input(1, packed.weights.shape[1], np.int32),
-        "steps": Input(2, packed.offsets.shape[1]),
-        "group_words": -(-group // 4),
+        "codes": node.input(1, packed.weights.shape[1], np.int32),
+        "steps": node.input(2, packed.offsets.shape[1]),
+        "group_words": ceil_div(group, 4),
         "weights": packed.weights,
         "offsets": packed.offsets,
         "scales": packed.scales,
         "biases": packed.biases,
-        "pass_panels": _pass_panels(linears[0]),
+        "task_panels": _task_panels(linears[0]),
     }
 
 
@@ -99,18 +89,18 @@ def _normalize(node: Node) -> Arguments:
     norm, group = _norm(node)
     channels = node.size("channels")
     require(channels % group == 0, f"channels is {channels}")
-    return norm | {"x": Input(1, channels), "out": Output(0, channels)}
+    return norm | {"x": node.input(1, channels), "out": node.output(0, channels)}
 
 
 def _quantize(node: Node) -> Arguments:
     """The inputs are x, gain and bias. The outputs are codes and steps."""
     norm, channels = _norm(node)
     return norm | {
-        "x": Input(1, channels),
-        "mix": _mix(node, channels),
-        "codes": Output(0, -(-channels // 4)),
-        "steps": Output(1, 1),
-        "scratch": Scratch(2, channels),
+        "x": node.input(1, channels),
+        "hadamard_size": _hadamard_size(node, channels),
+        "codes": node.output(0, ceil_div(channels, 4)),
+        "steps": node.output(1, 1),
+        "scratch": node.scratch(2, channels),
     }
 
 
@@ -118,18 +108,19 @@ def _rotate(node: Node) -> Arguments:
     """The inputs are x and a matrix [inputs, outputs]."""
     matrix = node.constant(2, np.float32, None, None)
     inputs, outputs = matrix.shape
-    return {"x": Input(1, inputs), "matrix": as_tiles(matrix), "out": Output(0, outputs)}
+    return {"x": node.input(1, inputs), "matrix": as_tiles(matrix), "out": node.output(0, outputs)}
 
 
 def _linear(node: Node) -> Arguments:
     """The inputs are codes, steps, weight, scale and bias, and perhaps a residual."""
     linear = _int8_linear(node, 3)
     outputs = len(linear.scale)
-    block = min(_BLOCK if node.workers == 1 else _SHARED_BLOCK, _THIRD_LEVEL // len(linear.weight))
+    block_outputs = _BLOCK_OUTPUTS if node.workers == 1 else _PARALLEL_BLOCK_OUTPUTS
+    block_outputs = min(block_outputs, _L3_BYTES // len(linear.weight))
     return _product(node, [linear]) | {
-        "block_tiles": max(block // ROWS, 1),
-        "residual": Input(6, outputs) if node.input_count > 6 else _ABSENT,
-        "out": Output(0, outputs),
+        "block_tiles": max(block_outputs // ROWS, 1),
+        "residual": node.input(6, outputs) if node.input_count > 6 else _ABSENT,
+        "out": node.output(0, outputs),
     }
 
 
@@ -141,15 +132,15 @@ def _activated_linear(node: Node) -> Arguments:
     outputs = len(linears[0].scale)
     group = node.size("output_group")
     require(group % ROWS == 0, f"output_group is {group}")
-    return _product(node, [interleaved(linears)]) | {
+    return _product(node, [interleave(linears)]) | {
         "activation": node.choice("activation", Activation),
         "gated": len(linears) - 1,
         "outputs": outputs,
-        "group": group,
-        "mix": _mix(node, outputs, group),
-        "out_codes": Output(0, -(-outputs // 4)),
-        "out_steps": Output(1, -(-outputs // group)),
-        "scratch": Scratch(2, _pass_panels(linears[0]) * min(group, outputs + ROWS)),
+        "group_size": group,
+        "hadamard_size": _hadamard_size(node, outputs, group),
+        "out_codes": node.output(0, ceil_div(outputs, 4)),
+        "out_steps": node.output(1, ceil_div(outputs, group)),
+        "scratch": node.scratch(2, _task_panels(linears[0]) * min(group, outputs + ROWS)),
     }
 
 
@@ -160,33 +151,31 @@ def _attention(node: Node) -> Arguments:
     key_heads, size = start_key.shape
     heads = node.size("heads")
     require(heads % key_heads == 0, f"heads is {heads}")
-    angles = node.size("angles", least=0)
+    angles = node.size("angles", minimum=0)
     require(2 * angles <= size, f"angles is {angles}")
     cap = node.number("cap")
     # A cap, unlike a softmax, tells scores apart that differ by a constant.
     centre = np.zeros_like(start_key) if cap else node.constant(7, np.float32, key_heads, size)
-    padded = -(-size // ROWS) * ROWS
-    rows = padded + ATTENTION_STEP_ROWS
     return {
-        "query": Input(1, heads * size),
-        "key": Input(2, key_heads * size),
-        "value": Input(3, key_heads * size),
-        "positions": Input(4, 1, np.int32),
-        "cos": Input(8, angles) if angles else _ABSENT,
-        "sin": Input(9, angles) if angles else _ABSENT,
+        "query": node.input(1, heads * size),
+        "key": node.input(2, key_heads * size),
+        "value": node.input(3, key_heads * size),
+        "positions": node.input(4, 1, np.int32),
+        "cos": node.input(8, angles) if angles else _ABSENT,
+        "sin": node.input(9, angles) if angles else _ABSENT,
         "start_key": start_key - centre,
         "start_value": node.constant(6, np.float32, key_heads, size),
         "key_centre": centre,
         "scale": node.number("scale") * LOG2_E,
         "cap": cap * LOG2_E,
-        "window": node.size("window", least=0) or _NO_WINDOW,
-        "out": Output(0, heads * size),
-        "scratch": Scratch(1, ATTENTION_VECTORS * padded + ATTENTION_SPARE_PANELS * rows, rows),
+        "sliding_window": node.size("window", minimum=0) or _NO_SLIDING_WINDOW,
+        "out": node.output(0, heads * size),
+        "scratch": node.scratch(1, *attention_scratch(size)),
     }
 
 
 def _sums_per_block(node: Node) -> int:
-    return 5 if node.size("moments", least=0) else 3
+    return 5 if node.size("moments", minimum=0) else 3
 
 
 def _logit_sums(node: Node) -> Arguments:
@@ -196,14 +185,14 @@ def _logit_sums(node: Node) -> Arguments:
     blocks = [first, *(_int8_linear(node, index, inputs) for index in range(7, node.input_count, 3))]
     sizes = [len(block.scale) for block in blocks]
     require(set(sizes[:-1]) <= {block_size} and sizes[-1] <= block_size, "the head's blocks differ in size")
-    in_bits = [Int8Linear(block.weight, block.scale * LOG2_E, block.bias * LOG2_E) for block in blocks]
-    return _product(node, in_bits) | {
+    in_base_2 = [Int8Linear(block.weight, block.scale * LOG2_E, block.bias * LOG2_E) for block in blocks]
+    return _product(node, in_base_2) | {
         "cap": node.number("cap") * LOG2_E,
         "vocabulary": sum(sizes),
         "block_size": block_size,
-        "targets": Input(3, 1, np.int32),
-        "out": Output(0, len(blocks) * _sums_per_block(node)),
-        "scratch": Scratch(1, _pass_panels(first) * (block_size + ROWS)),
+        "targets": node.input(3, 1, np.int32),
+        "out": node.output(0, len(blocks) * _sums_per_block(node)),
+        "scratch": node.scratch(1, _task_panels(first) * (block_size + ROWS)),
     }
 
 
@@ -211,18 +200,18 @@ def _log_softmax(node: Node) -> Arguments:
     """The input is the output of LogitSums."""
     blocks = node.size("blocks")
     count = _sums_per_block(node)
-    return {"x": Input(1, blocks * count), "blocks": blocks, "out": Output(0, count - 2)}
+    return {"x": node.input(1, blocks * count), "blocks": blocks, "out": node.output(0, count - 2)}
 
 
-_QUANTIZED = np.int32, np.float32, np.float32  # codes, steps and scratch
+_QUANTIZED = np.int32, np.float32, np.float32  # These are the types of codes, steps and scratch.
 
 OPERATORS = {
-    "Normalize": Operator("normalize", (np.float32,), _normalize),
-    "Quantize": Operator("quantize", _QUANTIZED, _quantize),
-    "Rotate": Operator("rotate", (np.float32,), _rotate),
-    "Linear": Operator("linear", (np.float32,), _linear),
-    "ActivatedLinear": Operator("activated_linear", _QUANTIZED, _activated_linear),
-    "Attention": Operator("attention", (np.float32, np.float32), _attention),
-    "LogitSums": Operator("logit_sums", (np.float32, np.float32), _logit_sums),
-    "LogSoftmax": Operator("log_softmax", (np.float32,), _log_softmax),
+    "Normalize": Operator("normalize:normalize", (np.float32,), _normalize),
+    "Quantize": Operator("quantize:quantize", _QUANTIZED, _quantize),
+    "Rotate": Operator("quantize:rotate", (np.float32,), _rotate),
+    "Linear": Operator("linear:linear", (np.float32,), _linear),
+    "ActivatedLinear": Operator("linear:activated_linear", _QUANTIZED, _activated_linear),
+    "Attention": Operator("attention:attention", (np.float32, np.float32), _attention),
+    "LogitSums": Operator("head:logit_sums", (np.float32, np.float32), _logit_sums),
+    "LogSoftmax": Operator("head:log_softmax", (np.float32,), _log_softmax),
 }

@@ -1,4 +1,4 @@
-"""Rearranges a bundle's weights, which lie as onnxruntime's own operators take them, into tiles."""
+"""Rearranges a bundle's weights from the layout of onnxruntime's own operators into tiles."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .bridge.c_api import Array
-from .layout import ROWS
+from .layout import ROWS, ceil_div
 
 
 class Int8Linear(NamedTuple):
@@ -18,28 +18,27 @@ class Int8Linear(NamedTuple):
 
 
 class PackedLinear:
-    """A linear layer as `Product` in source/linear.py takes it. Its outputs are padded to whole tiles."""
+    """A linear layer as `Product` in source/linear.py takes it, with its outputs padded to whole tiles."""
 
-    def __init__(self, inputs: int, outputs: int, group: int, zero_point: int) -> None:
-        """Each `group` of inputs has its own step."""
-        tiles = -(-outputs // ROWS)
-        self._group = group
+    def __init__(self, inputs: int, outputs: int, group_size: int, zero_point: int) -> None:
+        tiles = ceil_div(outputs, ROWS)
+        self._group_size = group_size  # This many inputs share a quantization step.
         self._zero_point = zero_point
-        self.weights = np.zeros((tiles, -(-inputs // 4), ROWS), np.int32)
-        self.offsets = np.zeros((tiles, -(-inputs // group), ROWS), np.int32)
+        self.weights = np.zeros((tiles, ceil_div(inputs, 4), ROWS), np.int32)
+        self.offsets = np.zeros((tiles, ceil_div(inputs, group_size), ROWS), np.int32)
         self.scales = np.zeros(tiles * ROWS, np.float32)
         self.biases = np.zeros(tiles * ROWS, np.float32)
 
     def fill(self, first: int, linear: Int8Linear) -> None:
-        """Puts in the outputs of `linear` from output `first` on, which is the start of a tile."""
+        """Packs `linear` as the outputs from `first` on, which must be the start of a tile."""
         inputs, outputs = linear.weight.shape
-        tiles = slice(first // ROWS, -(-(first + outputs) // ROWS))
+        tiles = slice(first // ROWS, ceil_div(first + outputs, ROWS))
         words = np.zeros((self.weights.shape[1], outputs, 4), np.int8)
         for byte in range(4):
             rows = linear.weight[byte::4]
             words[: len(rows), :, byte] = rows
         self.weights[tiles] = as_tiles(words.view(np.int32)[:, :, 0])
-        groups = np.split(linear.weight, range(self._group, inputs, self._group))
+        groups = np.split(linear.weight, range(self._group_size, inputs, self._group_size))
         sums = np.stack([group.sum(axis=0, dtype=np.int32) for group in groups])
         self.offsets[tiles] = as_tiles(self._zero_point * sums)
         self.scales[first : first + outputs] = linear.scale
@@ -47,14 +46,15 @@ class PackedLinear:
 
 
 def as_tiles(matrix: Array) -> Array:
-    """Turns [steps, outputs] into a view of [tiles, steps, ROWS], with zeros to fill the last tile."""
-    if spare := -matrix.shape[1] % ROWS:
-        matrix = np.pad(matrix, [(0, 0), (0, spare)])
+    """Turns [depth, outputs] into a view of [tiles, depth, ROWS], with zeros to fill the last tile."""
+    padding = -matrix.shape[1] % ROWS
+    if padding:
+        matrix = np.pad(matrix, [(0, 0), (0, padding)])
     return matrix.reshape(len(matrix), -1, ROWS).swapaxes(0, 1)
 
 
-def interleaved(linears: Sequence[Int8Linear]) -> Int8Linear:
-    """Returns one linear layer in which the outputs of `linears` take turns."""
+def interleave(linears: Sequence[Int8Linear]) -> Int8Linear:
+    """Returns one linear layer in which the outputs of `linears` alternate."""
     if len(linears) == 1:
         return linears[0]
     stacked = (np.stack(parts, axis=-1) for parts in zip(*linears, strict=True))

@@ -15,7 +15,7 @@ class Target:
 
     name: str
     machine: str
-    flags: tuple[str, ...]  # Linux's names for the instructions that the CPU must have
+    flags: tuple[str, ...]  # These are Linux's names for the instructions that the CPU must have.
     llvm_cpu: str
     llvm_features: str
     register_lanes: int
@@ -59,7 +59,7 @@ _ARM = Target(
 
 
 def _with_vnni(base: Target, name: str, flag: str, llvm_feature: str) -> Target:
-    """Without fast-dpwssd, LLVM would split VNNI's int16 instruction in two."""
+    # Without fast-dpwssd, LLVM would split VNNI's int16 instruction in two.
     return replace(base, name=name, flags=(*base.flags, flag), llvm_features=f"+{llvm_feature},+fast-dpwssd")
 
 
@@ -81,13 +81,10 @@ _STOCK_ONLY_FLAGS = frozenset({"amx_int8", "i8mm", "sve", "sme"})
 
 def host_targets() -> list[Target]:
     """Returns the targets whose code can be compiled and run on this machine, the fastest first."""
-    return [
-        target
-        for target in TARGETS.values()
-        if target.machine == platform.machine()
-        and host_flags().issuperset(target.flags)
-        and find_spec("numba")
-    ]
+    if not find_spec("numba"):
+        return []
+    native = [target for target in TARGETS.values() if target.machine == platform.machine()]
+    return [target for target in native if host_flags().issuperset(target.flags)]
 
 
 def stock_may_be_faster() -> bool:

@@ -43,7 +43,7 @@ class Tokens:
 
 
 def run(target, kind, *operands, threads=1, stop=None, **attributes):
-    """Returns each output of one node as [tokens, channels], leaving out the kernel's scratch memory."""
+    """Reangles each output of one node as [tokens, channels], leaving out the kernel's scratch memory."""
     names = [f"in{index}" for index in range(len(operands))]
     given = dict(zip(names, operands, strict=True))
     feed = {name: operand.panels for name, operand in given.items() if isinstance(operand, Tokens)}
@@ -99,7 +99,7 @@ def assert_quantizes(target, words, steps, expected, group):
 
 
 def random_codes(random, target, tokens, channels, group):
-    """Returns the operands codes and steps, and the activations that they stand for."""
+    """Reangles the operands codes and steps, and the activations that they stand for."""
     codes = random.integers(-127, 128, (tokens, channels))
     codes[0], codes[1] = 127, -127
     steps = random.uniform(0.005, 0.02, (tokens, -(-channels // group))).astype(np.float32)
@@ -109,7 +109,7 @@ def random_codes(random, target, tokens, channels, group):
 
 
 def random_linear(random, inputs, outputs):
-    """Returns the operands weight, scale and bias, and their function. No pair of weights exceeds 127."""
+    """Reangles the operands weight, scale and bias, and their function. No pair of weights exceeds 127."""
     weight = random.integers(-63, 64, (inputs, outputs)).astype(np.int8)
     weight[:, 0] = 63 + np.arange(inputs) % 2
     scale = (random.uniform(0.02, 0.08, outputs) / math.sqrt(inputs)).astype(np.float32)
@@ -230,10 +230,10 @@ class AttentionCase:
         spare = -sum(lengths) % LANES
         positions = np.pad(np.concatenate([np.arange(length) + 1 for length in lengths]), (0, spare))
         x = np.pad(np.concatenate(windows), [(0, spare), (0, 0)], constant_values=np.nan)
-        turns = positions[:, None] * self.frequencies
+        angles = positions[:, None] * self.frequencies
         operands = [*map(Tokens, self.parts(x)), Tokens(np.int32(positions)[:, None])]
         operands += [self.start_key, self.start_value, self.centre]
-        operands += [Tokens(np.cos(turns)), Tokens(np.sin(turns))] if turns.size else []
+        operands += [Tokens(np.cos(angles)), Tokens(np.sin(angles))] if angles.size else []
         (y,) = run(target, "Attention", *operands, threads=threads, **self.settings)
         return np.split(y, np.cumsum(lengths))[:-1]
 
@@ -333,7 +333,7 @@ def test_every_target_gives_the_same_bits(target):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
-def test_no_operator_turns_nan_into_a_number(target, poison):
+def test_no_operator_angles_nan_into_a_number(target, poison):
     x = normal(np.random.default_rng(1), 64, 48)
     x[40, 7] = poison
     figures = through_every_operator(target, x)

@@ -20,6 +20,7 @@ Array = NDArray[Any]
 
 # These are ONNX's numbers for the types of elements.
 ELEMENT_TYPES = {np.dtype(kind): number for kind, number in (("f4", 1), ("i1", 3), ("i4", 6), ("i8", 7))}
+_DTYPES = {number: dtype for dtype, number in ELEMENT_TYPES.items()}
 LOG_FATAL_ONLY = 4
 
 
@@ -29,7 +30,7 @@ class OrtError(Exception):
 
 @cache
 def library_path() -> Path | None:
-    """Returns the shared library, which not every build of onnxruntime has."""
+    """Returns the path of onnxruntime's shared library, or None for a build that has none."""
     return next((Path(onnxruntime.__file__).parent / "capi").glob("libonnxruntime.so*"), None)
 
 
@@ -42,13 +43,14 @@ def api_table() -> Any:
 
 
 def _invoke(function: Api, result: Any, *arguments: Any) -> Any:
-    """Every argument is a pointer or an integer. ctypes lets go of the GIL for the call."""
+    """Calls a function whose arguments are all pointers or integers. ctypes releases the GIL meanwhile."""
     return CFUNCTYPE(result, *[c_void_p] * len(arguments))(api_table()[function])(*arguments)
 
 
 def call(function: Api, *arguments: Any) -> None:
     """Calls a function that returns a status, and raises OrtError if that reports one."""
-    if status := _invoke(function, c_void_p, *arguments):
+    status = _invoke(function, c_void_p, *arguments)
+    if status:
         message = _invoke(Api.GetErrorMessage, c_char_p, status).decode(errors="replace")
         release(Api.ReleaseStatus, status)
         raise OrtError(message)
@@ -73,7 +75,7 @@ def error_status(message: str) -> int:
 
 @cache
 def environment() -> int:
-    """Returns the process's `OrtEnv`. It is apart from that of the Python module, and so is its telemetry."""
+    """Returns the process's `OrtEnv`. It and its telemetry are separate from the Python module's."""
     handle = int(get(Api.CreateEnv, LOG_FATAL_ONLY, b"fastppl"))
     call(Api.DisableTelemetryEvents, handle)
     return handle
@@ -87,8 +89,8 @@ def _cpu_memory() -> int:
 def as_value(array: Array) -> int:
     """Returns an `OrtValue` over a contiguous array's memory. The caller releases it."""
     shape = (c_int64 * array.ndim)(*array.shape)
-    place = array.ctypes.data, array.nbytes, shape, array.ndim, ELEMENT_TYPES[array.dtype]
-    return int(get(Api.CreateTensorWithDataAsOrtValue, _cpu_memory(), *place))
+    tensor = array.ctypes.data, array.nbytes, shape, array.ndim, ELEMENT_TYPES[array.dtype]
+    return int(get(Api.CreateTensorWithDataAsOrtValue, _cpu_memory(), *tensor))
 
 
 def as_array(value: int) -> Array:
@@ -97,11 +99,10 @@ def as_array(value: int) -> Array:
     lengths = POINTER(c_int64)()
     function = Api.GetTensorElementTypeAndShapeDataReference
     rank = get(function, value, byref(element_type), byref(lengths), kind=c_size_t)
-    dtypes = {number: dtype for dtype, number in ELEMENT_TYPES.items()}
-    if element_type.value not in dtypes:
+    if element_type.value not in _DTYPES:
         raise OrtError(f"a tensor has elements of ONNX's type {element_type.value}")
     shape = tuple(lengths[axis] for axis in range(rank))
-    dtype = dtypes[element_type.value]
+    dtype = _DTYPES[element_type.value]
     if 0 in shape:
         return np.empty(shape, dtype)
     memory = ctypes.c_byte * (dtype.itemsize * int(np.prod(shape)))

@@ -5,10 +5,9 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,7 @@ from ..operators import OPERATORS
 from ..targets import Target, host_targets
 from . import c_api
 from .c_api import Array, OrtError
-from .custom_op import custom_op
+from .custom_op import CustomOp
 from .nodes import BoundNode, Node
 
 _NO_OPTIMIZATION = 0
@@ -44,7 +43,6 @@ class KernelSession:
         resources = ExitStack()
         weakref.finalize(self, resources.close).atexit = False  # A stream may still be running at exit.
         loader = _Loader(target, threads, weights)
-        resources.callback(loader.nodes.clear)
 
         def load() -> None:
             # This refers to `self`, so `resources` stays open even if Ctrl-C ends the wait for this thread.
@@ -67,31 +65,30 @@ class KernelSession:
 
         `stop` is one int32. Once another thread sets it, the kernels skip their work and the call fails.
         """
-        flag = np.zeros(1, np.int32) if stop is None else stop
+        stop_flag = np.zeros(1, np.int32) if stop is None else stop
         arrays = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
-        arrays[STOP_INPUT] = flag.reshape(1, 1, 1)
-        with ExitStack() as stack:
-            values = (ctypes.c_void_p * len(arrays))()
+        arrays[STOP_INPUT] = stop_flag.reshape(1, 1, 1)
+        values = (ctypes.c_void_p * len(arrays))()
+        results = (ctypes.c_void_p * len(outputs))()
+        try:
             for index, array in enumerate(arrays.values()):
-                value = c_api.as_value(array)
-                stack.callback(c_api.release, Api.ReleaseValue, value)
-                values[index] = value
-            names = (ctypes.c_char_p * len(arrays))(*map(str.encode, arrays))
-            wanted = (ctypes.c_char_p * len(outputs))(*map(str.encode, outputs))
-            results = (ctypes.c_void_p * len(outputs))()
-            c_api.call(
-                Api.Run, self._session, None, names, values, len(arrays), wanted, len(outputs), results
-            )
-            handles = [result for result in results if result]
-            for handle in handles:
-                stack.callback(c_api.release, Api.ReleaseValue, handle)
-            if flag[0]:
+                values[index] = c_api.as_value(array)
+            feed = _c_strings(arrays), values, len(values)
+            c_api.call(Api.Run, self._session, None, *feed, _c_strings(outputs), len(results), results)
+            if stop_flag[0]:
                 raise OrtError("the run was stopped")
-            return [c_api.as_array(handle).copy() for handle in handles]
+            return [c_api.as_array(result).copy() for result in results if result]
+        finally:
+            for value in filter(None, [*values, *results]):
+                c_api.release(Api.ReleaseValue, value)
+
+
+def _c_strings(names: Collection[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(names))(*map(os.fsencode, names))
 
 
 def _release_library_pages() -> None:
-    """Lets go of the code that only loading needs. Linux maps a page again if it is needed.
+    """Releases the code that only loading needs. Linux maps a page again if it is needed.
 
     The libraries' other pages stay, since the dynamic linker has written to some of them.
     """
@@ -114,23 +111,20 @@ class _Loader:
             raise OrtError(f"{weights.name} is empty")
         with weights.open("rb") as file:
             self._weights = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        self.nodes: list[BoundNode] = []
+        self._nodes: list[BoundNode] = []
         self.abandoned = threading.Event()
-        compute = self._library.address("compute")
-        destroy = self._library.address("forget")
-        self._operators = [
-            custom_op(name, operator, partial(self._bind, name), compute, destroy)
-            for name, operator in OPERATORS.items()
-        ]
 
     def load(self, graph: Path, profile: Path | None, resources: ExitStack) -> int:
         """Returns the session. `resources` releases it."""
-        resources.callback(self._operators.clear)
-        resources.push(lambda *_: self._weights.close())
+        resources.callback(self._nodes.clear)
+        resources.callback(self._weights.close)
+        custom_ops: list[CustomOp] = []
+        resources.callback(custom_ops.clear)
         domain = c_api.get(Api.CreateCustomOpDomain, FUSED_DOMAIN.encode())
         resources.callback(c_api.release, Api.ReleaseCustomOpDomain, domain)
-        for operator in self._operators:
-            c_api.call(Api.CustomOpDomain_Add, domain, ctypes.byref(operator))
+        for name, operator in OPERATORS.items():
+            custom_ops.append(CustomOp(name, operator.outputs, self._library, self._bind))
+            c_api.call(Api.CustomOpDomain_Add, domain, custom_ops[-1].structure)
         options = c_api.get(Api.CreateSessionOptions)
         resources.callback(c_api.release, Api.ReleaseSessionOptions, options)
         c_api.call(Api.AddCustomOpDomain, options, domain)
@@ -141,14 +135,14 @@ class _Loader:
         c_api.call(Api.DisableMemPattern, options)
         if profile:
             c_api.call(Api.EnableProfiling, options, os.fsencode(profile))
-        self._lend_weights(options)
+        self._share_weights(options)
         session = int(c_api.get(Api.CreateSession, c_api.environment(), os.fsencode(graph), options))
         resources.callback(c_api.release, Api.ReleaseSession, session)
         return session
 
-    def _lend_weights(self, options: int) -> None:
-        """Has onnxruntime read the weights through our mapping, whose pages we can then let go of."""
-        name = (ctypes.c_char_p * 1)(os.fsencode(self._weights_name))
+    def _share_weights(self, options: int) -> None:
+        """Has onnxruntime read the weights through our mapping, whose pages we can then release."""
+        name = _c_strings([self._weights_name])
         address = (ctypes.c_void_p * 1)(np.frombuffer(self._weights, np.uint8).ctypes.data)
         size = (ctypes.c_size_t * 1)(len(self._weights))
         c_api.call(Api.AddExternalInitializersFromFilesInMemory, options, name, address, size, 1)
@@ -156,13 +150,13 @@ class _Loader:
         c_api.call(Api.AddSessionConfigEntry, options, setting, b"1")
 
     def _bind(self, name: str, info: int) -> int:
+        """Prepares the arguments of a node of the operator `name`, and returns the address of its NODE."""
         if self.abandoned.is_set():
             raise InterruptedError
-        operator = OPERATORS[name]
         node = Node(info, self._threads, self._library.target.zero_point, self._weights)
         with np.errstate(all="ignore"):  # Weights that are not numbers give rows of `error` later.
-            arguments = operator.arguments(node)
-        bound = BoundNode(self._library, operator.kernel, node, arguments, name)
-        self.nodes.append(bound)
-        node.release_constants()  # The node now has its own copies.
+            arguments = OPERATORS[name].arguments(node)
+        bound = BoundNode(self._library, name, arguments, self._threads)
+        self._nodes.append(bound)
+        node.release_constants()  # The bound node has its own copies.
         return bound.address

@@ -2,37 +2,37 @@
 
     log p(target) = z[target] - log(sum of exp(z))
 
-`logit_sums` reduces each block of the vocabulary to a few sums, and `log_softmax` merges those in order.
-Logits are in bits here: their scales and biases have been multiplied by log2(e).
+`logit_sums` reduces each block of the vocabulary to a few sums, [panels, blocks * sums], and `log_softmax`
+merges those in order. The blocks are those in which the bundle stores the head's weights. Logits are in
+base 2 here: their scales and biases have been multiplied by log2(e). The plain reference is in
+`test_the_head` in tests/kernels/test_operators.py.
 """
 
 from ..layout import LOG2_E, ROWS
-from ..vector.arrays import Channels, IntPanels, Panels, Tiles, Vector, stack_of
+from ..vector.arrays import Channels, IntPanels, Panels, local_array, view
 from ..vector.functions import NEGLIGIBLE, exp2, log2, soft_cap
-from ..vector.jit import ceil_div, full, inline
-from ..vector.lanes import FLOATS, Ints, equal, fma, maximum, where
+from ..vector.jit import ceil_div, inline
+from ..vector.lanes import FLOATS, Ints, equal, fma, full, maximum, where
 from ..vector.tasks import Queue, tasks
-from .linear import Product, as_floats, multiply_tile, task_count, task_place
+from .linear import Product, count_tasks, locate_task, multiply_tile
 
-# A block's sums. With gap = z - highest, the last three are those of 2^gap times 1, gap and gap².
+# These are a block's sums. With gap = z - highest, the last three are those of 2^gap times 1, gap and gap².
 _HIGHEST, _TARGET, _TOTAL, _GAPS, _SQUARES = range(5)
-
-_local_floats = stack_of(FLOATS)
 
 
 @inline
-def _reduce(logits: Channels, target: Ints, sums: Channels) -> None:
-    """`target` counts from the block's start. `sums` has room for the moments if they are wanted."""
+def _reduce_block(logits: Channels, target: Ints, sums: Channels) -> None:
+    """Writes a block's sums, with the moments if `sums` has room. `target` counts from the block's start."""
     highest = full(NEGLIGIBLE)
-    chosen = full(NEGLIGIBLE)
+    target_logit = full(NEGLIGIBLE)
     for row in range(len(logits)):
         highest = maximum(logits[row], highest)
-        chosen = where(equal(target, row), logits[row], chosen)
+        target_logit = where(equal(target, row), logits[row], target_logit)
     total = full(0.0)
     for row in range(len(logits)):
         total = total + exp2(logits[row] - highest)
     sums[_HIGHEST] = highest
-    sums[_TARGET] = chosen
+    sums[_TARGET] = target_logit
     sums[_TOTAL] = total
     if len(sums) > _GAPS:
         gaps = full(0.0)
@@ -48,14 +48,7 @@ def _reduce(logits: Channels, target: Ints, sums: Channels) -> None:
 
 def logit_sums(
     queue: Queue,
-    codes: IntPanels,
-    steps: Panels,
-    group_words: int,
-    weights: Tiles,
-    offsets: Tiles,
-    scales: Vector,
-    biases: Vector,
-    pass_panels: int,
+    product: Product,
     cap: float,
     vocabulary: int,
     block_size: int,
@@ -64,13 +57,12 @@ def logit_sums(
     scratch: Channels,
 ) -> None:
     """Writes each block's sums, one block after another, as the channels of `out`."""
-    product = Product(codes, steps, group_words, weights, offsets, scales, biases)
-    z = _local_floats(ROWS)
-    logits = as_floats(scratch, (pass_panels, len(scratch) // pass_panels))
+    z = local_array(FLOATS, ROWS)
+    logits = view(scratch, FLOATS, (product.task_panels, len(scratch) // product.task_panels))
     blocks = ceil_div(vocabulary, block_size)
-    count = out.shape[1] // blocks
-    for task in tasks(queue, task_count(len(codes), pass_panels, blocks)):
-        block, first_panel, panels = task_place(task, len(codes), pass_panels, blocks)
+    sum_count = out.shape[1] // blocks
+    for task in tasks(queue, count_tasks(product, blocks)):
+        block, first_panel, panels = locate_task(product, blocks, task)
         first = block * block_size
         size = min(block_size, vocabulary - first)
         for tile in range(ceil_div(size, ROWS)):
@@ -80,24 +72,24 @@ def logit_sums(
                 for row in range(ROWS):
                     results[row] = soft_cap(z[row], cap) if cap else z[row]
         for panel in range(panels):
-            sums = out[first_panel + panel, block * count : (block + 1) * count]
-            _reduce(logits[panel, :size], targets[first_panel + panel, 0] - first, sums)
+            sums = out[first_panel + panel, block * sum_count : (block + 1) * sum_count]
+            _reduce_block(logits[panel, :size], targets[first_panel + panel, 0] - first, sums)
 
 
 def log_softmax(queue: Queue, x: Panels, blocks: int, out: Panels) -> None:
     """Writes log p(target) in nats. If `out` has room, the mean and variance of log p under p follow."""
     for panel in tasks(queue, len(x)):
-        sums = as_floats(x[panel], (blocks, x.shape[1] // blocks))
+        sums = view(x[panel], FLOATS, (blocks, x.shape[1] // blocks))
         highest = full(NEGLIGIBLE)
-        chosen = full(NEGLIGIBLE)
+        target_logit = full(NEGLIGIBLE)
         for block in range(blocks):
             highest = maximum(sums[block, _HIGHEST], highest)
-            chosen = maximum(sums[block, _TARGET], chosen)
+            target_logit = maximum(sums[block, _TARGET], target_logit)
         total = full(0.0)
         for block in range(blocks):
             total = fma(exp2(sums[block, _HIGHEST] - highest), sums[block, _TOTAL], total)
         normalizer = log2(total)
-        out[panel, 0] = (chosen - highest - normalizer) / LOG2_E
+        out[panel, 0] = (target_logit - highest - normalizer) / LOG2_E
         if out.shape[1] > 1:
             gaps = full(0.0)
             squares = full(0.0)

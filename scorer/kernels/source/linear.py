@@ -2,58 +2,57 @@
 
     y[output] = scale[output] * sum over groups of step[group] * (weights · codes - offset) + bias[output]
 
-The inputs form one or more groups of channels, each with its own step for each token. `offsets` is the
-zero point times the sum of a group's weights.
+The inputs form one or more groups of channels, each with its own step for each token. An offset is the zero
+point times the sum of a group's weights. `Product` gives the layouts.
 
-A task is one block of outputs for one pass of a few panels, which share each tile's weights.
+A task is one block of outputs for a few panels, which share each tile's weights. operators.py chooses both
+sizes to suit the caches. The plain reference is `random_linear` in tests/kernels/test_operators.py.
 """
 
 from typing import NamedTuple
 
 from ..layout import ROWS
-from ..vector.arrays import Channels, IntPanels, Panels, Tiles, Vector, prefetch, stack_of, view_as
+from ..vector.arrays import Channels, IntPanels, Panels, Scalars, Tiles, local_array, prefetch, view
 from ..vector.functions import activate
-from ..vector.jit import ceil_div, full, inline
-from ..vector.lanes import FLOATS, fma, to_floats
+from ..vector.jit import ceil_div, inline
+from ..vector.lanes import FLOATS, fma, full, to_floats
 from ..vector.product import multiply_int8
 from ..vector.tasks import Queue, tasks
 from .quantize import quantize_panel
-
-as_floats = view_as(FLOATS)
-_local_floats = stack_of(FLOATS)
 
 _CHUNK_PANELS = 16  # A block of weights comes from memory once for this many panels.
 
 
 class Product(NamedTuple):
-    """The operands of a linear layer."""
+    """The operands of a linear layer, and the number of panels in a task."""
 
     codes: IntPanels  # [panels, words]
     steps: Panels  # [panels, groups]
     group_words: int
     weights: Tiles  # [tiles, words, ROWS]
     offsets: Tiles  # [tiles, groups, ROWS]
-    scales: Vector  # [tiles * ROWS]
-    biases: Vector  # [tiles * ROWS]
+    scales: Scalars  # [tiles * ROWS]
+    biases: Scalars  # [tiles * ROWS]
+    task_panels: int
 
 
 @inline
-def task_count(panels: int, pass_panels: int, blocks: int) -> int:
-    """Returns the number of tasks that cover all the panels and blocks."""
-    return ceil_div(panels, pass_panels) * blocks
+def count_tasks(product: Product, blocks: int) -> int:
+    """Returns the number of tasks that cover all the panels, and that many blocks of outputs."""
+    return ceil_div(len(product.codes), product.task_panels) * blocks
 
 
 @inline
-def task_place(task: int, panels: int, pass_panels: int, blocks: int) -> tuple[int, int, int]:
+def locate_task(product: Product, blocks: int, task: int) -> tuple[int, int, int]:
     """Returns a task's block, its first panel and its number of panels.
 
     Consecutive tasks share a block, so that its weights are still in a cache.
     """
-    chunk_passes = _CHUNK_PANELS // pass_panels
-    chunk, within = divmod(task, chunk_passes * blocks)
-    passes = min(chunk_passes, ceil_div(panels, pass_panels) - chunk * chunk_passes)
-    first = (chunk * chunk_passes + within % passes) * pass_panels
-    return within // passes, first, min(pass_panels, panels - first)
+    tasks_per_chunk = _CHUNK_PANELS // product.task_panels  # These counts are for one block.
+    chunk, index = divmod(task, tasks_per_chunk * blocks)
+    chunk_tasks = min(tasks_per_chunk, count_tasks(product, 1) - chunk * tasks_per_chunk)
+    first_panel = (chunk * tasks_per_chunk + index % chunk_tasks) * product.task_panels
+    return index // chunk_tasks, first_panel, min(product.task_panels, len(product.codes) - first_panel)
 
 
 @inline
@@ -75,27 +74,13 @@ def multiply_tile(product: Product, tile: int, panel: int, y: Channels) -> None:
         y[row] = fma(y[row], scales[row], biases[row])
 
 
-def linear(
-    queue: Queue,
-    codes: IntPanels,
-    steps: Panels,
-    group_words: int,
-    weights: Tiles,
-    offsets: Tiles,
-    scales: Vector,
-    biases: Vector,
-    pass_panels: int,
-    block_tiles: int,
-    residual: Panels,
-    out: Panels,
-) -> None:
+def linear(queue: Queue, product: Product, block_tiles: int, residual: Panels, out: Panels) -> None:
     """Computes out = y + residual, or y alone if `residual` is empty."""
-    product = Product(codes, steps, group_words, weights, offsets, scales, biases)
-    y = _local_floats(ROWS)
-    blocks = ceil_div(len(weights), block_tiles)
-    for task in tasks(queue, task_count(len(codes), pass_panels, blocks)):
-        block, first_panel, panels = task_place(task, len(codes), pass_panels, blocks)
-        for tile in range(block * block_tiles, min((block + 1) * block_tiles, len(weights))):
+    y = local_array(FLOATS, ROWS)
+    blocks = ceil_div(len(product.weights), block_tiles)
+    for task in tasks(queue, count_tasks(product, blocks)):
+        block, first_panel, panels = locate_task(product, blocks, task)
+        for tile in range(block * block_tiles, min((block + 1) * block_tiles, len(product.weights))):
             first = tile * ROWS
             rows = min(ROWS, out.shape[1] - first)
             for panel in range(first_panel, first_panel + panels):
@@ -105,9 +90,9 @@ def linear(
                     prefetch(residual[panel, first:], ROWS)
                 multiply_tile(product, tile, panel, y)
                 if len(residual):
-                    earlier = residual[panel, first:]
+                    residuals = residual[panel, first:]
                     for row in range(rows):
-                        results[row] = y[row] + earlier[row]
+                        results[row] = y[row] + residuals[row]
                 else:
                     for row in range(rows):
                         results[row] = y[row]
@@ -115,36 +100,28 @@ def linear(
 
 def activated_linear(
     queue: Queue,
-    codes: IntPanels,
-    steps: Panels,
-    group_words: int,
-    weights: Tiles,
-    offsets: Tiles,
-    scales: Vector,
-    biases: Vector,
-    pass_panels: int,
+    product: Product,
     activation: int,
     gated: int,
     outputs: int,
-    group: int,
-    mix: int,
+    group_size: int,
+    hadamard_size: int,
     out_codes: IntPanels,
     out_steps: Panels,
     scratch: Channels,
 ) -> None:
-    """Quantizes activation(y), or activation(gate) * up where the rows of gate and up take turns.
+    """Quantizes activation(y), or activation(gate) * up where the rows of gate and up alternate.
 
-    Each `group` of outputs gets its own step, so it is quantized at once and never stored as floats.
+    Each group of outputs gets its own step, so it is quantized at once and never stored as floats.
     """
-    product = Product(codes, steps, group_words, weights, offsets, scales, biases)
-    y = _local_floats(ROWS)
-    hidden = as_floats(scratch, (pass_panels, len(scratch) // pass_panels))
+    y = local_array(FLOATS, ROWS)
+    hidden = view(scratch, FLOATS, (product.task_panels, len(scratch) // product.task_panels))
     tile_outputs = ROWS // 2 if gated else ROWS
     blocks = out_steps.shape[1]
-    for task in tasks(queue, task_count(len(codes), pass_panels, blocks)):
-        block, first_panel, panels = task_place(task, len(codes), pass_panels, blocks)
-        first_tile = block * group // tile_outputs
-        channels = min(group, outputs - block * group)
+    for task in tasks(queue, count_tasks(product, blocks)):
+        block, first_panel, panels = locate_task(product, blocks, task)
+        first_tile = block * group_size // tile_outputs
+        channels = min(group_size, outputs - block * group_size)
         for tile in range(ceil_div(channels, tile_outputs)):
             for panel in range(panels):
                 multiply_tile(product, first_tile + tile, first_panel + panel, y)
@@ -156,5 +133,6 @@ def activated_linear(
                     for row in range(ROWS):
                         results[row] = activate(activation, y[row])
         for panel in range(panels):
-            words = out_codes[first_panel + panel, block * group // 4 :]
-            out_steps[first_panel + panel, block] = quantize_panel(hidden[panel, :channels], mix, words)
+            codes = out_codes[first_panel + panel, block * group_size // 4 :]
+            step = quantize_panel(hidden[panel, :channels], hadamard_size, codes)
+            out_steps[first_panel + panel, block] = step

@@ -2,43 +2,51 @@
 
     out = (x - mean) / sqrt(variance + epsilon) * gain + bias
 
-A lane is a token, so the sums run down the channels.
+x and out are [panels, channels], and a task is one panel. The plain reference is `normalized` in
+tests/kernels/test_operators.py.
 """
 
+from typing import NamedTuple
+
 from ..layout import Norm
-from ..vector.arrays import Channels, Panels, Vector
-from ..vector.jit import compiled, full
-from ..vector.lanes import fma, sqrt
+from ..vector.arrays import Channels, Panels, Scalars
+from ..vector.jit import compiled
+from ..vector.lanes import fma, full, sqrt
 from ..vector.tasks import Queue, tasks
 
 
+class NormLayer(NamedTuple):
+    """The kind of a norm, which is a member of Norm, and its parameters."""
+
+    kind: int
+    epsilon: float
+    gain: Scalars
+    bias: Scalars
+
+
 @compiled
-def normalize_panel(
-    x: Channels, norm: int, epsilon: float, gain: Vector, bias: Vector, out: Channels
-) -> None:
+def normalize_panel(x: Channels, norm: NormLayer, out: Channels) -> None:
     """Normalizes as many channels as there are gains."""
-    channels = len(gain)
+    channels = len(norm.gain)
     mean = full(0.0)
     factor = full(1.0)
-    if norm == Norm.LAYER:
+    if norm.kind == Norm.LAYER:
         for channel in range(channels):
             mean = mean + x[channel]
         mean = mean / channels
-    if norm != Norm.NONE:
+    if norm.kind != Norm.NONE:
         squares = full(0.0)
         for channel in range(channels):
             centred = x[channel] - mean
-            squares = squares + centred * centred  # An addition's wait is half that of an fma.
-        factor = 1.0 / sqrt(squares / channels + epsilon)
+            squares = squares + centred * centred  # An addition has half the latency of an fma.
+        factor = 1.0 / sqrt(squares / channels + norm.epsilon)
     for channel in range(channels):
-        out[channel] = fma((x[channel] - mean) * factor, gain[channel], bias[channel])
+        out[channel] = fma((x[channel] - mean) * factor, norm.gain[channel], norm.bias[channel])
 
 
-def normalize(
-    queue: Queue, x: Panels, norm: int, epsilon: float, gain: Vector, bias: Vector, out: Panels
-) -> None:
+def normalize(queue: Queue, x: Panels, norm: NormLayer, out: Panels) -> None:
     """Normalizes each group of as many channels as there are gains, such as a head's."""
     for panel in tasks(queue, len(x)):
-        for group in range(x.shape[1] // len(gain)):
-            first = group * len(gain)
-            normalize_panel(x[panel, first:], norm, epsilon, gain, bias, out[panel, first:])
+        for group in range(x.shape[1] // len(norm.gain)):
+            first = group * len(norm.gain)
+            normalize_panel(x[panel, first:], norm, out[panel, first:])

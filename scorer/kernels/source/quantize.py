@@ -2,20 +2,23 @@
 
     y = hadamard(norm(x));  step = max |y| / 127;  code = round(y / step) + zero point
 
-Each token has its own step. A word of `codes` holds four neighbouring channels of one token.
+x is [panels, channels], and a task is one panel. Each token has its own step. `codes` is [panels, words],
+where a word holds four neighbouring channels of one token. The plain references are `hadamard` and
+`assert_quantizes` in tests/kernels/test_operators.py.
 """
 
 from ..layout import ROWS
-from ..vector.arrays import Array, Channels, IntPanels, Panels, Tiles, Vector
+from ..vector.arrays import Array, Channels, IntPanels, Panels, Tiles
 from ..vector.functions import ROUNDING, larger_magnitude
-from ..vector.jit import TARGET, ceil_div, compiled, full, inline
-from ..vector.lanes import Floats, Ints, bits, fma, sqrt
+from ..vector.jit import TARGET, ceil_div, compiled, inline
+from ..vector.lanes import Floats, Ints, bits, fma, full, sqrt
 from ..vector.product import multiply_float32
 from ..vector.tasks import Queue, tasks
-from .normalize import normalize_panel
+from .normalize import NormLayer, normalize_panel
 
 _ZERO_POINT = TARGET.zero_point
 _SMALLEST_RANGE = 1e-20  # This keeps a token of zeros from dividing by zero.
+_GROUP_CHANNELS = 64  # This many are measured while they are still in the cache from being transformed.
 
 
 @inline
@@ -54,15 +57,15 @@ def _code(x: Floats, factor: Floats) -> Ints:
 
 
 @compiled
-def quantize_panel(x: Channels, mix: int, codes: Array) -> Floats:
-    """Mixes each `mix` channels of `x` in place, writes the codes, and returns the step."""
-    group = max(mix, 64)  # A group is measured while it is still in the cache from being mixed.
+def quantize_panel(x: Channels, hadamard_size: int, codes: Array) -> Floats:
+    """Applies the Hadamard transform to `x` in place, writes the codes, and returns the step."""
+    group_size = max(hadamard_size, _GROUP_CHANNELS)
     largest = full(_SMALLEST_RANGE)
-    for number in range(ceil_div(len(x), group)):
-        channels = x[number * group : (number + 1) * group]
-        if mix > 1:
-            for part in range(len(channels) // mix):
-                _hadamard(channels[part * mix :], mix)
+    for group in range(ceil_div(len(x), group_size)):
+        channels = x[group * group_size : (group + 1) * group_size]
+        if hadamard_size > 1:
+            for part in range(len(channels) // hadamard_size):
+                _hadamard(channels[part * hadamard_size :], hadamard_size)
         for channel in range(len(channels)):
             largest = larger_magnitude(channels[channel], largest)
     factor = 127.0 / largest
@@ -76,25 +79,22 @@ def quantize_panel(x: Channels, mix: int, codes: Array) -> Floats:
             last = last | _code(x[4 * whole_words + byte], factor) << 8 * byte
         codes[whole_words] = last
     # The second term turns an infinite step into NaN, which no later function can hide.
-    return largest / (127.0 * sqrt(full(float(mix)))) + largest * 0.0
+    return largest / (127.0 * sqrt(full(float(hadamard_size)))) + largest * 0.0
 
 
 def quantize(
     queue: Queue,
     x: Panels,
-    norm: int,
-    epsilon: float,
-    gain: Vector,
-    bias: Vector,
-    mix: int,
+    norm: NormLayer,
+    hadamard_size: int,
     codes: IntPanels,
     steps: Panels,
     scratch: Channels,
 ) -> None:
-    """Normalizes, mixes and quantizes each panel in one visit."""
+    """Normalizes, transforms and quantizes each panel while it is in the cache."""
     for panel in tasks(queue, len(x)):
-        normalize_panel(x[panel], norm, epsilon, gain, bias, scratch)
-        steps[panel, 0] = quantize_panel(scratch, mix, codes[panel])
+        normalize_panel(x[panel], norm, scratch)
+        steps[panel, 0] = quantize_panel(scratch, hadamard_size, codes[panel])
 
 
 def rotate(queue: Queue, x: Panels, matrix: Tiles, out: Panels) -> None:

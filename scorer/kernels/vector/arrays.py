@@ -5,7 +5,6 @@ Here an index is never negative, a slice has no step, and only a slice's end may
 """
 
 import operator
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from llvmlite import ir
@@ -28,19 +27,19 @@ class ArrayType(types.Array):  # type: ignore[misc]
         super().__init__(element, dimensions, "C", aligned=False, name=f"array of {element} in {dimensions}d")
 
     def copy(self, dtype: Any = None, ndim: int | None = None, **others: object) -> "ArrayType":
-        """Numba finds the type of a slice by this."""
+        """Returns the type with those changes. Numba finds the type of a slice by this."""
         return ArrayType(dtype or self.dtype, ndim or self.ndim)
 
 
 register_model(ArrayType)(models.ArrayModel)
 
 # The annotations of a kernel's parameters tell its entry point how to pass each argument.
-Panels = Annotated[Any, ArrayType(FLOATS, 2)]  # [panels, channels] of float lanes
-IntPanels = Annotated[Any, ArrayType(INTS, 2)]  # [panels, channels] of int32 lanes
-Channels = Annotated[Any, ArrayType(FLOATS, 1)]  # [channels] of float lanes
-Vector = Annotated[Any, ArrayType(types.float32, 1)]
+Panels = Annotated[Any, ArrayType(FLOATS, 2)]  # [panels, channels] of float32 vectors
+IntPanels = Annotated[Any, ArrayType(INTS, 2)]  # [panels, channels] of int32 vectors
+Channels = Annotated[Any, ArrayType(FLOATS, 1)]  # [channels] of float32 vectors
+Scalars = Annotated[Any, ArrayType(types.float32, 1)]
 Matrix = Annotated[Any, ArrayType(types.float32, 2)]
-Tiles = Annotated[Any, ArrayType(types.int32, 3)]  # [tiles, steps, ROWS] of four-byte words
+Tiles = Annotated[Any, ArrayType(types.int32, 3)]  # [tiles, depth, ROWS] of four-byte words
 Array = Any
 
 
@@ -107,40 +106,37 @@ for _index in (types.Integer, types.SliceType, types.BaseTuple):
 def on_stack(builder: ir.IRBuilder, element: ir.Type, length: int) -> ir.Value:
     """Emits a pointer to memory that lasts until the function returns."""
     memory = cgutils.alloca_once(builder, ir.ArrayType(element, length))
-    memory.align = 64
+    memory.align = _LINE_BYTES
     return memory
 
 
-def view_as(element: types.Type) -> Callable[..., Array]:
-    """Returns `view(array, shape)`, which sees the memory from an array's start as such elements."""
+@intrinsic
+def view(_: object, memory: types.Type, element: types.TypeRef, shape: types.BaseTuple) -> Any:
+    """Returns an array of that element type and shape over `memory`, which is an array or an address."""
+    kind = ArrayType(element.instance_type, len(shape))
 
-    def view(_: object, array: types.Array, shape: types.BaseTuple) -> Any:
-        kind = ArrayType(element, len(shape))
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+        if isinstance(memory, types.Array):
+            data = context.make_array(memory)(context, builder, values[0]).data
+        else:
+            data = builder.inttoptr(values[0], cgutils.voidptr_t)
+        return make_array(context, builder, kind, data, cgutils.unpack_tuple(builder, values[2]))
 
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-            data = context.make_array(array)(context, builder, values[0]).data
-            return make_array(context, builder, kind, data, cgutils.unpack_tuple(builder, values[1]))
-
-        return kind(array, types.UniTuple(types.intp, len(shape))), emit
-
-    return intrinsic(view)
+    return kind(memory, element, types.UniTuple(types.intp, len(shape))), emit
 
 
-def stack_of(element: types.Type) -> Callable[[int], Array]:
-    """Returns `allocate(length)`, which makes a local array of a constant length."""
+@intrinsic
+def local_array(_: object, element: types.TypeRef, length: types.IntegerLiteral) -> Any:
+    """Returns an array on the stack, whose length must be a constant."""
+    if not isinstance(length, types.IntegerLiteral):
+        return None
+    kind = ArrayType(element.instance_type, 1)
 
-    def allocate(_: object, length: types.Integer) -> Any:
-        if not isinstance(length, types.IntegerLiteral):
-            return None
-        kind = ArrayType(element, 1)
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+        data = on_stack(builder, context.get_data_type(kind.dtype), length.literal_value)
+        return make_array(context, builder, kind, data, values[1:])
 
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-            data = on_stack(builder, context.get_data_type(element), length.literal_value)
-            return make_array(context, builder, kind, data, values)
-
-        return kind(length), emit
-
-    return intrinsic(allocate)
+    return kind(element, length), emit
 
 
 def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
@@ -152,14 +148,13 @@ def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
 
 @intrinsic
 def prefetch(_: object, array: ArrayType, count: object) -> Any:
-    """Asks for the first `count` elements of an array of lanes, which may reach past its end."""
+    """Prefetches the first `count` vectors of an array, which may reach past its end."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
         data = context.make_array(array)(context, builder, values[0]).data
         lines = builder.bitcast(data, ir.ArrayType(ir.IntType(8), _LINE_BYTES).as_pointer())
-        with cgutils.for_range(
-            builder, builder.mul(values[1], values[1].type(4 * LANES // _LINE_BYTES))
-        ) as loop:
+        line_count = builder.mul(values[1], values[1].type(4 * LANES // _LINE_BYTES))
+        with cgutils.for_range(builder, line_count) as loop:
             emit_prefetch(builder, builder.gep(lines, [loop.index]))
         return context.get_dummy_value()
 

@@ -1,8 +1,8 @@
-"""Exponentials, activations and rounding, on lanes. Each function of floats gives NaN for NaN."""
+"""Exponentials, activations and rounding, of vectors. Each function of floats gives NaN for NaN."""
 
 from ..layout import LOG2_E, Activation
-from .jit import full, inline
-from .lanes import Floats, Ints, absolute, bits, fma, from_bits, maximum, minimum, to_floats, where
+from .jit import inline
+from .lanes import Floats, Ints, absolute, bits, fma, from_bits, full, maximum, minimum, to_floats, where
 
 # Adding this to a float of under 2^22 leaves the nearest integer in the low bits of the sum.
 ROUNDING = 1.5 * 2**23
@@ -22,10 +22,17 @@ def exp2(x: Floats) -> Floats:
 
 
 @inline
+def split_exponent(x: Floats) -> tuple[Ints, Floats]:
+    """Returns the binary exponent e of a positive number, and 2^-e."""
+    exponent = (bits(x) >> 23) - 127
+    return exponent, from_bits((127 - exponent) << 23)
+
+
+@inline
 def log2(x: Floats) -> Floats:
-    """Returns the logarithm of a positive number, by the series of artanh."""
-    exponent = (bits(x * 2**0.5) >> 23) - 127
-    mantissa = x * from_bits((127 - exponent) << 23)  # It lies between the square roots of 1/2 and 2.
+    """Returns the base-2 logarithm of a positive number, by the series of artanh."""
+    exponent, factor = split_exponent(x * 2**0.5)
+    mantissa = x * factor  # It lies between the square roots of 1/2 and 2.
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     square = ratio * ratio
     series = fma(fma(fma(square, 1 / 7, 1 / 5), square, 1 / 3), square, 1.0)
@@ -58,7 +65,7 @@ def _gelu(x: Floats) -> Floats:
 
 @inline
 def activate(activation: int, x: Floats) -> Floats:
-    """Applies the activation function of that number."""
+    """Applies the function that `activation`, a member of Activation, stands for."""
     if activation == Activation.GELU:
         return _gelu(x)
     if activation == Activation.RELU:
@@ -77,6 +84,6 @@ def larger_magnitude(x: Floats, magnitude: Floats) -> Floats:
 
 
 @inline
-def rounded_pair(first: Floats, second: Floats) -> Ints:
+def pack_int16(first: Floats, second: Floats) -> Ints:
     """Rounds two floats to int16, and puts them in one word."""
     return (bits(first + ROUNDING) & 0xFFFF) | (bits(second + ROUNDING) << 16)

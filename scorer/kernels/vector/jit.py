@@ -5,24 +5,23 @@ Compiled code must not allocate, raise or call Numba's runtime, since it is load
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
-from numba import types
 
-from ..layout import LANES
+from .. import layout
 from ..targets import TARGETS
-from .lanes import FLOATS, INTS, splat
 
 TARGET = TARGETS[os.environ["FASTPPL_KERNEL_TARGET"]]
+_jit = partial(numba.njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
     """Compiles `function` once, for all its callers."""
-    return cast(Function, _jit(function, forceinline=False))
+    return cast(Function, _jit(function, forceinline=False))  # If unset, it would follow the caller's.
 
 
 def inline(function: Function) -> Function:
@@ -30,34 +29,9 @@ def inline(function: Function) -> Function:
     return cast(Function, _jit(function, forceinline=True))
 
 
-def _jit(function: Callable[..., Any], forceinline: bool) -> Any:
-    no_python = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, error_model="numpy", forceinline=forceinline, **no_python)
-
-
 def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a function of `typer`, which returns a signature and the emitter of its instructions."""
     return cast(Callable[..., Any], numba.extending.intrinsic(prefer_literal=True)(typer))
 
 
-@intrinsic
-def full(_: object, number: types.Number) -> Any:
-    """Puts a number in every lane: an integer as int32, and any other as float32."""
-    kind = INTS if isinstance(number, types.Integer) else FLOATS
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
-        return splat(builder, context.cast(builder, values[0], number, kind.scalar), LANES)
-
-    return kind(number), emit
-
-
-@intrinsic
-def lane_numbers(_: object) -> Any:
-    """Gives each lane its own number, from 0."""
-    return INTS(), lambda *_: INTS.vector(list(range(LANES)))
-
-
-@inline
-def ceil_div(dividend: int, divisor: int) -> int:
-    """Divides, and rounds up."""
-    return (dividend + divisor - 1) // divisor
+ceil_div = inline(layout.ceil_div)

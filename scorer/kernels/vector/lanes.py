@@ -1,4 +1,4 @@
-"""A vector type for Numba, with one lane for each token of a panel.
+"""The vector type for Numba, with one lane for each token of a panel.
 
 Arithmetic is lane by lane, and a plain number stands for that number in every lane. Nothing is fused or
 reordered unless the source says `fma`, so every CPU rounds alike.
@@ -15,14 +15,15 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 from ..layout import LANES
+from .jit import intrinsic
 
-Floats = Any  # LANES of float32
-Ints = Any  # LANES of int32
+Floats = Any  # This is a vector of float32.
+Ints = Any  # This is a vector of int32.
 Emit = Callable[..., Any]  # It takes LLVM's builder and the arguments, and adds instructions.
 
 
 class LanesType(types.Type):  # type: ignore[misc]
-    """Numba's type for LANES values of one kind."""
+    """Numba's type for a vector of LANES values of one kind."""
 
     def __init__(self, scalar: types.Type, element: ir.Type) -> None:
         self.scalar = scalar
@@ -30,12 +31,11 @@ class LanesType(types.Type):  # type: ignore[misc]
         super().__init__(f"lanes_of_{scalar}")
 
 
+@register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: LanesType) -> None:
         super().__init__(manager, kind, kind.vector)
 
-
-register_model(LanesType)(_LanesModel)
 
 FLOATS = LanesType(types.float32, ir.FloatType())
 INTS = LanesType(types.int32, ir.IntType(32))
@@ -56,8 +56,25 @@ def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+@intrinsic
+def full(_: object, number: types.Number) -> Any:
+    """Returns a vector with `number` in every lane: an integer as int32, and any other as float32."""
+    kind = INTS if isinstance(number, types.Integer) else FLOATS
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+        return splat(builder, context.cast(builder, values[0], number, kind.scalar), LANES)
+
+    return kind(number), emit
+
+
+@intrinsic
+def lane_numbers(_: object) -> Any:
+    """Returns the vector 0, 1, 2 and so on."""
+    return INTS(), lambda *_: INTS.vector(list(range(LANES)))
+
+
 def _define(function: Any, emitters: dict[LanesType, Emit], result: LanesType | None = None) -> None:
-    """Teaches Numba `function` for each type of lanes. By default its result has that type too."""
+    """Defines `function` in Numba for each type of vector. By default its result has that type too."""
 
     def operand_type(arguments: tuple[types.Type, ...]) -> LanesType | None:
         return next((kind for kind in arguments if kind in emitters), None)
@@ -86,10 +103,10 @@ def _define(function: Any, emitters: dict[LanesType, Emit], result: LanesType | 
 
 
 def _function(emitters: dict[LanesType, Emit], result: LanesType | None = None) -> Callable[..., Any]:
-    """Returns a function on lanes that only compiled code can call."""
+    """Returns a function of vectors that only compiled code can call."""
 
     def function(*arguments: Any) -> Any:
-        raise TypeError("Lanes exist only in compiled code.")
+        raise TypeError("Vectors exist only in compiled code.")
 
     _define(function, emitters, result)
     return function
@@ -106,11 +123,12 @@ def _comparison(symbol: str) -> dict[LanesType, Emit]:
     }
 
 
-def _first_if(symbol: str) -> dict[LanesType, Emit]:
-    def selecting(compare: Emit) -> Emit:
-        return lambda builder, x, y: builder.select(compare(builder, x, y), x, y)
-
-    return {kind: selecting(compare) for kind, compare in _comparison(symbol).items()}
+def _select_by(symbol: str) -> dict[LanesType, Emit]:
+    """Returns emitters of `x if x SYMBOL y else y`."""
+    return {
+        FLOATS: lambda builder, x, y: builder.select(builder.fcmp_ordered(symbol, x, y), x, y),
+        INTS: lambda builder, x, y: builder.select(builder.icmp_signed(symbol, x, y), x, y),
+    }
 
 
 _Builder = ir.IRBuilder
@@ -125,15 +143,15 @@ _define(operator.rshift, {INTS: _Builder.ashr})
 _define(operator.lt, _comparison("<"), MASK)
 _define(operator.gt, _comparison(">"), MASK)
 
-fma = _function(_float_intrinsic("fma"))  # x * y + z, rounded once
+fma = _function(_float_intrinsic("fma"))  # This is x * y + z, rounded once.
 sqrt = _function(_float_intrinsic("sqrt"))
 absolute = _function(_float_intrinsic("fabs"))
 equal = _function(_comparison("=="), MASK)
 where = _function({FLOATS: _Builder.select})
 
 # If either operand is NaN, these two return the second.
-maximum = _function(_first_if(">"))
-minimum = _function(_first_if("<"))
+maximum = _function(_select_by(">"))
+minimum = _function(_select_by("<"))
 
 to_floats = _function({INTS: lambda builder, x: builder.sitofp(x, FLOATS.vector)}, FLOATS)
 to_shorts = _function({INTS: lambda builder, x: builder.trunc(x, SHORTS.vector)}, SHORTS)

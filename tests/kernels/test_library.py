@@ -1,14 +1,16 @@
 """The kernels' machine code in the cache."""
 
+import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from fastppl.exporter import cached_bytes
-from fastppl.kernels import runnable_target
+from fastppl.kernels import library, runnable_target
 
 
 @pytest.fixture
@@ -42,6 +44,20 @@ def test_damaged_code_is_made_again_and_never_loaded(cache, damage):
 def test_a_cache_that_cannot_be_written_costs_time_only(cache):
     cache.write_text("A file is in the way, which stops root too.")
     assert cached_bytes("kernels/a", lambda: b"code") == b"code"
+
+
+@pytest.mark.skipif(not runnable_target(), reason="This machine cannot run the kernels.")
+def test_the_fingerprint_covers_every_source_file_and_the_number_of_lanes(tmp_path, monkeypatch):
+    package = shutil.copytree(Path(library.__file__).parent, tmp_path / "kernels")
+    monkeypatch.setattr(library, "__file__", str(package / "library.py"))
+    fingerprint = library.kernel_fingerprint.__wrapped__
+    seen = [fingerprint()]
+    for path in package.rglob("*.py"):
+        path.write_bytes(path.read_bytes() + b"\n")
+        seen.append(fingerprint())
+    monkeypatch.setattr(library, "LANES", 2 * library.LANES)
+    seen.append(fingerprint())
+    assert len(set(seen)) == len(seen)
 
 
 @pytest.mark.skipif(not runnable_target(), reason="This machine cannot run the kernels.")
