@@ -19,8 +19,7 @@ from .graph.device_tests import device_test_graph, stock_matmul
 from .probe import Probe, mean_error
 from .progress import show_elapsed
 from .runtime import allowed_cpus, free_memory, session_options
-from .tokenizer.decode import TokenDecoder
-from .tokenizer.encode import TokenIds, Tokenizer
+from .tokenizer.codec import TokenDecoder, TokenIds, Tokenizer
 from .tokenizer.start_token import start_of_first_format
 from .tokenizer.unknown_text import UnknownTextFinder, encodes_any_text
 

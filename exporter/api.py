@@ -1,27 +1,57 @@
 """Gets the bundle for a model: as given, from the cache, or by exporting it."""
 
-import hashlib
 import logging
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from . import routes
-from .bundle import FIRST_RULES, FUSED_VERSION, GRAPH_VERSION, PRECISIONS, RULES, TOKENIZER, Bundle, is_bundle
-from .cache import cache_folder, locked
+from .bundle import FIRST_RULES, PRECISIONS, RULES, TOKENIZER, Bundle, is_bundle
+from .cache import cache_folder, cached_bytes, cached_folder, publish_folder
 from .checkpoint.locate import Checkpoint
-from .checksums import listing
 from .errors import ModelError
-from .former_cache import former_bundle
+from .probe import Probe, as_batch, log_probs_on_cpu, mean_error, short_window
 from .progress import show_elapsed
-from .tokenizer.tokenizer_json import Vocabulary
+from .routes import ExportJob, choose_route
+from .tokenizer.codec import Tokenizer
+from .tokenizer.tokenizer_json import TokenizerJson
 
 Location = str | os.PathLike[str]
 
+# Sound int8 weights are off by less than this, in nats for a token. A false alarm costs only an export.
+_MOST_INT8_ERROR = 0.25
+
 log = logging.getLogger("fastppl")
+
+
+def export(
+    model: Location,
+    bundle: Location,
+    *,
+    revision: str | None = None,
+    precision: str = "fp32",
+    device: str = "cpu",
+    window: int | None = None,
+    trust_remote_code: bool = False,
+) -> Bundle:
+    """Writes `model`, a Hub id or a folder, as a self-contained bundle in the new folder `bundle`.
+
+    This machine need not have the `device`. A model of no native family is checked up to `window` tokens.
+    """
+    device = device.partition(":")[0]
+    _check_arguments(model, revision, precision, device)
+    folder = Path(bundle).resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ModelError(f"{bundle} already exists. Name a new or empty folder.")
+    if is_bundle(Path(model)):
+        raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
+    route = choose_route(Checkpoint.locate(os.fspath(model), revision), trust_remote_code)
+    job = ExportJob(route, precision, device, window, RULES)
+    staging = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial")
+    publish_folder(folder, partial(_write_bundle, job), staging)
+    return Bundle.open(folder)
 
 
 def load_bundle(
@@ -35,70 +65,26 @@ def load_bundle(
     rules: int = RULES,
     wants_fused: bool = True,
 ) -> Bundle:
-    """Opens `model` if it is a bundle; otherwise its bundle in the cache, exported on first use.
+    """Opens `model` if it is a bundle, and otherwise its bundle in the cache, which is exported on first use.
 
     A run that was begun under earlier `rules` gets the tokenizer and the start token of those. In int8 it
     gets the very bundle that began it, if that is still cached. `wants_fused` says which graph that run has.
     """
-    _check(model, revision, precision, device)
+    _check_arguments(model, revision, precision, device)
     if is_bundle(Path(model)):
-        bundle = Bundle.open(Path(model).resolve())
-        own, wanted = bundle.manifest, precision or bundle.manifest.precision
-        # A GPU's fp32 graph runs on a CPU too.
-        if wanted not in ("fp32", own.precision) or (
-            device != own.device and (device, wanted) != ("cpu", "fp32")
-        ):
-            raise ModelError(
-                f"{model} is a bundle for {own.precision} on {own.device}. "
-                f"Export its model with --precision {wanted} --device {device}."
-            )
-        return bundle
+        return _open_users_bundle(model, precision, device)
     checkpoint = Checkpoint.locate(os.fspath(model), revision)
-    key, fill = _prepare(checkpoint, precision or "fp32", device, window, trust_remote_code, rules)
-    bundles = cache_folder() / "bundles"
-    fused = f"-fused{FUSED_VERSION}" if precision == "int8" else ""
-    former = None
-    if rules == FIRST_RULES and precision == "int8":
-        if tokenizer := checkpoint.find(TOKENIZER):
-            Vocabulary.read(checkpoint, tokenizer, rules)  # It refuses a run whose token ids were wrong.
-        former = None if wants_fused else former_bundle(bundles / key)
-        former = former or former_bundle(bundles / f"{key}{fused}")
-    bundle = former or _published(bundles / f"{key}{fused}-{_rules_key(checkpoint, rules)}", fill)
+    job = ExportJob(choose_route(checkpoint, trust_remote_code), precision or "fp32", device, window, rules)
+    bundle = _first_rules_bundle(job, wants_fused) if rules == FIRST_RULES and precision == "int8" else None
+    if bundle is None:
+        bundle = cached_folder(_in_cache(job.cache_name()), partial(_write_bundle, job), Bundle.open)
     # The same files may have reached the cache under another name.
     manifest = replace(bundle.manifest, source=checkpoint.name, revision=checkpoint.commit)
     return replace(bundle, manifest=manifest)
 
 
-def export(
-    model: Location,
-    bundle: Location,
-    *,
-    revision: str | None = None,
-    precision: str = "fp32",
-    device: str = "cpu",
-    window: int | None = None,
-    trust_remote_code: bool = False,
-) -> Bundle:
-    """Writes `model`, a Hub id or a folder, as a self-contained bundle in a new folder.
-
-    `device` need not be at hand. `window` is the longest to check a model that is not native for.
-    """
-    _check(model, revision, precision, device := device.partition(":")[0])
-    folder = Path(bundle).resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ModelError(f"{bundle} already exists. Name a new or empty folder.")
-    if is_bundle(Path(model)):
-        raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
-    _, fill = _prepare(
-        Checkpoint.locate(os.fspath(model), revision), precision, device, window, trust_remote_code, RULES
-    )
-    _publish(fill, folder, folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial"))
-    return Bundle.open(folder)
-
-
 def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | None:
-    """The cached copy of another machine's bundle. If there is no sound one, `fill` writes it, when given."""
-    folder = cache_folder() / "bundles" / f"received-{key}"
+    """Returns the cached copy of another machine's bundle. `fill`, if given, writes one that is lacking."""
 
     def open_copy(folder: Path) -> Bundle:
         bundle = Bundle.open(folder)
@@ -106,95 +92,76 @@ def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | N
             raise ModelError(f"{folder} is not a true copy of the bundle.")
         return bundle
 
+    folder = _in_cache(f"received-{key}")
     if fill:
-        return _published(folder, fill, open_copy)
+        return cached_folder(folder, fill, open_copy)
     with suppress(ModelError, FileNotFoundError):
         return open_copy(folder)
     return None
 
 
-def _check(model: Location, revision: str | None, precision: str | None, device: str) -> None:
+def _check_arguments(model: Location, revision: str | None, precision: str | None, device: str) -> None:
     if revision and Path(model).is_dir():
         raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
     if device not in PRECISIONS:
         raise ModelError(f"There is no device {device!r}; choose one of {', '.join(PRECISIONS)}.")
     if precision not in (None, *PRECISIONS[device]):
+        choices = " or ".join(PRECISIONS[device])
+        raise ModelError(f"There is no precision {precision!r} on {device}; choose {choices}.")
+
+
+def _open_users_bundle(folder: Location, precision: str | None, device: str) -> Bundle:
+    bundle = Bundle.open(Path(folder).resolve())
+    manifest = bundle.manifest
+    precision = precision or manifest.precision
+    # A GPU's fp32 graph runs on a CPU too.
+    runs_on_device = device == manifest.device or (device, precision) == ("cpu", "fp32")
+    if precision not in ("fp32", manifest.precision) or not runs_on_device:
         raise ModelError(
-            f"There is no precision {precision!r} on {device}; choose {' or '.join(PRECISIONS[device])}."
+            f"{folder} is a bundle for {manifest.precision} on {manifest.device}. "
+            f"Export its model with --precision {precision} --device {device}."
         )
+    return bundle
 
 
-def _prepare(
-    checkpoint: Checkpoint,
-    precision: str,
-    device: str,
-    window: int | None,
-    trust_remote_code: bool,
-    rules: int,
-) -> tuple[str, Callable[[Path], None]]:
-    """The start of the bundle's name in the cache, and a function that writes it."""
-    route = routes.choose(checkpoint, trust_remote_code)
-    if precision != "fp32" and route.name != "native":
-        raise ModelError(
-            f"{precision} is not available for {checkpoint.name}, whose graph comes from optimum: "
-            "only the native families have it. Use --precision fp32."
-        )
-    checked = routes.CHECKED_WINDOW if route.plan else max(window or 0, routes.CHECKED_WINDOW)
-    fingerprint = hashlib.sha256((listing(route.files()) + "own code" * route.trusted).encode()).hexdigest()
-
-    def fill(folder: Path) -> None:
-        from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.
-
-        route.require_extra()
-        log.info("Exporting %s in %s for %s. This is done once.", checkpoint.name, precision, device)
-        convert(route, fingerprint, device, precision, checked, rules, folder)
-
-    return (
-        f"{fingerprint[:32]}-{precision}-{device}{'' if route.plan else f'-w{checked}'}-v{GRAPH_VERSION}",
-        fill,
-    )
+def _in_cache(name: str) -> Path:
+    return cache_folder() / "bundles" / name
 
 
-def _rules_key(checkpoint: Checkpoint, rules: int) -> str:
-    """Names the rules, and the files that they read besides those of the model's fingerprint.
+def _write_bundle(job: ExportJob, folder: Path) -> None:
+    from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.
 
-    The fingerprint does not take those files in, because runs know their model by it.
+    job.route.require_extra()
+    name = job.route.checkpoint.name
+    log.info("Exporting %s in %s for %s. This is done once.", name, job.precision, job.device)
+    convert(job, folder)
+
+
+def _first_rules_bundle(job: ExportJob, wants_fused: bool) -> Bundle | None:
+    """Returns the cached int8 bundle that began a run of the first rules, so that the run keeps its weights.
+
+    Such a bundle has no checksums. It is tested once, and is then held to the bytes that it had at that time.
     """
-    files = listing(filter(None, (checkpoint.added_tokens_file, checkpoint.chat_template_file)))
-    return f"r{rules}-{hashlib.sha256(files.encode()).hexdigest()[:8]}"
+    tokenizer = job.route.checkpoint.find(TOKENIZER)
+    if tokenizer:
+        TokenizerJson.read(job.route.checkpoint, tokenizer, job.rules)  # It refuses wrong token ids.
+    for fused in [True] if wants_fused else [False, True]:
+        name = job.graphs_name(fused)
+        with suppress(ModelError, OSError):
+            bundle = Bundle.open(_in_cache(name))
+            if cached_bytes(f"tested/{name}", partial(_key_if_sound, bundle)) == bundle.key.encode():
+                return bundle
+    return None
 
 
-def _published(
-    folder: Path, fill: Callable[[Path], None], open_bundle: Callable[[Path], Bundle] = Bundle.open
-) -> Bundle:
-    """Opens a bundle of the cache, which `fill` writes first if it is missing or damaged.
-
-    Of several processes that want the same folder, one writes it and the others wait.
-    """
-    with suppress(ModelError, FileNotFoundError):
-        return open_bundle(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.with_suffix(".lock")):
-        if folder.exists():
-            with suppress(ModelError, FileNotFoundError):
-                return open_bundle(folder)
-            log.warning("The cached model in %s is damaged, so it is made again.", folder)
-            shutil.rmtree(folder)
-        _publish(fill, folder, folder.with_suffix(".partial"))
-    return open_bundle(folder)
-
-
-def _publish(fill: Callable[[Path], None], folder: Path, staging: Path) -> None:
-    """Makes `folder` appear whole or not at all."""
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
+def _key_if_sound(bundle: Bundle) -> bytes:
+    """Compares the int8 and fp32 graphs. Each has weights of its own, so damage to either sets them apart."""
+    model = bundle.manifest
+    ids = short_window(Tokenizer(bundle.tokenizer), model.start_token or 0, model.vocabulary, model.context)
     try:
-        fill(staging)
-        for path in staging.iterdir():
-            with show_elapsed(f"Saving {path.name}"), path.open("r+b") as file:
-                os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            folder.rmdir()
-        staging.rename(folder)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        with show_elapsed("Testing the cached model that this run was begun with"):
+            exact = log_probs_on_cpu(bundle.graph("fp32"))(as_batch([ids])).tolist()
+            error = mean_error(log_probs_on_cpu(bundle.graph("int8")), [Probe(ids=ids, log_probs=exact)])
+    except Exception:  # onnxruntime's errors share no narrower base.
+        return b""
+    return bundle.key.encode() if error < _MOST_INT8_ERROR else b""

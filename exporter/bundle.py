@@ -1,11 +1,10 @@
 """The bundle format: a folder with a manifest, a tokenizer and a graph for each precision."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .checksums import CHECKSUMS, first_mismatch, listing, write_checksums
+from .checksums import CHECKSUMS, files_digest, first_mismatch, write_checksums
 from .errors import ModelError
 from .json_file import read_json, refuse_lfs_pointer
 from .probe import Probe
@@ -16,10 +15,10 @@ FORMAT_VERSION = 2  # Format 1 has no checksums, and was exported under the firs
 RULES = 2
 FIRST_RULES = 1
 GRAPH_VERSION = 2  # Raise it with any change to what an export writes, so that cached bundles are made anew.
-PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}  # by device
+PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}
 MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
-SIGNALS_SCHEMA = ".signals.onnx"
+SIGNALS_SUFFIX = ".signals.onnx"
 
 # The fused int8 graph has operators of this domain, which `fastppl.kernels` implements.
 FUSED_DOMAIN = "fastppl"
@@ -29,37 +28,39 @@ STOP_INPUT = "stop"  # The graph has this further input, a flag that each of tho
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What only the making of a graph tells."""
+class GraphInfo:
+    """The part of a manifest that is known only once the graph is written."""
 
-    route: str  # native, optimum or onnx
+    route: str  # It is native, optimum or onnx.
     vocabulary: int
     context: int
-    checked_window: int | None  # the longest that a traced graph is known to be right for
+    checked_window: int | None  # A traced graph is known to be right up to this length.
     long_from: int | None  # Longer windows must not share a batch with the others.
     matmul_weights: int
-    # A batch's activations, roughly: for each token, and for each token and key of a window.
+    # A batch's activations take about this many floats for each token, and for each token and key.
     floats_per_token: int
     floats_per_pair: int
     whole_logits: bool  # The graph has logits for all of a batch's tokens at once.
-    probe: Probe | None  # for a GPU
+    probe: Probe | None  # A GPU must reproduce this at its start.
 
 
 @dataclass(frozen=True)
-class BundleManifest(Facts):
+class BundleManifest(GraphInfo):
+    """The content of a bundle's fastppl.json. The fields' names are its keys."""
+
     source: str
     revision: str | None
-    fingerprint: str  # of the checkpoint's config, tokenizer and weights
+    fingerprint: str  # It covers the checkpoint's config, tokenizer and weights.
     tokenizer_fingerprint: str
     precision: str
     device: str
     graph_version: int
     start_token: int | None
-    files: dict[str, int]  # sizes, which tell a whole copy from a cut one
-    harness_token: int | None  # lm-eval puts this token before a text, in place of the start token
+    files: dict[str, int]  # Their sizes tell a whole copy from a cut one.
+    harness_token: int | None  # lm-eval puts this token before a text, in place of the start token.
 
     def write(self, folder: Path) -> None:
-        """Completes the bundle in `folder`."""
+        """Writes the manifest and the checksums, which completes the bundle in `folder`."""
         content = {"format_version": FORMAT_VERSION} | asdict(self)
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
         write_checksums(folder)
@@ -67,13 +68,15 @@ class BundleManifest(Facts):
 
 @dataclass(frozen=True)
 class Bundle:
+    """An exported model on disk."""
+
     folder: Path
     manifest: BundleManifest
     is_first_format: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
-        """Refuses a bundle of which any file is missing or damaged."""
+        """Returns the bundle in `folder`. Raises ModelError if any of its files is missing or damaged."""
         content = read_json(folder / MANIFEST)
         version = content.pop("format_version", None)
         if version not in (1, FORMAT_VERSION):
@@ -82,7 +85,7 @@ class Bundle:
                 f"{FORMAT_VERSION}. Upgrade fastppl."
             )
         if version == 1:
-            content = {"harness_token": content.get("start_token")} | content
+            content.setdefault("harness_token", content.get("start_token"))
         try:
             manifest = BundleManifest(**content)
         except TypeError as error:
@@ -93,51 +96,56 @@ class Bundle:
             if (folder / name).stat().st_size != size:
                 refuse_lfs_pointer(folder / name)
                 raise _damaged(folder / name, f"is not of its {size} bytes")
-        if version > 1 and (path := first_mismatch(folder, (MANIFEST, *manifest.files))):
-            raise _damaged(path, "does not match its checksum" if path.exists() else "is missing")
+        changed = first_mismatch(folder, (MANIFEST, *manifest.files)) if version > 1 else None
+        if changed:
+            raise _damaged(changed, "does not match its checksum" if changed.exists() else "is missing")
         return cls(folder, manifest, is_first_format=version == 1)
 
     @property
     def key(self) -> str:
-        """Names the bundle's very bytes: two machines may round a calibration differently."""
-        files = listing(self.folder / name for name in sorted(self.manifest.files))
-        return hashlib.sha256(files.encode()).hexdigest()[:32]
+        """A name for the bundle's very bytes. Two machines may round a calibration differently."""
+        return files_digest(self.folder / name for name in sorted(self.manifest.files))[:32]
 
     @property
     def tokenizer(self) -> Path:
+        """The bundle's tokenizer.json."""
         return self.folder / TOKENIZER
 
     @property
     def paths(self) -> list[Path]:
+        """All of the bundle's files."""
         checksums = () if self.is_first_format else (CHECKSUMS,)
         return [self.folder / name for name in (MANIFEST, *checksums, *self.manifest.files)]
 
     @property
     def has_fused_graph(self) -> bool:
+        """Whether the bundle has the int8 graph in fastppl's own operators."""
         return self.graph("int8", fused=True).name in self.manifest.files
 
     def graph(self, precision: str, signals: bool = False, fused: bool = False) -> Path:
-        """A bundle at a reduced precision holds the fp32 graph too, to measure its drift against."""
-        path = graph_path(self.folder, precision)
-        path = fused_path(path) if fused else path
-        return path.with_suffix(SIGNALS_SCHEMA) if signals else path
+        """Returns a graph's file. Every bundle has the fp32 graph, to measure drift against."""
+        path = graph_path(self.folder, precision, fused)
+        return path.with_suffix(SIGNALS_SUFFIX) if signals else path
 
     def weights(self, precision: str) -> Path:
-        """The file of weights that all the graphs of a precision share."""
-        return graph_path(self.folder, precision).with_suffix(".data")
+        """Returns the file of weights that all the graphs of a precision share."""
+        return weights_path(self.folder, precision)
+
+
+def graph_path(folder: Path, precision: str, fused: bool = False) -> Path:
+    """Returns where the bundle in `folder` keeps a graph."""
+    return folder / (f"{precision}.fused.onnx" if fused else f"{precision}.onnx")
+
+
+def weights_path(folder: Path, precision: str) -> Path:
+    """Returns where the bundle in `folder` keeps the weights of a precision."""
+    return folder / f"{precision}.data"
+
+
+def is_bundle(folder: Path) -> bool:
+    """Tells whether `folder` has a bundle's manifest."""
+    return (folder / MANIFEST).is_file()
 
 
 def _damaged(path: Path, how: str) -> ModelError:
     return ModelError(f"{path} {how}. Copy the bundle again, or delete it and export again.")
-
-
-def graph_path(folder: Path, precision: str) -> Path:
-    return folder / f"{precision}.onnx"
-
-
-def fused_path(stock: Path) -> Path:
-    return stock.with_suffix(".fused.onnx")
-
-
-def is_bundle(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file()

@@ -3,55 +3,56 @@
 import tempfile
 from pathlib import Path
 
-from . import traced
-from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest
+from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest, graph_path
 from .errors import ModelError
 from .native.write import write_native
+from .probe import check_graph
 from .progress import show_elapsed
-from .routes import Route
-from .tokenizer.encode import Tokenizer
-from .tokenizer.tokenizer_json import Vocabulary
+from .routes import ExportJob
+from .tokenizer.codec import Tokenizer
+from .tokenizer.tokenizer_json import TokenizerJson
+from .traced.write import run_torch_process, write_traced
 
 
-def convert(
-    route: Route, fingerprint: str, device: str, precision: str, window: int, rules: int, folder: Path
-) -> None:
-    """A graph that PyTorch has a hand in is checked up to `window`."""
+def convert(job: ExportJob, folder: Path) -> None:
+    """Writes the tokenizer, the graphs and the manifest into the empty `folder`."""
+    route = job.route
     checkpoint = route.checkpoint
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
-        with show_elapsed("Loading and tracing the model with PyTorch"):
-            loaded = traced.through_pytorch(route, window, work) if route.need else None
-        vocabulary = Vocabulary.read(checkpoint, checkpoint.find(TOKENIZER) or work / TOKENIZER, rules)
-        vocabulary.write(folder / TOKENIZER)
+        torch_probes = run_torch_process(job, work) if route.why_torch else []
+        tokenizer_file = checkpoint.find(TOKENIZER) or work / TOKENIZER
+        tokenizer_json = TokenizerJson.read(checkpoint, tokenizer_file, job.rules)
+        tokenizer_json.write(folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
-        added = tokenizer.affixes()[0]
-        if route.plan:
-            start, harness_token = vocabulary.start_tokens(added, route.plan.architecture.vocabulary)
-            if precision == "int8" and start is None:
+        prefix, _ = tokenizer.affixes()
+        if route.spec:
+            start_token, harness_token = tokenizer_json.start_tokens(prefix, route.spec.arch.vocabulary)
+            if job.precision == "int8" and start_token is None:
                 raise ModelError(
                     f"{checkpoint.name} names no BOS or EOS token that can begin a text, and int8 needs one. "
                     "Use --precision fp32, with --start-token."
                 )
-            files = sorted(work.glob("*.safetensors")) or checkpoint.weight_files
-            facts = write_native(route.plan, files, tokenizer, start or 0, device, precision, folder)
-            if loaded:
+            weight_files = sorted(work.glob("*.safetensors")) or checkpoint.weight_files
+            info = write_native(job, weight_files, tokenizer, start_token or 0, folder)
+            if torch_probes:
+                graph = graph_path(folder, "fp32")
                 with show_elapsed("Checking the graph against PyTorch"):
-                    traced.check(folder, loaded, checkpoint.name, "PyTorch", optimize=False)
+                    check_graph(graph, torch_probes, checkpoint.name, "PyTorch", optimize=False)
         else:
             with show_elapsed("Writing and checking the graph"):
-                facts = traced.write_traced(route, loaded, tokenizer, device, window, work, folder)
-            start, harness_token = vocabulary.start_tokens(added, facts.vocabulary)
+                info = write_traced(job, torch_probes, tokenizer, work, folder)
+            start_token, harness_token = tokenizer_json.start_tokens(prefix, info.vocabulary)
     BundleManifest(
         source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
         revision=checkpoint.commit,
-        fingerprint=fingerprint,
-        tokenizer_fingerprint=vocabulary.fingerprint,
-        precision=precision,
-        device=device,
+        fingerprint=job.fingerprint,
+        tokenizer_fingerprint=tokenizer_json.fingerprint,
+        precision=job.precision,
+        device=job.device,
         graph_version=GRAPH_VERSION,
-        start_token=start,
+        start_token=start_token,
         harness_token=harness_token,
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
-        **vars(facts),
+        **vars(info),
     ).write(folder)

@@ -6,11 +6,13 @@ from typing import Any
 
 from .errors import ModelError
 
+Json = dict[str, Any]
+
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """A clone that was made without Git LFS has a few lines of text in place of each large file."""
+    """Raises ModelError if `path` is the stub that a clone without Git LFS has in place of a large file."""
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise ModelError(
@@ -19,7 +21,8 @@ def refuse_lfs_pointer(path: Path) -> None:
             )
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> Json:
+    """Returns the object in a JSON file. Raises ModelError if the file holds anything else."""
     refuse_lfs_pointer(path)
     try:
         content = json.loads(path.read_bytes())

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -27,7 +27,7 @@ def has_terminal() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
-def counted(items: Sequence[Item], activity: str, unit: str) -> Iterator[Item]:
+def show_count(items: Sequence[Item], activity: str, unit: str) -> Iterator[Item]:
     """Yields the items, and shows how many of them are done."""
     done = 0
     with _showing(lambda: f"{activity}: {done:,} of {len(items):,} {unit}", lambda: done / len(items)):
@@ -36,15 +36,13 @@ def counted(items: Sequence[Item], activity: str, unit: str) -> Iterator[Item]:
             done += 1
 
 
-@contextmanager
-def show_elapsed(activity: str) -> Iterator[None]:
-    """Shows the time that a step of unknown length has taken."""
-    with _showing(lambda: activity, None):
-        yield
+def show_elapsed(activity: str) -> AbstractContextManager[None]:
+    """Returns a context that shows the time which a step of unknown length has taken."""
+    return _showing(lambda: activity, None)
 
 
 @contextmanager
-def _showing(words: Callable[[], str], share: Callable[[], float] | None) -> Iterator[None]:
+def _showing(label: Callable[[], str], share: Callable[[], float] | None) -> Iterator[None]:
     finished = threading.Event()
     started = time.monotonic()
 
@@ -52,9 +50,9 @@ def _showing(words: Callable[[], str], share: Callable[[], float] | None) -> Ite
         if finished.wait(_QUIET_SECONDS):
             return
         layout = "{percentage:3.0f}% {bar} {desc}" if share else "{desc}"
-        with tqdm(total=1, desc=words(), bar_format=layout, leave=False, disable=not has_terminal()) as bar:
+        with tqdm(total=1, desc=label(), bar_format=layout, leave=False, disable=not has_terminal()) as bar:
             while not finished.is_set():
-                line = f"{words()} [{tqdm.format_interval(time.monotonic() - started)}]"
+                line = f"{label()} [{tqdm.format_interval(time.monotonic() - started)}]"
                 if bar.disable:
                     log.info("%s", line)
                 else:

@@ -5,85 +5,121 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import families
+from .bundle import FUSED_VERSION, GRAPH_VERSION, TOKENIZER
 from .checkpoint.config import Config
 from .checkpoint.locate import Checkpoint
+from .checksums import files_digest
 from .errors import ModelError
-from .families.common import Plan
+from .families.common import ModelSpec
 
-CHECKED_WINDOW = 2048  # For a traced graph, unless a longer one is asked for.
-
+_CHECKED_WINDOW = 2048  # A traced graph is checked up to this length, unless a longer one is asked for.
 _MODEL_CLASSES = "AutoModelForCausalLM", "AutoModel"
 
 
 @dataclass(frozen=True)
 class Route:
+    """The way from a checkpoint to a graph: `native`, traced by `optimum`, or from its own `onnx` file."""
+
     checkpoint: Checkpoint
-    name: str  # native, optimum or onnx
-    plan: Plan | None = None
-    need: str | None = None  # what the optimum extra is needed for, if it is
-    trusted: bool = False  # transformers may run the code that comes with it
+    name: str
+    spec: ModelSpec | None = None  # Only the native route has one.
+    why_torch: str | None = None  # If PyTorch is needed, this says why, after the model's name.
+    trusted: bool = False  # transformers may run the code that comes with the checkpoint.
 
     def files(self) -> list[Path]:
-        """Every file that shapes the bundle."""
-        source = self.checkpoint
-        if source.commit:  # Before gigabytes are downloaded.
-            self.require_extra()
-        weights, code = source.onnx_files or source.weight_files, source.code_files() if self.trusted else []
-        return [source.require("config.json"), *source.tokenizer_files, *weights, *code]
+        """Returns every file that shapes the bundle, and downloads those that are not at hand."""
+        checkpoint = self.checkpoint
+        if checkpoint.commit:
+            self.require_extra()  # This refuses before gigabytes are downloaded.
+        weights = checkpoint.onnx_files or checkpoint.weight_files
+        code = checkpoint.code_files() if self.trusted else []
+        return [checkpoint.require("config.json"), *checkpoint.tokenizer_files, *weights, *code]
 
     def require_extra(self) -> None:
-        if self.need and not (find_spec("optimum") and find_spec("optimum.exporters") and find_spec("torch")):
+        """Raises ModelError if the route needs the optimum extra, and that is not installed."""
+        if self.why_torch and not all(map(find_spec, ("optimum", "optimum.exporters", "torch"))):
             raise ModelError(
-                f"{self.checkpoint.name} {self.need}, so it needs the optimum extra. "
+                f"{self.checkpoint.name} {self.why_torch}, so it needs the optimum extra. "
                 "In this environment, run: pip install 'fastppl[optimum]'"
             )
 
 
-def choose(checkpoint: Checkpoint, trust_remote_code: bool) -> Route:
+class ExportJob:
+    """All that decides a bundle's content. A graph that PyTorch has a hand in is checked up to `window`."""
+
+    def __init__(self, route: Route, precision: str, device: str, window: int | None, rules: int) -> None:
+        if precision != "fp32" and not route.spec:
+            raise ModelError(
+                f"{precision} is not available for {route.checkpoint.name}, whose graph comes from optimum: "
+                "only the native families have it. Use --precision fp32."
+            )
+        self.route = route
+        self.precision = precision
+        self.device = device
+        self.window = _CHECKED_WINDOW if route.spec else max(window or 0, _CHECKED_WINDOW)
+        self.rules = rules
+        self.fingerprint = files_digest(route.files(), "own code" if route.trusted else "")
+
+    def graphs_name(self, fused: bool) -> str:
+        """Returns the start of the bundle's name in the cache. Under the first rules that was all of it."""
+        window = "" if self.route.spec else f"-w{self.window}"
+        name = f"{self.fingerprint[:32]}-{self.precision}-{self.device}{window}-v{GRAPH_VERSION}"
+        return f"{name}-fused{FUSED_VERSION}" if fused else name
+
+    def cache_name(self) -> str:
+        """Returns the bundle's name in the cache."""
+        checkpoint = self.route.checkpoint
+        # The rules also read these files. The fingerprint leaves them out, as runs know their model by it.
+        digest = files_digest(filter(None, (checkpoint.added_tokens_file, checkpoint.chat_template_file)))
+        return f"{self.graphs_name(fused=self.precision == 'int8')}-r{self.rules}-{digest[:8]}"
+
+
+def choose_route(checkpoint: Checkpoint, trust_remote_code: bool) -> Route:
+    """Returns the checkpoint's route. Raises ModelError if fastppl cannot score that model rightly."""
     config = Config(checkpoint.config)
-    kind, own = config.get("model_type", ""), config.get("auto_map", dict[str, object]())
-    family, runs_own = families.FAMILIES.get(kind), trust_remote_code and bool(own.keys() & _MODEL_CLASSES)
-    _refuse_other_tasks(checkpoint.name, config, family, runs_own)
-    no_tokenizer = None if checkpoint.find("tokenizer.json") else "has no tokenizer.json"
-    trusted = trust_remote_code and bool(no_tokenizer)
+    model_type = config.get("model_type", "")
+    family = families.FAMILIES.get(model_type)
+    own_classes = config.get("auto_map", dict[str, object]())
+    runs_own_code = trust_remote_code and any(name in own_classes for name in _MODEL_CLASSES)
+    _refuse_other_tasks(checkpoint.name, config, family, runs_own_code)
+    why_torch = None if checkpoint.find(TOKENIZER) else "has no tokenizer.json"
+    trusted = trust_remote_code and why_torch is not None
     if checkpoint.onnx_files:
-        return Route(checkpoint, "onnx", need=no_tokenizer, trusted=trusted)
-    if runs_own:
-        return Route(checkpoint, "optimum", need="is to run its own code", trusted=True)
+        return Route(checkpoint, "onnx", why_torch=why_torch, trusted=trusted)
+    if runs_own_code:
+        return Route(checkpoint, "optimum", why_torch="is to run its own code", trusted=True)
     if not family:
-        return Route(
-            checkpoint,
-            "optimum",
-            need=f"has the model_type {kind!r}, which is not a native family",
-            trusted=trusted,
-        )
+        why_torch = f"has the model_type {model_type!r}, which is not a native family"
+        return Route(checkpoint, "optimum", why_torch=why_torch, trusted=trusted)
     refuse_own_code(checkpoint, family.model_class)
-    plan = families.plan(checkpoint.config)  # Refuses before any weights are downloaded.
-    pickled = checkpoint.weight_files[0].suffix != ".safetensors"
-    return Route(
-        checkpoint, "native", plan, "has only pytorch_model.bin" if pickled else no_tokenizer, trusted
-    )
+    spec = families.read_spec(checkpoint.config)  # This refuses before any weights are downloaded.
+    if checkpoint.has_pickled_weights:
+        why_torch = "has only pytorch_model.bin"
+    return Route(checkpoint, "native", spec, why_torch, trusted)
 
 
-def refuse_own_code(checkpoint: Checkpoint, built_in: str | None) -> None:
-    """Many checkpoints carry a copy of a class that transformers has since taken in. That is not run."""
-    own = checkpoint.config.get("auto_map") or {}
-    named = next(filter(None, map(own.get, _MODEL_CLASSES)), None)
-    if named and str(named).rpartition(".")[2] != built_in:
+def refuse_own_code(checkpoint: Checkpoint, built_in_class: str | None) -> None:
+    """Raises ModelError if the checkpoint needs a model class of its own.
+
+    Many checkpoints carry a copy of a class that transformers has since taken in. That copy is not run.
+    """
+    own_classes = checkpoint.config.get("auto_map") or {}
+    named = next(filter(None, map(own_classes.get, _MODEL_CLASSES)), None)
+    if named and str(named).rpartition(".")[2] != built_in_class:
         raise ModelError(
             f"{checkpoint.name} needs code of its own ({named}), and fastppl never runs a model's own code "
             "unasked. If you have read it and trust it, pass --trust-remote-code."
         )
 
 
-def _refuse_other_tasks(name: str, config: Config, family: families.Family | None, runs_own: bool) -> None:
-    classes = [str(each) for each in config.get("architectures", list[object]())]
-    label = f"{name} ({', '.join(classes or [config.get('model_type', '')])})"
+def _refuse_other_tasks(model: str, config: Config, family: families.Family | None, own_code: bool) -> None:
+    classes = [str(name) for name in config.get("architectures", list[object]())]
+    label = f"{model} ({', '.join(classes or [config.get('model_type', '')])})"
     if config.get("is_encoder_decoder", False):
         raise ModelError(f"{label} is an encoder-decoder model; fastppl scores causal language models.")
-    if any(each.endswith("ForMaskedLM") for each in classes):
+    if any(name.endswith("ForMaskedLM") for name in classes):
         raise ModelError(f"{label} is a masked language model; fastppl scores causal language models.")
     # BLOOM was published under the name of its body, which holds all its weights.
     endings = "ForCausalLM", "LMHeadModel", family.model_class if family else "BloomModel"
-    if classes and not runs_own and not any(each.endswith(endings) for each in classes):
+    if classes and not own_code and not any(name.endswith(endings) for name in classes):
         raise ModelError(f"{label} was not saved as a causal language model.")

@@ -110,12 +110,12 @@ def shapes(config):
         add("transformer.wte", vocabulary, width)
         add("transformer.wpe", config["n_positions"], width)
         add("transformer.ln_f", width, bias=width)
-        for at in (f"transformer.h.{i}" for i in range(config["n_layer"])):
+        for layer in (f"transformer.h.{i}" for i in range(config["n_layer"])):
             for norm in ("ln_1", "ln_2"):
-                add(f"{at}.{norm}", width, bias=width)
+                add(f"{layer}.{norm}", width, bias=width)
             sizes = {"attn.c_attn": (width, 3 * width), "attn.c_proj": (width, width)}
             for name, size in (sizes | {"mlp.c_fc": (width, inner), "mlp.c_proj": (inner, width)}).items():
-                add(f"{at}.{name}", *size, bias=size[1])
+                add(f"{layer}.{name}", *size, bias=size[1])
     elif kind != "gpt_neox":
         inner = config["intermediate_size"]
         size = config.get("head_dim", width // config["num_attention_heads"])
@@ -135,25 +135,25 @@ def shapes(config):
             mlp = {"gate_up": (2 * inner, width), "down": (width, inner)}
         add("model.embed_tokens", vocabulary, width)
         add("model.norm", width)
-        for at in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
+        for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
             for norm, size in norms.items():
-                add(f"{at}.{norm}", size)
+                add(f"{layer}.{norm}", size)
             for name, size in attention.items():
                 biased = config.get("attention_bias") or (kind == "qwen2" and name != "o")
-                add(f"{at}.self_attn.{name}_proj", *size, bias=biased and size[0])
+                add(f"{layer}.self_attn.{name}_proj", *size, bias=biased and size[0])
             for name, size in mlp.items():
-                add(f"{at}.mlp.{name}_proj", *size, bias=config.get("mlp_bias") and size[0])
+                add(f"{layer}.mlp.{name}_proj", *size, bias=config.get("mlp_bias") and size[0])
     else:
         inner, biased = config["intermediate_size"], config.get("attention_bias", True)
         add("gpt_neox.embed_in", vocabulary, width)
         add("gpt_neox.final_layer_norm", width, bias=width)
-        for at in (f"gpt_neox.layers.{i}" for i in range(config["num_hidden_layers"])):
+        for layer in (f"gpt_neox.layers.{i}" for i in range(config["num_hidden_layers"])):
             for norm in ("input_layernorm", "post_attention_layernorm"):
-                add(f"{at}.{norm}", width, bias=width)
-            add(f"{at}.attention.query_key_value", 3 * width, width, bias=biased and 3 * width)
-            add(f"{at}.attention.dense", width, width, bias=biased and width)
-            add(f"{at}.mlp.dense_h_to_4h", inner, width, bias=inner)
-            add(f"{at}.mlp.dense_4h_to_h", width, inner, bias=width)
+                add(f"{layer}.{norm}", width, bias=width)
+            add(f"{layer}.attention.query_key_value", 3 * width, width, bias=biased and 3 * width)
+            add(f"{layer}.attention.dense", width, width, bias=biased and width)
+            add(f"{layer}.mlp.dense_h_to_4h", inner, width, bias=inner)
+            add(f"{layer}.mlp.dense_4h_to_h", width, inner, bias=width)
     if not config.get("tie_word_embeddings", kind.startswith(("gpt2", "gemma", "smollm"))):
         add("embed_out" if kind == "gpt_neox" else "lm_head", vocabulary, width)
     return found

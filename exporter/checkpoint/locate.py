@@ -4,31 +4,22 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ..errors import ModelError
-from ..json_file import read_json, refuse_lfs_pointer
+from ..json_file import Json, read_json, refuse_lfs_pointer
 from ..progress import has_terminal, show_elapsed
 
-TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
-WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
-
 _ADAPTER = "adapter_config.json"
-_ONNX = ("model.onnx", "decoder_model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx")
-_TOKENIZER_PARTS = (
-    *("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"),
-    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
-)
+_WEIGHTS = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", ".index.json")]
+_ONNX = "model.onnx", "decoder_model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx"
+_TOKENIZER_SETTINGS = "tokenizer_config.json", "special_tokens_map.json"
+_VOCABULARY_FILES = "vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"
+_SENTENCEPIECE_FILES = "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A Hub checkpoint's files are downloaded one by one, when first asked for."""
+    """A model's files. One from the Hub has a `commit`, and each file is downloaded when first asked for."""
 
     name: str
     folder: Path
@@ -36,6 +27,7 @@ class Checkpoint:
 
     @classmethod
     def locate(cls, model: str, revision: str | None) -> "Checkpoint":
+        """Returns the checkpoint in the folder `model`, or else the one with that Hub id."""
         checkpoint = cls(model, Path(model)) if Path(model).is_dir() else cls._on_hub(model, revision)
         if checkpoint.find(_ADAPTER):
             raise ModelError(
@@ -59,70 +51,74 @@ class Checkpoint:
         return cls(model, config.parent, config.parent.name)
 
     @cached_property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Json:
+        """The content of config.json."""
         return read_json(self.require("config.json"))
 
     @cached_property
     def weight_files(self) -> list[Path]:
-        """In safetensors if there are such, and otherwise in PyTorch's own format."""
-        for name in WEIGHTS:
-            if not (path := self.find(name)):
-                continue
-            if not name.endswith(".json"):
-                return [path]
-            if not (shards := sorted(set(read_json(path).get("weight_map", {}).values()))):
-                raise ModelError(f"{path} lists no weights.")
-            if outside := [name for name in shards if Path(name).name != name]:
-                raise ModelError(f"{path} names {outside[0]!r}, which is outside its folder.")
-            return [self.require(name) for name in shards]
-        raise ModelError(f"{self.name} has no weights: neither {', '.join(WEIGHTS)} nor model.onnx.")
+        """The files of weights: safetensors if there are such, and otherwise PyTorch's own format."""
+        path = next(filter(None, map(self.find, _WEIGHTS)), None)
+        if path is None:
+            raise ModelError(f"{self.name} has no weights: neither {', '.join(_WEIGHTS)} nor model.onnx.")
+        if path.suffix != ".json":
+            return [path]
+        shards = sorted(set(read_json(path).get("weight_map", {}).values()))
+        if not shards:
+            raise ModelError(f"{path} lists no weights.")
+        for name in shards:
+            if Path(name).name != name:
+                raise ModelError(f"{path} names {name!r}, which is outside its folder.")
+        return [self.require(name) for name in shards]
+
+    @property
+    def has_pickled_weights(self) -> bool:
+        """Whether the weights are only in PyTorch's own format."""
+        return self.weight_files[0].suffix != ".safetensors"
 
     @cached_property
     def onnx_files(self) -> list[Path]:
         """The graph and its data, if this is a folder that optimum wrote and that has no other weights."""
-        if (
-            self.commit
-            or any(map(self.find, WEIGHTS))
-            or not (graph := next(filter(None, map(self.find, _ONNX)), None))
-        ):
+        if self.commit or any(map(self.find, _WEIGHTS)):
             return []
-        data = (self.find(f"{graph.relative_to(self.folder)}{end}") for end in ("_data", ".data"))
-        return [graph, *filter(None, data)]
+        graph = next(filter(self.find, _ONNX), None)
+        return self._find_all(graph, f"{graph}_data", f"{graph}.data") if graph else []
 
     @cached_property
     def tokenizer_files(self) -> list[Path]:
-        whole = self.find("tokenizer.json")
-        found = [whole] if whole else list(filter(None, map(self.find, _TOKENIZER_PARTS)))
+        """tokenizer.json, or else the older files that it can be made from, and the tokenizer's settings."""
+        found = self._find_all("tokenizer.json") or self._find_all(*_VOCABULARY_FILES, *_SENTENCEPIECE_FILES)
         if not found:
             raise ModelError(f"{self.name} has no tokenizer.json, nor any other file of a tokenizer.")
-        return [*found, *filter(None, map(self.find, TOKENIZER_SETTINGS))]
+        return found + self._find_all(*_TOKENIZER_SETTINGS)
 
     @cached_property
-    def tokenizer_settings(self) -> list[dict[str, Any]]:
-        """The content of each of TOKENIZER_SETTINGS, which is empty where the file is absent."""
-        return [read_json(path) if path else {} for path in map(self.find, TOKENIZER_SETTINGS)]
+    def tokenizer_settings(self) -> list[Json]:
+        """The content of tokenizer_config.json and of special_tokens_map.json. An absent file is empty."""
+        return [read_json(path) if path else {} for path in map(self.find, _TOKENIZER_SETTINGS)]
 
     @cached_property
     def added_tokens_file(self) -> Path | None:
-        """transformers reads this file only if tokenizer_config.json does not list the added tokens."""
+        """added_tokens.json, which transformers reads only if tokenizer_config.json does not list them."""
         is_listed = "added_tokens_decoder" in self.tokenizer_settings[0]
         return None if is_listed else self.find("added_tokens.json")
 
     @cached_property
     def chat_template_file(self) -> Path | None:
+        """The chat template, if it has a file of its own."""
         return self.find("chat_template.jinja")
 
     def code_files(self) -> list[Path]:
+        """Returns the Python files that come with the model."""
         if self.commit:
             from huggingface_hub import snapshot_download
 
-            with suppress(
-                Exception
-            ):  # Offline, the files at hand serve. transformers names any that it lacks.
+            with suppress(Exception):  # Offline, the files at hand serve. transformers names any it lacks.
                 snapshot_download(self.name, revision=self.commit, allow_patterns="*.py")
         return sorted(self.folder.glob("*.py"))
 
     def find(self, name: str) -> Path | None:
+        """Returns the file `name`, or None if the checkpoint has no such file."""
         path = self.folder / name if (self.folder / name).is_file() else None
         if not path and self.commit and not _known_absent(self.name, name, self.commit):
             path = _download(self.name, name, self.commit)
@@ -131,9 +127,14 @@ class Checkpoint:
         return path
 
     def require(self, name: str) -> Path:
-        if path := self.find(name):
-            return path
-        raise ModelError(f"{self.name} has no {name}, which fastppl needs.")
+        """Returns the file `name`. Raises ModelError if the checkpoint has no such file."""
+        path = self.find(name)
+        if path is None:
+            raise ModelError(f"{self.name} has no {name}, which fastppl needs.")
+        return path
+
+    def _find_all(self, *names: str) -> list[Path]:
+        return list(filter(None, map(self.find, names)))
 
 
 def _known_absent(repo: str, name: str, commit: str) -> bool:
@@ -143,7 +144,7 @@ def _known_absent(repo: str, name: str, commit: str) -> bool:
 
 
 def _download(repo: str, name: str, revision: str | None) -> Path | None:
-    """The file's place in the Hub cache, or None if the repository has no such file."""
+    """Returns the file's place in the Hub cache, or None if the repository has no such file."""
     from huggingface_hub import constants, errors, hf_hub_download
 
     try:

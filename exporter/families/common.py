@@ -1,4 +1,4 @@
-"""What the families share."""
+"""What all families share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,16 +19,17 @@ ACTIVATIONS: dict[str, Activation] = {
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A config that was understood, waiting for its weights."""
+class ModelSpec:
+    """What a config says of a model, and how to load its weights. `Weights` explains the two patterns."""
 
-    architecture: Architecture
-    prefix: str  # as for Weights
+    arch: Architecture
     load: Callable[[Weights], Decoder]
+    prefix: str
     unused: str | None = None
 
 
 def head_size(config: Config, width: int, heads: int, heads_key: str) -> int:
+    """Returns width / heads. Raises ModelError, which names `heads_key`, if that is not a whole number."""
     if width % heads:
         raise config.refusal(heads_key, f"that does not divide the width {width}")
     return width // heads

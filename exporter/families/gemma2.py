@@ -1,35 +1,32 @@
-"""Gemma 2: norms on both sides of each half, soft caps, and local and global layers in turn."""
+"""Gemma 2: norms on both sides of attention and the MLP, soft caps, and local and global layers in turn."""
 
 from dataclasses import replace
 
 from ..checkpoint.config import Config
-from ..decoder import Architecture, Layer, Rotary
-from .common import ACTIVATIONS, Plan
-from .gemma import GemmaTensors
-from .llama_like import Tensors, architecture, assemble, windows
-from .rotary import read_rotary
+from .common import ACTIVATIONS, ModelSpec
+from .llama_like import LlamaLike, read_architecture, read_windows
+
+_NORMS = {
+    "attention_norm": "input_layernorm",
+    "post_attention_norm": "post_attention_layernorm",
+    "mlp_norm": "pre_feedforward_layernorm",
+    "post_mlp_norm": "post_feedforward_layernorm",
+}
 
 
-def plan(config: Config) -> Plan:
-    shape = replace(
-        later_gemma(config, vocabulary=256000, context=8192),
-        score_cap=config.unless_null("attn_logit_softcapping", 50.0),
-        logit_cap=config.unless_null("final_logit_softcapping", 30.0),
-    )
-    rotary = read_rotary(config, shape, config.get("rope_theta", 1e4))
-    bias = config.get("attention_bias", False)
-    window = config.unless_null("sliding_window", 4096)
+def read_spec(config: Config) -> ModelSpec:
+    """Reads a Gemma2Config."""
+    model = read_later_gemma(config, vocabulary=256000, context=8192, logit_cap=30.0)
+    arch = replace(model.arch, score_cap=config.optional("attn_logit_softcapping", 50.0))
+    window = config.optional("sliding_window", 4096)
     config.require("sliding_window_size", window)
-    reach = windows(config, window, (index % 2 == 0 for index in range(shape.depth)))
-
-    def layer(tensors: Tensors, index: int) -> Layer:
-        return sandwich(tensors, rotary, reach[index], bias)
-
-    return assemble(config, shape, layer, tied=True, kind=GemmaTensors)
+    windows = read_windows(config, window, [index % 2 == 0 for index in range(arch.depth)])
+    return replace(model, arch=arch, windows=windows).spec(config, tied=True)
 
 
-def later_gemma(config: Config, vocabulary: int, context: int) -> Architecture:
-    shape = architecture(
+def read_later_gemma(config: Config, vocabulary: int, context: int, logit_cap: float) -> LlamaLike:
+    """Reads what Gemma 2 and 3 have in common. The other arguments are the family's defaults."""
+    arch = read_architecture(
         config,
         vocabulary=vocabulary,
         context=context,
@@ -43,14 +40,8 @@ def later_gemma(config: Config, vocabulary: int, context: int) -> Architecture:
     )
     config.ignore("hidden_act")
     config.require("use_bidirectional_attention", False)
-    scale = config.size("query_pre_attn_scalar", 256.0) ** -0.5
-    return replace(shape, embedding_gain=shape.width**0.5, score_scale=scale)
-
-
-def sandwich(tensors: Tensors, rotary: Rotary, window: int | None, bias: bool) -> Layer:
-    before = "input_layernorm", "pre_feedforward_layernorm"
-    return replace(
-        tensors.layer(rotary, window, qkv_bias=bias, out_bias=bias, norms=before),
-        after_attention=tensors.norm("post_attention_layernorm"),
-        after_mlp=tensors.norm("post_feedforward_layernorm"),
-    )
+    scale = config.positive("query_pre_attn_scalar", 256.0) ** -0.5
+    cap = config.optional("final_logit_softcapping", logit_cap)
+    arch = replace(arch, embedding_gain=arch.width**0.5, score_scale=scale, logit_cap=cap)
+    bias = config.get("attention_bias", False)
+    return LlamaLike(arch, attention_bias=bias, norms=_NORMS, norms_less_one=True)

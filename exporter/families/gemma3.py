@@ -3,50 +3,41 @@
 from dataclasses import replace
 
 from ..checkpoint.config import Config
-from ..decoder import Layer
-from .common import Plan
-from .gemma import GemmaTensors
-from .gemma2 import later_gemma, sandwich
-from .llama_like import Tensors, assemble, windows
-from .rotary import from_section
+from .common import ModelSpec
+from .gemma2 import read_later_gemma
+from .llama_like import read_windows
+from .rotary import read_rotary
 
 
-def plan(config: Config) -> Plan:
-    shape = later_gemma(config, vocabulary=262208, context=131072)
-    if "final_logit_softcapping" in config:
-        shape = replace(shape, logit_cap=config.size("final_logit_softcapping", 0.0))
+def read_spec(config: Config) -> ModelSpec:
+    """Reads a Gemma3TextConfig."""
+    model = read_later_gemma(config, vocabulary=262208, context=131072, logit_cap=0.0)
+    arch = model.arch
     config.require("attn_logit_softcapping", None)  # transformers would not apply it.
-    bias, period = config.get("attention_bias", False), config.size("sliding_window_pattern", 6)
-    sliding = ((index + 1) % period > 0 for index in range(shape.depth))
-    reach = windows(config, config.size("sliding_window", 4096), sliding)
+    period = config.positive("sliding_window_pattern", 6)
+    sliding = [(index + 1) % period > 0 for index in range(arch.depth)]
+    windows = read_windows(config, config.positive("sliding_window", 4096), sliding)
 
-    by_type = config.section("rope_parameters")
-    local = from_section(by_type.section("sliding_attention"), shape, config.get("rope_local_base_freq", 1e4))
-    scaled = (
-        by_type.section("full_attention") if "full_attention" in by_type else config.section("rope_scaling")
-    )
-    distant = from_section(scaled, shape, config.get("rope_theta", 1e6))
-    by_type.finish()
+    rope = config.section("rope_parameters")
+    section = rope.section("sliding_attention")
+    local_rotary = read_rotary(section, arch, config.get("rope_local_base_freq", 1e4))
+    section = rope.section("full_attention") if "full_attention" in rope else config.section("rope_scaling")
+    global_rotary = read_rotary(section, arch, config.get("rope_theta", 1e6))
+    rope.refuse_unread()
+    rotaries = [local_rotary if window else global_rotary for window in windows]
 
-    def layer(tensors: Tensors, index: int) -> Layer:
-        return replace(
-            sandwich(tensors, local if reach[index] else distant, reach[index], bias),
-            query_norm=tensors.norm("self_attn.q_norm", shape.head_size),
-            key_norm=tensors.norm("self_attn.k_norm", shape.head_size),
-        )
-
-    return assemble(config, shape, layer, tied=True, kind=GemmaTensors)
+    model = replace(model, windows=windows, rotaries=rotaries, qk_norm_widths=(arch.head_size,) * 2)
+    return model.spec(config, tied=True)
 
 
-def plan_beside_vision(config: Config) -> Plan:
-    """From 4B up, the text model is saved together with one for images."""
+def read_multimodal_spec(config: Config) -> ModelSpec:
+    """Reads a Gemma3Config. From 4B up, the text model is saved together with one for images."""
     text = config.section("text_config")
     text.require("final_logit_softcapping", None)
     config.require("tie_word_embeddings", text.get("tie_word_embeddings", True))
-    config.ignore(
-        "vision_config", "mm_tokens_per_image", *(f"{x}_token_index" for x in ("boi", "eoi", "image"))
-    )
-    result = plan(text)
-    text.finish()
+    config.ignore("vision_config", "mm_tokens_per_image")
+    config.ignore("boi_token_index", "eoi_token_index", "image_token_index")
+    spec = read_spec(text)
+    text.refuse_unread()
     prefix = r"(model\.)?(language_model\.(model\.)?)?"
-    return replace(result, prefix=prefix, unused=r"(vision_tower|multi_modal_projector)\..*")
+    return replace(spec, prefix=prefix, unused=r"(vision_tower|multi_modal_projector)\..*")

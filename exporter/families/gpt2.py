@@ -3,20 +3,22 @@
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from ..decoder import Architecture, Decoder, Layer, Linear
-from .common import ACTIVATIONS, Plan, head_size
+from .common import ACTIVATIONS, ModelSpec, head_size
 
 
-def plan(config: Config) -> Plan:
-    width, heads = config.size("n_embd", 768), config.size("n_head", 12)
-    shape = Architecture(
-        vocabulary=config.size("vocab_size", 50257),
-        context=config.size("n_positions", 1024),
+def read_spec(config: Config) -> ModelSpec:
+    """Reads a GPT2Config."""
+    width = config.positive("n_embd", 768)
+    heads = config.positive("n_head", 12)
+    arch = Architecture(
+        vocabulary=config.positive("vocab_size", 50257),
+        context=config.positive("n_positions", 1024),
         width=width,
-        depth=config.size("n_layer", 12),
+        depth=config.positive("n_layer", 12),
         heads=heads,
         kv_heads=heads,
         head_size=head_size(config, width, heads, "n_head"),
-        mlp_width=config.size("n_inner", 4 * width),
+        mlp_width=config.positive("n_inner", 4 * width),
         activation=config.choice("activation_function", "gelu_new", ACTIVATIONS),
         norm="layer",
         norm_epsilon=config.get("layer_norm_epsilon", 1e-5),
@@ -41,12 +43,12 @@ def plan(config: Config) -> Plan:
                 value=qkv.rows(slice(2 * width, None)),
                 attention_out=conv1d(f"h.{index}.attn.c_proj", width, width),
                 mlp_norm=weights.norm(f"h.{index}.ln_2", width, bias=True),
-                up=conv1d(f"h.{index}.mlp.c_fc", width, shape.mlp_width),
-                down=conv1d(f"h.{index}.mlp.c_proj", shape.mlp_width, width),
+                up=conv1d(f"h.{index}.mlp.c_fc", width, arch.mlp_width),
+                down=conv1d(f"h.{index}.mlp.c_proj", arch.mlp_width, width),
             )
 
-        source, output = weights.embeddings("wte.weight", "lm_head.weight", (shape.vocabulary, width), tied)
-        positions = weights.floats("wpe.weight", shape.context, width)
-        return Decoder(shape, source, layer, weights.norm("ln_f", width, bias=True), output, positions)
+        source, output = weights.embeddings("wte.weight", "lm_head.weight", arch, tied)
+        positions = weights.floats("wpe.weight", arch.context, width)
+        return Decoder(arch, source, layer, weights.norm("ln_f", width, bias=True), output, positions)
 
-    return Plan(shape, r"transformer\.", load)
+    return ModelSpec(arch, load, prefix=r"transformer\.")

@@ -1,16 +1,21 @@
 """The config keys and tensor names of Llama, from which most later families differ in a few."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from ..decoder import Activation, Architecture, Decoder, Layer, Linear, Norm, Rotary
-from .common import ACTIVATIONS, Plan
+from .common import ACTIVATIONS, ModelSpec
+from .rotary import read_rotary, rotary_section
+
+_NORMS = {"attention_norm": "input_layernorm", "mlp_norm": "post_attention_layernorm"}
 
 
-def architecture(
+def read_architecture(
     config: Config,
     *,
     vocabulary: int,
@@ -24,20 +29,21 @@ def architecture(
     epsilon: float = 1e-6,
     activation: Activation | None = None,
 ) -> Architecture:
-    """The keywords are the family's defaults, which a saved config may leave out."""
-    width, heads = config.size("hidden_size", width), config.size("num_attention_heads", heads)
-    kv_heads = config.unless_null("num_key_value_heads", kv_heads or heads) or heads
+    """Returns a model's sizes. The keywords are the family's defaults, which a saved config may leave out."""
+    width = config.positive("hidden_size", width)
+    heads = config.positive("num_attention_heads", heads)
+    kv_heads = config.optional("num_key_value_heads", kv_heads or heads) or heads
     if heads % kv_heads:
         raise config.refusal("num_key_value_heads", f"that does not divide the {heads} attention heads")
     return Architecture(
-        vocabulary=config.size("vocab_size", vocabulary),
-        context=config.size("max_position_embeddings", context),
+        vocabulary=config.positive("vocab_size", vocabulary),
+        context=config.positive("max_position_embeddings", context),
         width=width,
-        depth=config.size("num_hidden_layers", depth),
+        depth=config.positive("num_hidden_layers", depth),
         heads=heads,
         kv_heads=kv_heads,
-        head_size=config.size("head_dim", head_size or width // heads),
-        mlp_width=config.size("intermediate_size", mlp_width),
+        head_size=config.positive("head_dim", head_size or width // heads),
+        mlp_width=config.positive("intermediate_size", mlp_width),
         activation=activation or config.choice("hidden_act", "silu", ACTIVATIONS),
         norm="rms",
         norm_epsilon=config.get("rms_norm_eps", epsilon),
@@ -45,84 +51,76 @@ def architecture(
     )
 
 
-def windows(config: Config, window: int | None, sliding: Iterable[bool]) -> list[int | None]:
-    """Each layer's window. `sliding` is the family's pattern, for a config that does not list its layers."""
-    sliding = list(sliding)
+def read_windows(config: Config, window: int | None, sliding: Sequence[bool]) -> list[int | None]:
+    """Returns each layer's window. `sliding` is the family's pattern, for a config without `layer_types`."""
     if "layer_types" in config:
-        types = config.each("layer_types", len(sliding), str)
-        if set(types) - {"full_attention", "sliding_attention"}:
+        layer_types = config.list_of("layer_types", len(sliding), str)
+        if set(layer_types) - {"full_attention", "sliding_attention"}:
             raise config.refusal("layer_types", "fastppl implements full_attention and sliding_attention")
-        sliding = [each == "sliding_attention" for each in types]
-    return [window if each else None for each in sliding]
+        sliding = [layer_type == "sliding_attention" for layer_type in layer_types]
+    return [window if is_sliding else None for is_sliding in sliding]
 
 
 @dataclass(frozen=True)
-class Tensors:
-    """Those whose names begin with `prefix`."""
+class LlamaLike:
+    """How a model differs from the plainest Llama. Tensors' names are those within a layer."""
 
-    weights: Weights
-    shape: Architecture
-    prefix: str = ""
+    arch: Architecture
+    windows: Sequence[int | None] = ()  # [depth]; by default no layer has a sliding window.
+    rotaries: Sequence[Rotary | None] = ()  # [depth]; by default all are as Llama reads them.
+    attention_bias: bool = False
+    qkv_bias: bool = False  # Unlike `attention_bias`, this leaves out o_proj.
+    mlp_bias: bool = False
+    norms: Mapping[str, str] = field(default_factory=_NORMS.copy)  # It names a tensor for a field of `Layer`.
+    qk_norm_widths: tuple[int, int] | None = None  # The model has a q_norm and a k_norm of these widths.
+    norms_less_one: bool = False  # A norm's weight is its gain less one.
+    fused_qkv: str | None = None  # This tensor holds the three projections, one after another.
+    fused_gate_up: str | None = None
 
-    def of_layer(self, index: int) -> Self:
-        return type(self)(self.weights, self.shape, f"layers.{index}.")
+    def spec(self, config: Config, tied: bool = False) -> ModelSpec:
+        """Returns the model's spec. `tied` is the family's default for `tie_word_embeddings`."""
+        arch = self.arch
+        rotaries = self.rotaries
+        if not rotaries:
+            rotaries = [read_rotary(rotary_section(config), arch, config.get("rope_theta", 1e4))] * arch.depth
+        tied = config.get("tie_word_embeddings", tied)
 
-    def norm(self, name: str, width: int | None = None) -> Norm:
-        return self.weights.norm(self.prefix + name, width or self.shape.width, bias=False)
+        def load(weights: Weights) -> Decoder:
+            source, output = weights.embeddings("embed_tokens.weight", "lm_head.weight", arch, tied)
+            final_norm = self._norm(weights, "norm", arch.width)
+            return Decoder(arch, source, partial(self._layer, weights, rotaries), final_norm, output)
 
-    def linear(self, name: str, outputs: int, inputs: int | None = None, bias: bool = False) -> Linear:
-        return self.weights.linear(self.prefix + name, outputs, inputs or self.shape.width, bias=bias)
+        return ModelSpec(arch, load, prefix=r"model\.")
 
-    def qkv(self, bias: bool) -> Iterable[Linear]:
-        heads = {"q": self.shape.heads, "k": self.shape.kv_heads, "v": self.shape.kv_heads}
-        size = self.shape.head_size
-        return (self.linear(f"self_attn.{x}_proj", n * size, bias=bias) for x, n in heads.items())
+    def _layer(self, weights: Weights, rotaries: Sequence[Rotary | None], index: int) -> Layer:
+        arch = self.arch
+        prefix = f"layers.{index}."
 
-    def gate_and_up(self, bias: bool) -> Iterable[Linear]:
-        return (self.linear(f"mlp.{x}_proj", self.shape.mlp_width, bias=bias) for x in ("gate", "up"))
+        def projections(sizes: dict[str, int], fused: str | None, bias: bool) -> Iterable[Linear]:
+            if fused is None:
+                return [weights.linear(prefix + name, sizes[name], arch.width, bias=bias) for name in sizes]
+            whole = weights.linear(prefix + fused, sum(sizes.values()), arch.width, bias=bias)
+            return [whole.rows(slice(*ends)) for ends in pairwise(accumulate(sizes.values(), initial=0))]
 
-    def layer(
-        self,
-        rotary: Rotary | None,
-        window: int | None = None,
-        *,
-        qkv_bias: bool = False,
-        out_bias: bool = False,
-        mlp_bias: bool = False,
-        norms: tuple[str, str] | None = ("input_layernorm", "post_attention_layernorm"),
-    ) -> Layer:
-        """`norms` names those before the attention and before the MLP."""
-        shape = self.shape
-        (query, key, value), (gate, up) = self.qkv(qkv_bias), self.gate_and_up(mlp_bias)
-        return Layer(
-            attention_norm=self.norm(norms[0]) if norms else None,
-            query=query,
-            key=key,
-            value=value,
-            attention_out=self.linear("self_attn.o_proj", shape.width, len(query.weight), out_bias),
-            mlp_norm=self.norm(norms[1]) if norms else None,
-            gate=gate,
-            up=up,
-            down=self.linear("mlp.down_proj", shape.width, shape.mlp_width, mlp_bias),
-            rotary=rotary,
-            window=window,
-        )
+        q_width = arch.heads * arch.head_size
+        kv_width = arch.kv_heads * arch.head_size
+        sizes = {"self_attn.q_proj": q_width, "self_attn.k_proj": kv_width, "self_attn.v_proj": kv_width}
+        query, key, value = projections(sizes, self.fused_qkv, self.attention_bias or self.qkv_bias)
+        out = weights.linear(prefix + "self_attn.o_proj", arch.width, q_width, bias=self.attention_bias)
 
+        sizes = {"mlp.gate_proj": arch.mlp_width, "mlp.up_proj": arch.mlp_width}
+        gate, up = projections(sizes, self.fused_gate_up, self.mlp_bias)
+        down = weights.linear(prefix + "mlp.down_proj", arch.width, arch.mlp_width, bias=self.mlp_bias)
 
-def assemble(
-    config: Config,
-    shape: Architecture,
-    layer: Callable[[Tensors, int], Layer],
-    tied: bool = False,
-    kind: type[Tensors] = Tensors,
-) -> Plan:
-    tied = config.get("tie_word_embeddings", tied)
+        norms: dict[str, Any] = {
+            role: self._norm(weights, prefix + name, arch.width) for role, name in self.norms.items()
+        }
+        if self.qk_norm_widths:
+            norms["query_norm"] = self._norm(weights, prefix + "self_attn.q_norm", self.qk_norm_widths[0])
+            norms["key_norm"] = self._norm(weights, prefix + "self_attn.k_norm", self.qk_norm_widths[1])
+        window = self.windows[index] if self.windows else None
+        return Layer(query, key, value, out, up, down, gate, rotary=rotaries[index], window=window, **norms)
 
-    def load(weights: Weights) -> Decoder:
-        tensors, table = kind(weights, shape), (shape.vocabulary, shape.width)
-        source, output = weights.embeddings("embed_tokens.weight", "lm_head.weight", table, tied)
-        return Decoder(
-            shape, source, lambda at: layer(tensors.of_layer(at), at), tensors.norm("norm"), output
-        )
-
-    return Plan(shape, r"model\.", load)
+    def _norm(self, weights: Weights, name: str, width: int) -> Norm:
+        norm = weights.norm(name, width, bias=False)
+        return Norm(norm.gain + 1) if self.norms_less_one else norm

@@ -16,71 +16,77 @@ _ONE = np.float32(1)
 
 
 class Unscaled(NamedTuple):
+    """Rotary positions before a scaling extends their context from `original` to `context` tokens."""
+
     base: float
-    periods: Array  # positions to a radian, for each pair of channels
+    periods: Array  # [pairs of channels], in positions for each radian
     context: int
-    original: int  # the context before it was extended
+    original: int
 
 
 Scaling = Callable[[Config, Unscaled], Rotary]
 
 
-def _plain(settings: Config, plain: Unscaled) -> Rotary:
+def _default(settings: Config, plain: Unscaled) -> Rotary:
     return Rotary(tuple(_ONE / plain.periods))
 
 
 def _dynamic(settings: Config, plain: Unscaled) -> Rotary:
     settings.ignore("factor")  # It acts only past the declared context, where no window reaches.
-    return _plain(settings, plain)
+    return _default(settings, plain)
 
 
 def _linear(settings: Config, plain: Unscaled) -> Rotary:
-    return Rotary(tuple(_ONE / plain.periods / settings.size("factor", 0.0)))
+    return Rotary(tuple(_ONE / plain.periods / settings.positive("factor", 0.0)))
 
 
 def _llama3(settings: Config, plain: Unscaled) -> Rotary:
-    """Channels that turn often within the original context stay, slow ones slow down, and the rest blend."""
-    factor, low, high = (settings.size(key, 0.0) for key in ("factor", "low_freq_factor", "high_freq_factor"))
+    """Channels that cycle often within the original context stay, slow ones slow down, and the rest blend."""
+    factor = settings.positive("factor", 0.0)
+    low = settings.positive("low_freq_factor", 0.0)
+    high = settings.positive("high_freq_factor", 0.0)
     frequencies = _ONE / plain.periods
-    turns = plain.original / (2 * math.pi / frequencies)
-    kept = ((turns - low) / (high - low)).clip(0, 1) if high > low else (turns >= low).astype(np.float32)
+    cycles = plain.original / (2 * math.pi / frequencies)
+    kept = ((cycles - low) / (high - low)).clip(0, 1) if high > low else (cycles >= low).astype(np.float32)
     return Rotary(tuple((1 - kept) * frequencies / factor + kept * frequencies))
 
 
 def _yarn(settings: Config, plain: Unscaled) -> Rotary:
-    factor, pairs = settings.size("factor", plain.context / plain.original), len(plain.periods)
+    factor = settings.positive("factor", plain.context / plain.original)
+    pairs = len(plain.periods)
 
-    def pair_that_turns(times: float) -> float:
-        return pairs * math.log(plain.original / (2 * math.pi * times)) / math.log(plain.base)
+    def pair_with_cycles(cycles: float) -> float:
+        return pairs * math.log(plain.original / (2 * math.pi * cycles)) / math.log(plain.base)
 
     def gain(weight: float) -> float:
         return 1 + 0.1 * weight * math.log(max(factor, 1))
 
-    first, last = map(pair_that_turns, (settings.size("beta_fast", 32.0), settings.size("beta_slow", 1.0)))
+    first = max(pair_with_cycles(settings.positive("beta_fast", 32.0)), 0)
+    last = min(pair_with_cycles(settings.positive("beta_slow", 1.0)), 2 * pairs - 1)
     if settings.get("truncate", True):
-        first, last = math.floor(first), math.ceil(last)
-    first, last = max(first, 0), min(last, 2 * pairs - 1)
+        first = math.floor(first)
+        last = math.ceil(last)
     kept = 1 - ((np.arange(pairs, dtype=np.float32) - first) / (last - first or 0.001)).clip(0, 1)
-    over, under = settings.get("mscale", 0.0), settings.get("mscale_all_dim", 0.0)
+    mscale = settings.get("mscale", 0.0)
+    mscale_all_dim = settings.get("mscale_all_dim", 0.0)
     settings.ignore("finetuned")
-    return Rotary(
-        tuple(_ONE / (factor * plain.periods) * (1 - kept) + _ONE / plain.periods * kept),
-        settings.size("attention_factor", gain(over) / gain(under) if over and under else gain(1)),
-    )
+    default_gain = gain(mscale) / gain(mscale_all_dim) if mscale and mscale_all_dim else gain(1)
+    frequencies = _ONE / (factor * plain.periods) * (1 - kept) + _ONE / plain.periods * kept
+    return Rotary(tuple(frequencies), settings.positive("attention_factor", default_gain))
 
 
 def longrope(settings: Config, plain: Unscaled) -> Rotary:
-    short, long = (
-        tuple(_ONE / (np.array(settings.each(key, len(plain.periods), (int, float)), "f4") * plain.periods))
-        for key in ("short_factor", "long_factor")
-    )
-    factor = max(settings.size("factor", plain.context / plain.original), 1)
+    """Applies LongRoPE, which has a factor for each pair of channels, in short windows and in long ones."""
+    pairs = len(plain.periods)
+    factors = [settings.list_of(key, pairs, (int, float)) for key in ("short_factor", "long_factor")]
+    short, long = map(tuple, _ONE / (np.array(factors, np.float32) * plain.periods))
+    factor = max(settings.positive("factor", plain.context / plain.original), 1)
     gain = math.sqrt(1 + math.log(factor) / math.log(plain.original))
-    return Rotary(short, settings.size("attention_factor", gain), long)
+    return Rotary(short, settings.positive("attention_factor", gain), long)
 
 
 SCALINGS: dict[str, Scaling] = {
-    "default": _plain,
+    "default": _default,
     "dynamic": _dynamic,
     "linear": _linear,
     "llama3": _llama3,
@@ -88,38 +94,35 @@ SCALINGS: dict[str, Scaling] = {
 }
 
 
-def read_rotary(
-    config: Config,
-    shape: Architecture,
-    base: float,
-    share: float | None = None,
-    scalings: Mapping[str, Scaling] = SCALINGS,
-) -> Rotary:
-    """`base` and `share` are the top-level settings. `share` is None where a family turns each head whole."""
+def rotary_section(config: Config) -> Config:
+    """Returns the section of a config that holds its rotary settings."""
     config.ignore("rope_scaling", "rope_parameters")
-    settings = config.section("rope_scaling" if config.get("rope_scaling", {}) else "rope_parameters")
-    return from_section(settings, shape, base, share, scalings)
+    return config.section("rope_scaling" if config.get("rope_scaling", {}) else "rope_parameters")
 
 
-def from_section(
+def read_rotary(
     settings: Config,
-    shape: Architecture,
+    arch: Architecture,
     base: float,
     share: float | None = None,
     scalings: Mapping[str, Scaling] = SCALINGS,
 ) -> Rotary:
-    base = settings.size("rope_theta", float(base))
+    """Reads one section of rotary settings, which may override the top-level `base` and `share`.
+
+    `share` is the part of each head that is rotated. It is None where a family rotates each head whole.
+    """
+    base = settings.positive("rope_theta", float(base))
     if share is None:
         settings.require("partial_rotary_factor", 1)
-    dims = int(shape.head_size * settings.get("partial_rotary_factor", float(share or 1)))
-    if dims % 2 or not 0 < dims <= shape.head_size:
-        reason = f"rotary positions on {dims} of {shape.head_size} channels cannot work"
+    dims = int(arch.head_size * settings.get("partial_rotary_factor", float(share or 1)))
+    if dims % 2 or not 0 < dims <= arch.head_size:
+        reason = f"rotary positions on {dims} of {arch.head_size} channels cannot work"
         raise settings.refusal("partial_rotary_factor", reason)
     exponents = np.arange(0, dims, 2, dtype=np.float32) / np.float32(dims)
     periods = (base ** exponents.astype(np.float64)).astype(np.float32)
-    original = settings.size("original_max_position_embeddings", shape.context)
+    original = settings.positive("original_max_position_embeddings", arch.context)
     settings.ignore("type")
     scaling = settings.choice("rope_type" if "rope_type" in settings else "type", "default", scalings)
-    rotary = scaling(settings, Unscaled(base, periods, shape.context, shape.long_from or original))
-    settings.finish()
+    rotary = scaling(settings, Unscaled(base, periods, arch.context, arch.long_from or original))
+    settings.refuse_unread()
     return rotary

@@ -1,37 +1,33 @@
-"""A graph of one product, to see whether a device starts before a model is exported for it.
-
-A bare onnxruntime product that fits the cache, by which a machine's ceiling is timed.
-"""
+"""Graphs of a bare matrix product: one to see whether a device starts, and one to time a CPU."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-
-def device_test_graph(half: bool) -> bytes:
-    """From `x` [1, 8] in fp32 to `y`, which is twice that."""
-    from .builder import ScratchBuilder  # onnx is slow to import, and scoring on a CPU does not need it.
-
-    g = ScratchBuilder(half)
-    x = g.narrow(g.input("x", np.float32, 1, 8))
-    g.output("y", g.widen(g.op("Gemm", x, g.floats(2 * np.eye(8)))), 1, 8)
-    return g.serialized()
-
-
-_ROWS, _INNER, _COLUMNS = 240, 768, 256
+_ROWS = 240  # A product of these sizes fits the cache.
+_INNER = 768
+_COLUMNS = 256
 _REPEATS = 16  # With a single product in each call, many threads would queue for the GIL.
 
 
-def stock_matmul(precision: str) -> tuple[Callable[[], object], int]:
-    """Returns a function that runs the product, and its number of multiply-adds."""
-    from .builder import ScratchBuilder  # onnx is slow to import, and scoring does not need it.
+def device_test_graph(half: bool) -> bytes:
+    """Returns a graph from `x` [1, 8] in fp32 to `y`, which is twice that."""
+    from .builder import ScratchGraph, as_floats  # onnx is slow to import, and a CPU scores without it.
 
+    graph = ScratchGraph(half)
+    x = graph.narrow(graph.input("x", np.float32, 1, 8))
+    return graph.serialize(graph.widen(graph.Gemm(x, as_floats(2 * np.eye(8), half))), "y", [1, 8])
+
+
+def stock_matmul(precision: str) -> tuple[Callable[[], object], int]:
+    """Returns a function that runs onnxruntime's own product, and its number of multiply-adds."""
+    from .builder import ScratchGraph
+
+    is_int8 = precision == "int8"
     random = np.random.default_rng(0)
-    kinds = (np.uint8, np.int8) if precision == "int8" else (np.float32, np.float32)
-    x = random.integers(0, 255, (_ROWS, _INNER)).astype(kinds[0])
-    weight = random.integers(-63, 63, (_INNER, _COLUMNS)).astype(kinds[1])
-    g = ScratchBuilder()
-    operator = "MatMulInteger" if precision == "int8" else "MatMul"
-    operands = g.constant(x), g.packed(weight)
-    first_rows = [g.op("Gather", g.op(operator, *operands), [0]) for _ in range(_REPEATS)]
-    return g.compile(g.join(first_rows, axis=0)), _REPEATS * _ROWS * _INNER * _COLUMNS
+    graph = ScratchGraph()
+    x = graph.constant(random.integers(0, 255, (_ROWS, _INNER)).astype("uint8" if is_int8 else "float32"))
+    w = graph.packed(random.integers(-63, 63, (_INNER, _COLUMNS)).astype("int8" if is_int8 else "float32"))
+    matmul = graph.MatMulInteger if is_int8 else graph.MatMul
+    first_rows = [graph.Gather(matmul(x, w), [0]) for _ in range(_REPEATS)]
+    return graph.compile(graph.concat(first_rows, axis=0)), _REPEATS * _ROWS * _INNER * _COLUMNS

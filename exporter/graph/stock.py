@@ -1,72 +1,127 @@
-"""The back end that writes a layer in onnxruntime's own operators. Activations are [tokens, channels]."""
+"""The back end that writes a model in onnxruntime's own operators. Activations are [tokens, channels]."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
-from ..decoder import Activation, Architecture, Array, Layer, Linear, Norm
-from .builder import Builder, Value
-from .linear import Rows
+import numpy as np
 
-Attend = Callable[[Layer, Value, Value, Value], Value]
+from ..decoder import Architecture, Array, Decoder, Layer, Linear, Norm
+from .builder import GraphBuilder, Value, as_floats
+
+_ZERO_POINT = np.array(128, np.uint8)
+_ACTIVATIONS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
+    "gelu": lambda graph, x: graph.Gelu(x),
+    "gelu_tanh": lambda graph, x: graph.Gelu(x, approximate="tanh"),
+    "relu": lambda graph, x: graph.Relu(x),
+    "silu": lambda graph, x: graph.op("com.microsoft.QuickGelu", x, alpha=1.0),
+}
+
+
+class LinearInput:
+    """The input of one or more linear layers, which in int8 share its quantization."""
+
+    def __init__(self, graph: GraphBuilder, x: Value, mix: Array | None = None) -> None:
+        """`mix` is a square matrix to apply first, to each group of as many neighbouring channels."""
+        if mix is not None:
+            x = graph.Reshape(graph.Gemm(graph.Reshape(x, [-1, len(mix)]), mix), graph.Shape(x))
+        self._graph = graph
+        self._x = x
+
+    def project(self, linear: Linear, residual: Value | None = None) -> Value:
+        """Returns x Wᵀ + bias, plus `residual` if there is one. A sum with a residual is in fp32."""
+        return self._floats(linear, residual) if linear.scale is None else self._int8(linear, residual)
+
+    def _floats(self, linear: Linear, residual: Value | None) -> Value:
+        graph = self._graph
+        # A weight is written as it lies, except for WebGPU, whose transposed product is several times slower.
+        transposed = not linear.weight.T.flags.c_contiguous and graph.device != "webgpu"
+        weight = graph.matrix(linear.weight if transposed else linear.weight.T)
+        if linear.bias is None and not graph.half_products:
+            return graph.Gemm(self._x, weight, residual, transB=int(transposed))
+        bias = None if linear.bias is None else as_floats(linear.bias, graph.half_products)
+        y = graph.Gemm(self._x, weight, bias, transB=int(transposed))
+        return y if residual is None else graph.Add(residual, graph.widen(y))
+
+    def _int8(self, linear: Linear, residual: Value | None) -> Value:
+        graph = self._graph
+        codes, scales = self._quantized
+        operands = codes, linear.weight.T, np.array(1, np.float32), linear.scale, _ZERO_POINT
+        y = graph.op("com.microsoft.MatMulIntegerToFloat", *operands)
+        y = graph.op("com.microsoft.GatedAdd", residual, y, scales) if residual else graph.Mul(y, scales)
+        return y if linear.bias is None else graph.Add(y, linear.bias)
+
+    @cached_property
+    def _quantized(self) -> tuple[Value, Value]:
+        """The uint8 codes, and each token's own scale [tokens, 1], so that no token depends on another."""
+        graph = self._graph
+        # Two reads of x cost less than writing |x|. The floor keeps a row of zeros from dividing by zero.
+        highest = graph.ReduceMax(self._x, [1])
+        absmax = graph.Max(highest, graph.Neg(graph.ReduceMin(self._x, [1])), np.array(1e-20, np.float32))
+        scales = graph.Div(absmax, np.array(127, np.float32))
+        flat = graph.Squeeze(scales, [1])
+        codes = graph.QuantizeLinear(self._x, flat, graph.Expand(_ZERO_POINT, graph.Shape(flat)), axis=0)
+        return codes, scales
 
 
 @dataclass
 class StockBackend:
-    """Implements `layers.Backend` for every precision and device."""
+    """The `layers.Backend` for every precision and device."""
 
-    g: Builder
-    shape: Architecture
-    attention: Attend
+    graph: GraphBuilder
+    arch: Architecture
+    attention: Callable[..., Value]  # It takes the layer, and then its query, key and value.
     tap: Callable[[Value], None] = lambda _: None  # It sees the input of each of the four sets of linears.
     mlp_slice: int | None = None
 
-    def prepare(self, x: Value, norm: Norm | None, mix: Array | None = None) -> Rows:
-        return self._rows(self.g.narrow(normalize(self.g, self.shape, norm, x)), mix)
+    def prepare(self, x: Value, norm: Norm | None, mix: Array | None = None) -> LinearInput:
+        """Normalizes `x` in fp32, and mixes it in the type of the graph's products."""
+        return self._linear_input(self.graph.narrow(normalize(self.graph, self.arch, norm, x)), mix)
 
-    def project(self, x: Rows, linear: Linear, residual: Value | None = None) -> Value:
+    def project(self, x: LinearInput, linear: Linear, residual: Value | None = None) -> Value:
+        """Returns x Wᵀ + bias + residual."""
         return x.project(linear, residual)
 
-    def normalize_heads(self, x: Value, norm: Norm, heads: int) -> Value:
-        g = self.g
-        x = normalize(g, self.shape, Norm(g.floats(norm.gain)), g.op("Reshape", x, [-1, len(norm.gain)]))
-        return g.op("Reshape", x, [-1, heads * self.shape.head_size])
+    def normalize_groups(self, x: Value, norm: Norm, channels: int) -> Value:
+        """Normalizes a query or a key, in the type of the graph's products."""
+        graph = self.graph
+        norm = Norm(as_floats(norm.gain, graph.half_products))
+        x = normalize(graph, self.arch, norm, graph.Reshape(x, [-1, len(norm.gain)]))
+        return graph.Reshape(x, [-1, channels])
 
-    def attend(self, layer: Layer, query: Value, key: Value, value: Value) -> Rows:
-        return self._rows(self.attention(layer, query, key, value))
+    def attend(self, layer: Layer, *qkv: Value) -> LinearInput:
+        """Applies the device's attention."""
+        return self._linear_input(self.attention(layer, *qkv))
 
-    def activate(self, x: Rows, up: Linear, gate: Linear | None, mix: Array | None) -> Rows:
-        hidden = _activated(self.g, self.shape.activation, x.project(gate or up))
-        if gate:
-            hidden = self.g.op("Mul", hidden, x.project(up))
-        return self._rows(hidden, mix)
+    def activate(self, x: LinearInput, up: Linear, gate: Linear | None, mix: Array | None) -> LinearInput:
+        """Returns the MLP's hidden activations."""
+        hidden = _ACTIVATIONS[self.arch.activation](self.graph, x.project(gate or up))
+        return self._linear_input(self.graph.Mul(hidden, x.project(up)) if gate else hidden, mix)
 
     def add_normalized(self, stream: Value, x: Value, norm: Norm) -> Value:
-        return self.g.op("Add", stream, normalize(self.g, self.shape, norm, self.g.widen(x)))
+        """Returns stream + norm(x), in fp32."""
+        return self.graph.Add(stream, normalize(self.graph, self.arch, norm, self.graph.widen(x)))
 
-    def _rows(self, x: Value, mix: Array | None = None) -> Rows:
+    def _linear_input(self, x: Value, mix: Array | None = None) -> LinearInput:
         self.tap(x)
-        return Rows(self.g, x, mix)
+        return LinearInput(self.graph, x, mix)
 
 
-def normalize(g: Builder, shape: Architecture, norm: Norm | None, x: Value) -> Value:
+def initial_stream(graph: GraphBuilder, decoder: Decoder, embedded: Value, positions: Value) -> Value:
+    """Returns the residual stream [tokens, width] from the embedding's rows [..., positions, width]."""
+    x = graph.scale(embedded, decoder.arch.embedding_gain)
+    if decoder.position_embedding is not None:
+        x = graph.Add(x, graph.Gather(decoder.position_embedding, positions))
+    return graph.Reshape(x, [-1, decoder.arch.width])
+
+
+def normalize(graph: GraphBuilder, arch: Architecture, norm: Norm | None, x: Value) -> Value:
     """Applies `norm`, if there is one, to each token."""
     if norm is None:
         return x
     if not norm.normalizes:
-        return g.op("Mul", x, norm.gain)
-    if shape.norm == "rms":
-        y = g.op("RMSNormalization", x, norm.gain, epsilon=float(shape.norm_epsilon))
-        return y if norm.bias is None else g.op("Add", y, norm.bias)
-    return g.op("LayerNormalization", x, norm.gain, norm.bias, epsilon=float(shape.norm_epsilon))
-
-
-def _activated(g: Builder, activation: Activation, x: Value) -> Value:
-    match activation:
-        case "gelu":
-            return g.op("Gelu", x)
-        case "gelu_tanh":
-            return g.op("Gelu", x, approximate="tanh")
-        case "relu":
-            return g.op("Relu", x)
-        case "silu":
-            return g.op("com.microsoft.QuickGelu", x, alpha=1.0)
+        return graph.Mul(x, norm.gain)
+    if arch.norm == "rms":
+        y = graph.RMSNormalization(x, norm.gain, epsilon=float(arch.norm_epsilon))
+        return y if norm.bias is None else graph.Add(y, norm.bias)
+    return graph.LayerNormalization(x, norm.gain, norm.bias, epsilon=float(arch.norm_epsilon))

@@ -1,50 +1,45 @@
-"""Writes the graphs of a native family."""
+"""Loads a model of a native family, and writes the graphs that an export asks for."""
 
+from math import ceil
 from pathlib import Path
 
-import numpy as np
-
-from ..bundle import Facts, graph_path
+from ..bundle import GraphInfo
 from ..checkpoint.weights import Weights
-from ..decoder import Decoder
-from ..families.common import Plan
-from ..int8.calibration import Calibration
-from ..probe import SHORT, Probe, probe_ids
-from ..tokenizer.encode import Tokenizer
-from .cpu import Trace, write_graph
-from .gpu import write_gpu_graph
+from ..probe import short_window
+from ..routes import ExportJob
+from ..tokenizer.codec import Tokenizer
+from .cpu import write_cpu_fp32, write_cpu_int8
+from .gpu import reference_probe, write_gpu_graph
 
 
 def write_native(
-    plan: Plan, files: list[Path], tokenizer: Tokenizer, start: int, device: str, precision: str, folder: Path
-) -> Facts:
-    shape, weights = plan.architecture, Weights(files, plan.prefix, plan.unused)
-    decoder = plan.load(weights)
-    for each in dict.fromkeys(("fp32", precision)):
-        if device == "cpu":
-            calibration = Calibration(decoder, tokenizer.encode) if each == "int8" else None
-            write_graph(decoder, start, graph_path(folder, each), calibration)
+    job: ExportJob, weight_files: list[Path], tokenizer: Tokenizer, start_token: int, folder: Path
+) -> GraphInfo:
+    """Writes the fp32 graph, and then that of the job's precision if it is another."""
+    spec = job.route.spec
+    assert spec is not None
+    arch = spec.arch
+    weights = Weights(weight_files, spec.prefix, spec.unused)
+    decoder = spec.load(weights)
+    on_cpu = job.device == "cpu"
+    for precision in dict.fromkeys(("fp32", job.precision)):
+        if not on_cpu:
+            write_gpu_graph(decoder, job.device, precision, folder)
+        elif precision == "fp32":
+            write_cpu_fp32(decoder, start_token, folder)
         else:
-            write_gpu_graph(decoder, graph_path(folder, each), device, half=each == "fp16")
-        weights.finish()
-    ids = [start, *probe_ids(tokenizer.encode, shape.vocabulary, min(SHORT, shape.context) - 1)]
-    return Facts(
+            write_cpu_int8(decoder, start_token, tokenizer, folder)
+        weights.refuse_unread()
+    ids = short_window(tokenizer, start_token, arch.vocabulary, arch.context)
+    return GraphInfo(
         route="native",
-        vocabulary=shape.vocabulary,
-        context=shape.context,
+        vocabulary=arch.vocabulary,
+        context=arch.context,
         checked_window=None,
-        long_from=shape.long_from,
-        matmul_weights=shape.matmul_weights,
-        floats_per_token=4 * shape.mlp_width + 8 * shape.width,
-        floats_per_pair=-(-shape.heads // 8) if device == "cpu" else 3 * shape.heads,
+        long_from=arch.long_from,
+        matmul_weights=arch.matmul_weights,
+        floats_per_token=4 * arch.mlp_width + 8 * arch.width,
+        floats_per_pair=ceil(arch.heads / 8) if on_cpu else 3 * arch.heads,
         whole_logits=False,
-        probe=None if device == "cpu" else _probe(decoder, ids),
+        probe=None if on_cpu else reference_probe(decoder, ids),
     )
-
-
-def _probe(decoder: Decoder, ids: list[int]) -> Probe:
-    """By the CPU's operators, which share no kernel and no attention with the GPU's graph."""
-    trace = Trace(decoder, np.array(ids[:-1]))
-    for layer in map(decoder.layer, range(decoder.architecture.depth)):
-        trace.advance(layer)
-    return Probe(ids=ids, log_probs=trace.log_probs()[np.arange(len(ids) - 1), ids[1:]].tolist())

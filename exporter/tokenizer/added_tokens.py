@@ -1,39 +1,45 @@
 """The tokens that a checkpoint's other files add to tokenizer.json, as transformers 5 adds them."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from .classes import Json
+from ..json_file import Json
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def token_text(named: Any) -> str | None:
-    """A special token is saved as its text, or as an object that holds the text."""
+    """Returns the text of a special token, which is saved as that text or as an object that holds it."""
     text = named.get("content") if isinstance(named, dict) else named
     return text if isinstance(text, str) else None
 
 
+def vocabulary_pieces(tokenizer: Json) -> Iterable[tuple[str, int]]:
+    """Returns each piece of the vocabulary with its id. BPE maps pieces to ids, and Unigram lists them."""
+    vocab = tokenizer["model"].get("vocab", {})
+    return vocab.items() if isinstance(vocab, dict) else ((row[0], index) for index, row in enumerate(vocab))
+
+
 def token_ids(tokenizer: Json) -> dict[str, int]:
     """Returns the id of each piece of the vocabulary, and of each added token."""
-    entries = tokenizer["model"].get("vocab", {})
-    ids = dict(entries) if isinstance(entries, dict) else {entry[0]: at for at, entry in enumerate(entries)}
-    return ids | {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
+    added = {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
+    return dict(vocabulary_pieces(tokenizer)) | added
 
 
 def declared_tokens(saved: Json, settings: Json, added_tokens_file: dict[str, int]) -> list[Json]:
     """Returns the added tokens in the order of their declared ids. `saved` is tokenizer.json."""
     if "added_tokens_decoder" in settings:
-        by_id = {int(at): _entry(token) for at, token in settings["added_tokens_decoder"].items()}
+        by_id = {int(key): _entry(token) for key, token in settings["added_tokens_decoder"].items()}
     else:
         special = {token_text(settings.get(role)) for role in _ROLES}
         special |= set(map(token_text, settings.get("extra_special_tokens") or []))
         by_id = {
-            at: _entry({"content": text, "special": text in special})
-            for text, at in added_tokens_file.items()
+            token_id: _entry({"content": text, "special": text in special})
+            for text, token_id in added_tokens_file.items()
         }
         by_id |= {token["id"]: _entry(token) for token in saved.get("added_tokens", [])}
-    return [by_id[at] for at in sorted(by_id)]
+    return [by_id[token_id] for token_id in sorted(by_id)]
 
 
 def with_added_tokens(tokenizer: Json, declared: list[Json], settings: Json) -> Json:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-Json = dict[str, Any]
+from ..json_file import Json
 
 _QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
@@ -26,6 +26,8 @@ _END_OF_TEXT = "<|endoftext|>"
 
 @dataclass(frozen=True)
 class TokenizerClass:
+    """What one of transformers' tokenizer classes builds."""
+
     is_byte_level: bool  # Otherwise it is of SentencePiece's kind, with "▁" for a space.
     steps: Callable[[Json], Json]  # It returns the steps that the class builds from the settings.
     special_tokens: dict[str, str]  # These are its defaults, by role.
@@ -124,26 +126,23 @@ def is_byte_level(tokenizer: Json) -> bool:
     return "'ByteLevel'" in str([tokenizer.get("pre_tokenizer"), tokenizer.get("decoder")])
 
 
-def rebuilt(tokenizer: Json, kind: TokenizerClass, settings: Json, unk_token: str | None) -> Json:
+def rebuild(tokenizer: Json, cls: TokenizerClass, settings: Json, unk_token: str | None) -> Json:
     """Returns the tokenizer as the class builds it, without its added tokens.
 
     What would cut text in the same way stays as the file spells it, so that the fingerprint stays too.
     """
-    steps = {
-        name: step
-        for name, step in kind.steps(settings).items()
-        if _effect(step) != _effect(tokenizer.get(name))
-    }
+    steps = cls.steps(settings)
+    changed = {name: step for name, step in steps.items() if _effect(step) != _effect(tokenizer.get(name))}
     model = tokenizer["model"] | {
         "continuing_subword_prefix": None,
         "end_of_word_suffix": None,
         "ignore_merges": False,
-        "fuse_unk": not kind.is_byte_level,
-        "byte_fallback": not kind.is_byte_level,
+        "fuse_unk": not cls.is_byte_level,
+        "byte_fallback": not cls.is_byte_level,
     }
-    if kind.is_byte_level or not all(f"<0x{byte:02X}>" in model["vocab"] for byte in range(256)):
-        model["unk_token"] = unk_token if kind.uses_unk else None
-    return tokenizer | steps | {"model": model, "added_tokens": []}
+    if cls.is_byte_level or not all(f"<0x{byte:02X}>" in model["vocab"] for byte in range(256)):
+        model["unk_token"] = unk_token if cls.uses_unk else None
+    return tokenizer | changed | {"model": model, "added_tokens": []}
 
 
 def _effect(step: Any) -> Any:

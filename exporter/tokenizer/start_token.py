@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from ..bundle import Bundle
 from ..checkpoint.locate import Checkpoint
-from ..json_file import read_json
+from ..json_file import Json, read_json
 from .added_tokens import token_ids, token_text
-from .classes import Json
 
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _TURN_MARKER = re.compile(r"(?i)im_(start|end)|turn|eot|eom|header|user|human|assistant|system|^<\|end\|>$")
 _TEXT_BOUNDARY = re.compile(r"(?i)text|sentence|seq|bos|eos|^</?s>$")
-# The names of an end-of-text token, the surest first.
+# These are the names of an end-of-text token, the surest first.
 _END_OF_TEXT = (r"(?i)\W+end.?of.?text\W+", r"(?i)\W+end.?of.?sentence\W+", r"(?i)</s>|\W+eos(_token)?\W+")
 
 
@@ -25,10 +24,10 @@ def named_tokens(checkpoint: Checkpoint, tokenizer: Json, vocabulary: int) -> li
         candidates += [ids.get(token_text(file.get(role)) or "") for file in checkpoint.tokenizer_settings]
         configured = config.get(f"{role}_id")
         candidates += configured if isinstance(configured, list) else [configured]
-    return within(vocabulary, candidates)
+    return embeddable(vocabulary, candidates)
 
 
-def within(vocabulary: int, candidates: Iterable[object]) -> list[int]:
+def embeddable(vocabulary: int, candidates: Iterable[object]) -> list[int]:
     """Returns the ids that a model with a vocabulary of this size has rows for."""
     return [token for token in candidates if isinstance(token, int) and 0 <= token < vocabulary]
 
@@ -42,9 +41,9 @@ def document_start(
     </s>. `named` are the tokens that the checkpoint calls BOS or EOS. A fine-tune for chat often gives those
     names to the markers of its turns, which `chat_markers` spells.
     """
-    if within(vocabulary, prefix[:1]):
+    if embeddable(vocabulary, prefix[:1]):
         return prefix[0]
-    pieces = {at: piece for piece, at in token_ids(tokenizer).items()}
+    pieces = {token: piece for piece, token in token_ids(tokenizer).items()}
     special = {token["id"] for token in tokenizer.get("added_tokens", []) if token.get("special")}
 
     def is_word_piece(token: int) -> bool:
@@ -57,17 +56,17 @@ def document_start(
         return piece in chat_markers or bool(_TURN_MARKER.search(piece))
 
     candidates = [token for token in named if not is_word_piece(token)]
-    if not candidates or not is_turn_marker(candidates[0]):
-        return candidates[0] if candidates else None
-    controls = [token for token in within(vocabulary, pieces) if not is_word_piece(token)]
-    ends = [token for name in _END_OF_TEXT for token in controls if re.fullmatch(name, pieces[token])]
-    return (ends or candidates)[0]
+    if candidates and is_turn_marker(candidates[0]):
+        controls = [token for token in embeddable(vocabulary, pieces) if not is_word_piece(token)]
+        ends = [token for name in _END_OF_TEXT for token in controls if re.fullmatch(name, pieces[token])]
+        candidates = ends + candidates
+    return candidates[0] if candidates else None
 
 
 def start_of_first_format(bundle: Bundle, prefix: list[int]) -> int | None:
     """Returns the start token for a bundle of format 1, which recorded its BOS or EOS whatever that was."""
     size = bundle.manifest.vocabulary
-    named = within(size, [bundle.manifest.start_token])
+    named = embeddable(size, [bundle.manifest.start_token])
     return document_start(read_json(bundle.tokenizer), prefix, named, size)
 
 
@@ -83,4 +82,4 @@ def harness_start(tokenizer: Json, settings: Json, named: list[int], vocabulary:
     """Returns the token that lm-eval puts before a text: the tokenizer's BOS, or else its EOS."""
     ids = token_ids(tokenizer)
     own = [ids.get(token_text(settings.get(role)) or "") for role in ("bos_token", "eos_token")]
-    return next(iter(within(vocabulary, own) or named), None)
+    return next(iter(embeddable(vocabulary, own) or named), None)

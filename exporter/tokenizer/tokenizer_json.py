@@ -8,28 +8,28 @@ from pathlib import Path
 from ..bundle import FIRST_RULES
 from ..checkpoint.locate import Checkpoint
 from ..errors import ModelError
-from ..json_file import read_json
+from ..json_file import Json, read_json
 from .added_tokens import declared_tokens, token_text, with_added_tokens
-from .classes import Json, class_for, rebuilt, with_mistral_pattern
-from .encode import Tokenizer
-from .start_token import chat_markers, document_start, harness_start, named_tokens, within
+from .classes import class_for, rebuild, with_mistral_pattern
+from .codec import Tokenizer
+from .start_token import chat_markers, document_start, embeddable, harness_start, named_tokens
 
 # A tokenizer that marks the start of a text in another way cuts one of these differently.
 _TEXT_STARTS = ("The river rose.", " The river rose.")
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """A checkpoint's tokenizer under one version of the rules."""
+class TokenizerJson:
+    """A bundle's tokenizer.json, as one version of the rules makes it from a checkpoint."""
 
     checkpoint: Checkpoint
     rules: int
-    content: Json  # of the bundle's tokenizer.json
-    settings: Json  # of tokenizer_config.json, completed as transformers completes them
+    content: Json
+    settings: Json  # This is tokenizer_config.json, completed as transformers completes it.
 
     @classmethod
-    def read(cls, checkpoint: Checkpoint, path: Path, rules: int) -> "Vocabulary":
-        """`path` is the checkpoint's tokenizer.json. Its truncation, padding and dropout are left out."""
+    def read(cls, checkpoint: Checkpoint, path: Path, rules: int) -> "TokenizerJson":
+        """Reads the checkpoint's tokenizer.json at `path`, without its truncation, padding and dropout."""
         saved: Json = read_json(path) | {"truncation": None, "padding": None}
         if not isinstance(saved.get("model"), dict):
             raise ModelError(f"{path} holds no tokenizer model.")
@@ -48,9 +48,11 @@ class Vocabulary:
 
     @property
     def fingerprint(self) -> str:
+        """A hash of what cuts ordinary text, so that a checkpoint which only adds a pad token keeps it."""
         return _fingerprint(self.content)
 
     def write(self, path: Path) -> None:
+        """Writes the tokenizer to `path` as compact JSON."""
         path.write_text(json.dumps(self.content, ensure_ascii=False, separators=(",", ":")), encoding="utf-8")
 
     def start_tokens(self, prefix: list[int], size: int) -> tuple[int | None, int | None]:
@@ -60,12 +62,12 @@ class Vocabulary:
         """
         named = named_tokens(self.checkpoint, self.content, size)
         if self.rules == FIRST_RULES:
-            first = next(iter(within(size, prefix[:1]) or named), None)
+            first = next(iter(embeddable(size, prefix[:1]) or named), None)
             return first, first
         markers = chat_markers(self.checkpoint, self.settings)
         return (
             document_start(self.content, prefix, named, size, markers),
-            harness_start(self.content, self.settings, [*within(size, prefix[:1]), *named], size),
+            harness_start(self.content, self.settings, [*embeddable(size, prefix[:1]), *named], size),
         )
 
 
@@ -79,14 +81,15 @@ def _as_transformers_builds(checkpoint: Checkpoint, saved: Json) -> tuple[Json, 
     added_file = checkpoint.added_tokens_file
     declared = declared_tokens(saved, settings, read_json(added_file) if added_file else {})
     content = saved
-    if kind := class_for(saved, settings, checkpoint.config):
-        settings = kind.special_tokens | settings
-        content = rebuilt(saved, kind, settings, token_text(settings["unk_token"]))
+    tokenizer_class = class_for(saved, settings, checkpoint.config)
+    if tokenizer_class:
+        settings = tokenizer_class.special_tokens | settings
+        content = rebuild(saved, tokenizer_class, settings, token_text(settings["unk_token"]))
     content = with_added_tokens(content, declared, settings)
     return with_mistral_pattern(content, settings, checkpoint.config), settings
 
 
-def _under_first_rules(checkpoint: Checkpoint, saved: Json, right: Json, settings: Json) -> Json:
+def _under_first_rules(checkpoint: Checkpoint, saved: Json, current: Json, settings: Json) -> Json:
     """Returns the tokenizer that runs of the first rules were made with, unless it was a wrong one.
 
     That was tokenizer.json nearly as it is. A step of the file that transformers 5 merely leaves out, as it
@@ -96,11 +99,11 @@ def _under_first_rules(checkpoint: Checkpoint, saved: Json, right: Json, setting
     prefix_space = settings.get("add_prefix_space")
     if isinstance(prefix_space, bool) and (saved.get("pre_tokenizer") or {}).get("type") == "ByteLevel":
         former = saved | {"pre_tokenizer": saved["pre_tokenizer"] | {"add_prefix_space": prefix_space}}
-    if _fingerprint(former) == _fingerprint(right):
+    if _fingerprint(former) == _fingerprint(current):
         return former
-    texts = [*_TEXT_STARTS, *_ordinary_tokens(former), *_ordinary_tokens(right)]
+    texts = [*_TEXT_STARTS, *_ordinary_tokens(former), *_ordinary_tokens(current)]
     with_mended_pattern = with_mistral_pattern(former, settings, checkpoint.config)
-    if with_mended_pattern != former or _encoded(former, texts) != _encoded(right, texts):
+    if with_mended_pattern != former or _encoded(former, texts) != _encoded(current, texts):
         raise ModelError(
             f"This run was begun by an earlier fastppl, whose tokenizer for {checkpoint.name} gave other "
             "token ids than transformers gives, so its rows may be wrong. Name a new folder."
@@ -118,12 +121,8 @@ def _ordinary_tokens(content: Json) -> list[str]:
 
 
 def _fingerprint(content: Json) -> str:
-    """Of what cuts ordinary text, so that a checkpoint which only adds a padding token has the same."""
     model = content["model"]
     merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model.get("merges", [])]
-    parts: list[object] = [
-        {key: value for key, value in model.items() if value} | {"merges": merges},
-        _ordinary_tokens(content),
-    ]
-    parts += [content.get(key) for key in ("normalizer", "pre_tokenizer")]
+    model = {key: value for key, value in model.items() if value} | {"merges": merges}
+    parts = [model, _ordinary_tokens(content), content.get("normalizer"), content.get("pre_tokenizer")]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from ..json_file import read_json
 from .added_tokens import token_ids
-from .decode import TokenDecoder
-from .encode import TokenIds, Tokenizer
+from .codec import TokenDecoder, TokenIds, Tokenizer
 
 # Hardly a vocabulary has these Chinese characters, so only their bytes tell them apart.
 _RARE_CHARACTERS = [chr(code) for code in range(0x20000, 0x20040)]
@@ -24,7 +23,7 @@ def encodes_any_text(tokenizer: Tokenizer) -> bool:
 
 
 class UnknownTextFinder:
-    """For a tokenizer that does not spell every text. `path` is its file."""
+    """The checks of a text for a `tokenizer` that does not spell every text. `path` is its file."""
 
     def __init__(self, tokenizer: Tokenizer, path: Path) -> None:
         content = read_json(path)
@@ -32,9 +31,10 @@ class UnknownTextFinder:
         self.unknown_id: int | None = model.get("unk_id", token_ids(content).get(model.get("unk_token")))
         self._encode = tokenizer.encode
         self._spelling = TokenDecoder(path)
-        self._kept: set[str] = set()  # the characters that were found not to be dropped
+        self._kept: set[str] = set()  # These characters were found not to be dropped.
 
     def has_unknown_token(self, ids: TokenIds) -> bool:
+        """Tells whether `ids` holds the unknown token."""
         return self.unknown_id is not None and self.unknown_id in ids
 
     def drops_a_character(self, pieces: Iterable[str]) -> bool:

@@ -1,7 +1,4 @@
-"""A graph as optimum wrote it.
-
-What optimum's graphs take beside the ids, for windows that begin at position 0 with an empty cache.
-"""
+"""A graph as optimum wrote it, and its inputs for windows that begin at position 0 with an empty cache."""
 
 import shutil
 from collections.abc import Sequence
@@ -12,128 +9,126 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 
 from ..decoder import Array
 from ..errors import ModelError
-from ..graph.builder import Builder, Value
-from ..probe import Probe
-from ..runtime import allowed_cpus, session_options
+from ..graph.builder import BundleGraph, Value
+from ..probe import Probe, log_softmax
+from ..runtime import allowed_cpus, cpu_session
 
-_OLDEST_OPSET = 13  # that our head's operators are written for
+_OLDEST_OPSET = 13  # Our head's operators are written for this one and later ones.
 _REDUCED = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.INT8, ir.DataType.INT4, ir.DataType.UINT4}
+_QUANTIZED_OPERATORS = "Quant", "NBits", "Bnb4"
 
 
-class Original:
-    """`files` are the graph and its data."""
+class ExportedGraph:
+    """An fp32 graph that returns logits, for the model `name`. `files` are the graph and its data."""
 
     def __init__(self, files: list[Path], name: str, work: Path) -> None:
         if any(path.is_symlink() for path in files):  # onnxruntime follows no link to data.
             files = [Path(shutil.copy(path, work)) for path in files]
-        self._path, self._name = files[0], name
-        try:
-            self.model = _load(self._path)
-        except Exception as error:  # protobuf and onnx have error classes of their own.
-            raise ModelError(f"{self._path} is damaged or not an ONNX graph: {error}") from None
-        graph = self.model.graph
-        self._inputs = [each for each in graph.inputs if not each.is_initializer()]
-        if not (logits := [each for each in graph.outputs if each.name == "logits"]):
+        self._path = files[0]
+        self._name = name
+        self.model = _load(self._path)
+        outputs = {value.name: value for value in self.model.graph.outputs}
+        if "logits" not in outputs:
             raise ModelError(
                 f"The graph of {name} returns no logits. Export it with the task text-generation."
             )
-        self.logits = logits[0]
-        tensors = [each.const_value for part in self.model.graphs() for each in part.initializers.values()]
-        quantizes = any(
-            word in node.op_type for node in graph.all_nodes() for word in ("Quant", "NBits", "Bnb4")
-        )
-        if quantizes or any(each and each.dtype in _REDUCED and each.size > 64 for each in tensors):
-            raise ModelError(
-                f"The graph of {name} is not in fp32, so its scores would be off. Export it in fp32."
-            )
-        for each in tensors:
-            if isinstance(each, ir.ExternalTensor) and str(each.location) not in [
-                path.name for path in files
-            ]:
-                raise ModelError(
-                    f"{self._path} needs {each.location}, and not {self._path.name}_data beside it."
-                )
+        self.logits = outputs["logits"]
+        self._check_weights([path.name for path in files])
 
     @cached_property
     def vocabulary(self) -> int:
+        """The number of logits for each token."""
         size = self.logits.shape[-1] if self.logits.shape else None
         return size if isinstance(size, int) else int(self._run([0, 0]).shape[-1])
 
     def probe(self, ids: list[int]) -> Probe:
+        """Scores one window by the graph's own logits."""
         rows = zip(self._run(ids[:-1])[0], ids[1:], strict=True)
-        return Probe(ids=ids, log_probs=[_log_softmax(row.astype(np.float64), at) for row, at in rows])
+        log_probs = [float(log_softmax(logits.astype(np.float64))[target]) for logits, target in rows]
+        return Probe(ids=ids, log_probs=log_probs)
 
     def close(self) -> None:
         """Frees the weights that onnxruntime holds."""
         vars(self).pop("_session", None)
 
+    def _check_weights(self, file_names: list[str]) -> None:
+        values = [value for graph in self.model.graphs() for value in graph.initializers.values()]
+        tensors = [value.const_value for value in values if value.const_value is not None]
+        operators = {node.op_type for node in self.model.graph.all_nodes()}
+        quantizes = any(word in operator for operator in operators for word in _QUANTIZED_OPERATORS)
+        if quantizes or any(tensor.dtype in _REDUCED and tensor.size > 64 for tensor in tensors):
+            raise ModelError(
+                f"The graph of {self._name} is not in fp32, so its scores would be off. Export it in fp32."
+            )
+        for tensor in tensors:
+            if isinstance(tensor, ir.ExternalTensor) and str(tensor.location) not in file_names:
+                usual = f"{self._path.name}_data"
+                raise ModelError(f"{self._path} needs {tensor.location}, and not {usual} beside it.")
+
     @cached_property
-    def _session(self) -> ort.InferenceSession:
-        return ort.InferenceSession(
-            self._path, session_options(allowed_cpus()), providers=["CPUExecutionProvider"]
-        )
+    def _session(self) -> Any:
+        return cpu_session(self._path, allowed_cpus())
 
     def _run(self, ids: list[int]) -> Array:
-        feed = {each.name: for_one_window(each, ids) for each in self._inputs}
+        inputs = [value for value in self.model.graph.inputs if not value.is_initializer()]
+        feed = {value.name: _input_array(value, ids) for value in inputs}
         try:
             return np.asarray(self._session.run(["logits"], feed)[0])
         except Exception as error:
-            raise ModelError(
-                f"The graph of {self._name} does not run on {len(ids)} tokens: {error}"
-            ) from None
+            message = f"The graph of {self._name} does not run on {len(ids)} tokens: {error}"
+            raise ModelError(message) from None
 
 
-def _load(path: Path) -> ir.Model:
-    model = ir.load(path)
-    if model.opset_imports[""] < _OLDEST_OPSET:
-        proto = onnx.version_converter.convert_version(ir.to_proto(model), _OLDEST_OPSET)
-        ir.external_data.set_base_dir((model := ir.from_proto(proto)).graph, path.parent)
-    return model
-
-
-def _log_softmax(row: Array, at: int) -> float:
-    row -= row.max()
-    return float(row[at] - np.log(np.exp(row).sum()))
-
-
-def in_graph(g: Builder, wanted: Value, ids: Value) -> Value:
-    """Padding lies to the right, where no real token looks, so the mask hides nothing."""
-    size = g.op("Shape", ids)
+def derive_input(graph: BundleGraph, wanted: Value) -> Value:
+    """Computes one of the exported graph's inputs from our `input_ids`."""
+    shape = graph.Shape(graph.input_ids)
     match wanted.name:
         case "input_ids":
-            value = ids
-        case "attention_mask":
-            value = g.op("Expand", 1, size)
+            value = graph.input_ids
+        case "attention_mask":  # Padding lies to the right, where no real token looks, so nothing is masked.
+            value = graph.Expand(1, shape)
         case "position_ids":
-            value = g.op("Expand", g.op("Range", 0, g.op("Gather", size, 1), 1), size)
+            value = graph.Expand(graph.Range(0, graph.Gather(shape, 1), 1), shape)
         case _:
-            one = for_one_window(wanted, [])
-            if not one.size:
-                sizes = g.op("Concat", g.op("Gather", size, [0]), list(one.shape[1:]), axis=0)
-                return g.op("ConstantOfShape", sizes)
-            value = g.constant(one)
-    return g.op("Cast", value, to=wanted.dtype)
+            array = _input_array(wanted, [])
+            if not array.size:  # This is an empty cache, which needs a row for each window.
+                cache_shape = graph.Concat(graph.Gather(shape, [0]), list(array.shape[1:]), axis=0)
+                return graph.ConstantOfShape(cache_shape)
+            value = graph.constant(array)
+    return graph.Cast(value, to=wanted.dtype)
 
 
-def for_one_window(wanted: Value, ids: Sequence[int]) -> Array:
-    name, kind = wanted.name or "", (wanted.dtype or ir.DataType.INT64).numpy()
-    plain: dict[str, Any] = {
+def _input_array(wanted: Value, ids: Sequence[int]) -> Array:
+    """Returns one of the exported graph's inputs for a batch of the one window `ids`."""
+    name = wanted.name or ""
+    dtype = (wanted.dtype or ir.DataType.INT64).numpy()
+    known: dict[str, Any] = {
         "input_ids": [ids],
         "attention_mask": [[1] * len(ids)],
         "position_ids": [range(len(ids))],
         "use_cache_branch": [False],
     }
-    if name in plain:
-        return np.array(plain[name], kind)
+    if name in known:
+        return np.array(known[name], dtype)
     if name.startswith("past_key_values") and wanted.shape and str(wanted.shape[0]) == "batch_size":
-        sizes = [each if isinstance(each, int) else 0 for each in wanted.shape[1:]]
+        sizes = [size if isinstance(size, int) else 0 for size in wanted.shape[1:]]
         if sizes.count(0) == 1:
-            return np.zeros([1, *sizes], kind)
+            return np.zeros([1, *sizes], dtype)
     raise ModelError(
         f"The graph has the input {name} {wanted.shape}, which fastppl cannot supply. Score the checkpoint "
         "itself, or export it with optimum's task text-generation."
     )
+
+
+def _load(path: Path) -> ir.Model:
+    try:
+        model = ir.load(path)
+        if model.opset_imports[""] < _OLDEST_OPSET:
+            model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), _OLDEST_OPSET))
+            ir.external_data.set_base_dir(model.graph, path.parent)
+    except Exception as error:  # protobuf and onnx have error classes of their own.
+        raise ModelError(f"{path} is damaged or not an ONNX graph: {error}") from None
+    return model

@@ -1,91 +1,95 @@
-"""Gives a graph that returns logits the inputs and the output of ours."""
+"""Gives a graph that returns logits the inputs and the outputs of a bundle's graph."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from ..bundle import graph_path, weights_path
 from ..decoder import Array, Head, Linear
-from ..graph.builder import FileBuilder, Value
-from ..graph.head import log_probs, reduced
-from .exported_graph import in_graph
+from ..graph.builder import BundleGraph, Value
+from ..graph.head import head_log_probs, tiled_log_probs
+from .exported_graph import ExportedGraph, derive_input
 
 
-class Grafted(NamedTuple):
-    whole_logits: bool
-    matmul_weights: int
+def replace_head(exported: ExportedGraph, device: str, folder: Path) -> tuple[bool, int]:
+    """Takes `exported` apart, and writes it with our tiled head, or with a log-softmax of its own logits.
+
+    Returns whether it keeps those whole logits, and the number of weights in its matrix products.
+    """
+    vocabulary = exported.vocabulary
+    last, head = _find_head(exported.logits, vocabulary) or (exported.logits, None)
+    body = exported.model.graph
+    body.outputs.clear()
+    body.outputs.append(last)
+    RemoveUnusedNodesPass()(exported.model)
+    body.outputs.clear()
+    factors = (_constant(node.inputs[1]) for node in body.all_nodes() if node.op_type in ("MatMul", "Gemm"))
+    matmul_weights = sum(weight.size for weight in factors if weight is not None)
+
+    with weights_path(folder, "fp32").open("wb") as data:
+        graph = BundleGraph(data, device=device, opsets=body.opset_imports)
+        _move_into(graph, body)
+        x = graph.Gather(graph.Flatten(last, axis=-1), graph.positions)  # [scored, width or vocabulary]
+        if head:
+            matmul_weights += head.weight.size
+            outputs = head_log_probs(graph, Head(vocabulary, head.rows), x, graph.targets)
+        else:
+            outputs = tiled_log_probs(graph, [x], vocabulary, vocabulary, graph.targets)
+    graph.save(graph_path(folder, "fp32"), outputs)
+    return head is None, max(matmul_weights, 1)
 
 
-def graft(model: ir.Model, logits: Value, vocabulary: int, device: str, path: Path) -> Grafted:
-    """Takes `model` apart."""
-    graph, found = model.graph, _find_head(logits, vocabulary)
-    last = found[0] if found else logits
-    graph.outputs.clear()
-    graph.outputs.append(last)
-    RemoveUnusedNodesPass()(model)
-    graph.outputs.clear()
-    products = (_constant(node.inputs[1]) for node in graph.all_nodes() if node.op_type in ("MatMul", "Gemm"))
-    weights = sum(each.size for each in products if each is not None)
-
-    with path.with_suffix(".data").open("wb") as data:
-        g = FileBuilder(data, device, opsets=graph.opset_imports)
-        ids = g.input("input_ids", np.int64, "windows", "length")
-        positions, targets = (g.input(name, np.int64, "scored") for name in ("positions", "targets"))
-        for wanted in graph.inputs:
-            if wanted.uses() and not wanted.is_initializer():
-                wanted.replace_all_uses_with(in_graph(g, wanted, ids))
-        for each in list(graph.initializers.values()) + [
-            x for sub in graph.subgraphs() for x in sub.initializers.values()
-        ]:
-            if each.const_value is not None and not each.is_graph_output():
-                each.replace_all_uses_with(g.constant(np.asarray(each.const_value.numpy())))
-        for node in list(graph):
-            graph.remove(node)
-            _inline_attributes(node)
-            g.adopt(node)
-        x = g.op("Gather", g.op("Flatten", last, axis=-1), positions)
-        if found:
-            weights += vocabulary * found[1].tile(slice(0, 1)).weight.size
-        outputs = (
-            log_probs(g, found[1], x, targets) if found else reduced(g, [x], vocabulary, vocabulary, targets)
-        )
-    g.save(path, *outputs)
-    return Grafted(not found, max(weights, 1))
+def _move_into(graph: BundleGraph, body: ir.Graph) -> None:
+    """Moves the weights and nodes of `body` into `graph`, where they take its inputs."""
+    for value in body.inputs:
+        if value.uses() and not value.is_initializer():
+            value.replace_all_uses_with(derive_input(graph, value))
+    for value in [value for part in (body, *body.subgraphs()) for value in part.initializers.values()]:
+        if value.const_value is not None and not value.is_graph_output():
+            value.replace_all_uses_with(graph.constant(np.asarray(value.const_value.numpy())))
+    for node in list(body):
+        body.remove(node)
+        _inline_attributes(node)
+        graph.adopt(node)
 
 
-def _find_head(logits: Value, vocabulary: int) -> tuple[Value, Head] | None:
-    """The head's input and the head, if the logits are exactly one product with weights, plus a bias."""
-    node, bias = logits.producer(), None
-    if node and node.op_type == "Cast" and node.inputs[0]:  # To the fp32 that they already are.
+def _find_head(logits: Value, vocabulary: int) -> tuple[Value, Linear] | None:
+    """Returns the head's input and the head, if the logits are just one product with weights, plus a bias."""
+    node = logits.producer()
+    bias = None
+    if node and node.op_type == "Cast" and node.inputs[0]:  # It casts them to the fp32 that they already are.
         node = node.inputs[0].producer()
     if node and node.op_type == "Add":
         for product, other in (node.inputs, node.inputs[::-1]):
-            if product and (bias := _constant(other)) is not None and bias.shape == (vocabulary,):
+            bias = _constant(other)
+            if product and bias is not None and bias.shape == (vocabulary,):
                 node = product.producer()
                 break
         else:
             return None
     if not node or (node.domain, node.op_type) != ("", "MatMul") or not node.inputs[0]:
         return None
-    if (weight := _constant(node.inputs[1])) is None or weight.shape[1:] != (vocabulary,):
+    weight = _constant(node.inputs[1])
+    if weight is None or weight.shape[1:] != (vocabulary,):
         return None
-    linear = Linear(weight.T, bias)
-    return node.inputs[0], Head(vocabulary, linear.rows)
+    return node.inputs[0], Linear(weight.T, bias)
 
 
 def _constant(value: Value | None) -> Array | None:
-    """Tied embeddings reach the head through a Transpose."""
-    if value is None or (node := value.producer()) is None:
+    """Returns the content of a weight, also through the Transpose by which tied embeddings reach the head."""
+    node = value.producer() if value else None
+    if node is None:
         return None if value is None or value.const_value is None else value.const_value.numpy()
-    if node.op_type not in ("Identity", "Transpose") or (inner := _constant(node.inputs[0])) is None:
-        return None
-    return inner if node.op_type == "Identity" else inner.transpose(node.attributes.get_ints("perm"))
+    content = _constant(node.inputs[0]) if node.op_type in ("Identity", "Transpose") else None
+    if content is not None and node.op_type == "Transpose":
+        return content.transpose(node.attributes.get_ints("perm"))
+    return content
 
 
 def _inline_attributes(node: ir.Node) -> None:
-    """optimum moves large constants into its data file, which the bundle does not keep."""
+    """Takes large constants back from optimum's data file, which the bundle does not keep."""
     for name, attribute in list(node.attributes.items()):
         if attribute.type == ir.AttributeType.TENSOR and isinstance(attribute.value, ir.ExternalTensor):
             node.attributes[name] = ir.AttrTensor(name, ir.Tensor(attribute.value.numpy().copy()))

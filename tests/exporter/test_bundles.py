@@ -34,7 +34,7 @@ def test_two_exports_at_once_give_one_whole_bundle(model, tmp_path, monkeypatch)
     monkeypatch.setenv("FASTPPL_CACHE", str(tmp_path))
     arguments = command("score", model, "--text", "hello", "--json")
     processes = [subprocess.Popen(arguments, stdout=subprocess.PIPE) for _ in range(2)]
-    first, second = (json.loads(each.communicate()[0])["nll"] for each in processes)
+    first, second = (json.loads(process.communicate()[0])["nll"] for process in processes)
     assert first == second
     assert sum(path.is_dir() for path in (tmp_path / "bundles").iterdir()) == 1
 
@@ -74,7 +74,7 @@ def test_damage_to_any_file_of_a_users_bundle_is_refused(model, tmp_path):
 @pytest.mark.parametrize("name", ["fp32.data", "tokenizer.json", "fastppl.json"])
 def test_a_damaged_bundle_in_the_cache_is_exported_again(name, model, scorer, tmp_path, monkeypatch):
     monkeypatch.setenv("FASTPPL_CACHE", str(tmp_path))
-    monkeypatch.setattr(checksums, "_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(checksums, "_SMALLEST_CACHED_BYTES", 0)
     path = Scorer(model).bundle.folder / name
     saved = path.stat()
     flip_a_bit(path)
@@ -84,7 +84,7 @@ def test_a_damaged_bundle_in_the_cache_is_exported_again(name, model, scorer, tm
 
 
 def test_untouched_files_are_not_read_again_for_their_checksums(model, monkeypatch):
-    monkeypatch.setattr(checksums, "_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(checksums, "_SMALLEST_CACHED_BYTES", 0)
     first = load_bundle(model)
     monkeypatch.delattr(checksums, "_read_digest")
     assert load_bundle(model) == first

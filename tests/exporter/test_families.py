@@ -23,7 +23,7 @@ PHI = {"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}}
 )
 def test_leftover_keys_of_published_configs_change_nothing(config):
     bare = {"model_type": config["model_type"]}
-    assert families.plan(config).architecture == families.plan(bare).architecture
+    assert families.read_spec(config).arch == families.read_spec(bare).arch
 
 
 def test_a_copy_of_transformers_own_class_is_neither_run_nor_a_reason_to_refuse(tmp_path):

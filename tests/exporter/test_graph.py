@@ -16,7 +16,7 @@ def test_each_token_matches_transformers_at_every_length(name, kind, tmp_path):
     if kind == "started":
         ids[0] = END
     lengths = 1, 2, 3, 63, 64, 65, 66, 67, 129, 130, 131, len(ids) - 1
-    for length in (each for each in lengths if each > (scorer.bundle.manifest.long_from or 0)):
+    for length in (size for size in lengths if size > (scorer.bundle.manifest.long_from or 0)):
         np.testing.assert_allclose(
             token_log_probs(scorer, ids[: length + 1]), VALUES[name][kind][:length], atol=1e-4
         )

@@ -9,7 +9,7 @@ from fastppl import Scorer
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.decoder import Linear
 from fastppl.exporter.int8.calibration import Statistics
-from fastppl.exporter.int8.rounding import Rounder
+from fastppl.exporter.int8.rounding import WeightRounder
 from helpers import END, REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, token_log_probs
 
 
@@ -25,9 +25,9 @@ def assert_cannot_saturate(weight):
 def test_no_sum_can_saturate_and_every_linear_is_int8(name, tmp_path):
     scorer = Scorer(make_checkpoint(tmp_path, name), precision="int8")
     graph = onnx.load(scorer.bundle.graph("int8")).graph
-    tensors = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights = [tensors[node.input[1]] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
-    assert sum(each.size for each in weights) == scorer.bundle.manifest.matmul_weights
+    assert sum(weight.size for weight in weights) == scorer.bundle.manifest.matmul_weights
     for weight in weights:
         assert weight.dtype == np.int8
         assert_cannot_saturate(weight)
@@ -41,7 +41,7 @@ def test_rounding_keeps_the_bound_for_the_worst_weights(inputs):
     weight = np.float32(
         [np.ones(inputs), -np.ones(inputs), np.zeros(inputs), *random.uniform(0.99, 1, (50, inputs))]
     )
-    rounded = Rounder(Statistics.of(x))(Linear(weight))
+    rounded = WeightRounder(Statistics.of(x))(Linear(weight))
     assert_cannot_saturate(rounded.weight.T)
     np.testing.assert_allclose(rounded.weight * rounded.scale[:, None], weight, atol=0.05)
 

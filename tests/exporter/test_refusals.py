@@ -61,7 +61,7 @@ def test_what_is_not_implemented_is_refused_by_name(name, config, words, tmp_pat
     path.write_text(json.dumps(json.loads(path.read_bytes()) | config))
     with pytest.raises(ModelError, match=words):
         export(path.parent, tmp_path / "bundle")
-    assert [each.name for each in tmp_path.iterdir()] == ["model"]
+    assert [entry.name for entry in tmp_path.iterdir()] == ["model"]
 
 
 @pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "model.safetensors"])

@@ -15,7 +15,7 @@ OWN = ["<|end_of_text|>", "<|first|>", "<|over|>"]
 
 def checkpoint(folder, specials, settings, config_ids, **steps):
     """`specials` get the ids from 256 on. `config_ids` are the config's BOS and EOS."""
-    tokens = [added(at, text) for at, text in enumerate(specials, 256)]
+    tokens = [added(token, text) for token, text in enumerate(specials, 256)]
     config = dict(zip(("bos_token_id", "eos_token_id"), config_ids, strict=True))
     make_checkpoint(folder, "llama", config=config, tokenizer={"added_tokens": tokens} | steps)
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))

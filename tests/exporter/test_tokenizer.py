@@ -7,7 +7,7 @@ import pytest
 from fastppl import Scorer
 from fastppl.exporter import FIRST_RULES, RULES, ModelError, Tokenizer
 from fastppl.exporter.checkpoint.locate import Checkpoint
-from fastppl.exporter.tokenizer.tokenizer_json import Vocabulary
+from fastppl.exporter.tokenizer.tokenizer_json import TokenizerJson
 from helpers import byte_tokenizer, make_checkpoint
 from reference.tokenizer_cases import CASES, LEGACY, METASPACE, TEXTS, TOKEN_IDS, write_case
 
@@ -19,7 +19,7 @@ FORMS = {"normalizer": LEGACY, "metaspace": METASPACE}
 def test_a_dummy_prefix_and_byte_fallback_change_the_tokens_and_not_the_bytes(form, tmp_path):
     model = {
         "type": "BPE",
-        "vocab": {piece: at for at, piece in enumerate(PIECES)},
+        "vocab": {piece: index for index, piece in enumerate(PIECES)},
         "merges": [["▁", "a"], ["▁a", "b"]],
         "unk_token": "<unk>",
         "byte_fallback": True,
@@ -35,7 +35,7 @@ def test_a_dummy_prefix_and_byte_fallback_change_the_tokens_and_not_the_bytes(fo
         "": [],
     }
     encode = Tokenizer(scorer.bundle.tokenizer).encode
-    assert {text: [PIECES[at] for at in encode(text)] for text in expected} == expected
+    assert {text: [PIECES[token] for token in encode(text)] for text in expected} == expected
     assert scorer.score(list(expected)).select(["tokens", "bytes"]).to_pydict() == {
         "tokens": [2, 4, 5, 0],
         "bytes": [4, 3, 5, 0],
@@ -47,14 +47,14 @@ def test_the_settings_prefix_space_overrides_the_file_as_in_transformers(tmp_pat
     assert Tokenizer(Scorer(tmp_path).bundle.tokenizer).encode("ab").tolist() == list(b" ab")
 
 
-def vocabulary(folder, rules=RULES):
-    return Vocabulary.read(Checkpoint.locate(str(folder), None), folder / "tokenizer.json", rules)
+def tokenizer_json(folder, rules=RULES):
+    return TokenizerJson.read(Checkpoint.locate(str(folder), None), folder / "tokenizer.json", rules)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_ids_are_those_of_transformers_5(name, tmp_path):
     expected = json.loads(TOKEN_IDS.read_bytes())[name]
-    content = vocabulary(write_case(tmp_path, name)).content
+    content = tokenizer_json(write_case(tmp_path, name)).content
     plain, special = Tokenizer(content), Tokenizer(content, matches_special=True)
     before, after = special.affixes()
     assert [plain.encode(text).tolist() for text in TEXTS] == expected["plain"]
@@ -64,7 +64,7 @@ def test_the_ids_are_those_of_transformers_5(name, tmp_path):
 @pytest.mark.parametrize("name", ["gpt2", "mistral keeps the file", "special tokens that are only named"])
 def test_a_tokenizer_whose_ids_are_as_before_has_its_former_fingerprint(name, tmp_path):
     write_case(tmp_path, name)
-    assert vocabulary(tmp_path).fingerprint == vocabulary(tmp_path, FIRST_RULES).fingerprint
+    assert tokenizer_json(tmp_path).fingerprint == tokenizer_json(tmp_path, FIRST_RULES).fingerprint
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_tokenizer_whose_ids_are_as_before_has_its_former_fingerprint(name, tm
 )
 def test_a_run_whose_ids_were_wrong_cannot_have_its_tokenizer_again(name, tmp_path):
     with pytest.raises(ModelError, match="other token ids"):
-        vocabulary(write_case(tmp_path, name), FIRST_RULES)
+        tokenizer_json(write_case(tmp_path, name), FIRST_RULES)
 
 
 def test_the_cache_notices_added_tokens_json_and_the_models_fingerprint_does_not(tmp_path):

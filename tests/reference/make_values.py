@@ -31,13 +31,15 @@ def values():
         assert not any(report.values()), report
         ids, text = reference_ids().tolist(), list(REFERENCE_TEXT.encode())
         found[name] = {
-            "unstarted": [round(each, 6) for each in log_probs(model, ids)],
-            "started": [round(each, 6) for each in log_probs(model, [END, *ids[1:]])],
-            "documents": [[*each, -sum(document_log_probs(model, text, *each))] for each in WINDOWINGS],
+            "unstarted": [round(value, 6) for value in log_probs(model, ids)],
+            "started": [round(value, 6) for value in log_probs(model, [END, *ids[1:]])],
+            "documents": [
+                [*windowing, -sum(document_log_probs(model, text, *windowing))] for windowing in WINDOWINGS
+            ],
         }
     return found
 
 
 if __name__ == "__main__":
-    lines = [f"{json.dumps(name)}: {json.dumps(each)}" for name, each in values().items()]
+    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in values().items()]
     Path(__file__).with_name("values.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -36,8 +36,8 @@ def token_ids(folder):
     from transformers import AutoTokenizer
 
     found = {}
-    for at, name in enumerate(CASES):
-        tokenizer = AutoTokenizer.from_pretrained(write_case(folder / str(at), name))
+    for index, name in enumerate(CASES):
+        tokenizer = AutoTokenizer.from_pretrained(write_case(folder / str(index), name))
         found[name] = {
             "plain": [
                 tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True) for text in TEXTS
@@ -101,7 +101,7 @@ def test_after_a_context_the_tokens_that_hold_a_character_of_the_text_are_scored
     scorer = Scorer(checkpoint, per_token=True)
     for context, text in PAIRS:
         joined = tokenizer.encode(context + text)
-        first = next(at for at, (_, end) in enumerate(joined.offsets) if end > len(context))
+        first = next(index for index, (_, end) in enumerate(joined.offsets) if end > len(context))
         (row,) = scorer.score([text], [context]).to_pylist()
         assert row["token_ids"] == joined.ids[first:]
         assert row["bytes"] == len((context + text)[joined.offsets[first][0] :].encode())

@@ -98,7 +98,7 @@ def assert_as_the_harness(model, window, texts):
 
     harness = HFLM(model, max_length=window, dtype="float32", device="cpu")
     expected = harness.loglikelihood_rolling(
-        [Instance("loglikelihood_rolling", {}, (each,), 0) for each in texts]
+        [Instance("loglikelihood_rolling", {}, (text,), 0) for text in texts]
     )
     table = Scorer(model, protocol="lm-eval", window=window).score(texts)
     np.testing.assert_allclose(-table["nll"].to_numpy(), expected, rtol=1e-5)
@@ -117,7 +117,7 @@ def test_signals_are_what_pytorch_gives():
         )
     own, mean = log_p[range(len(log_p)), ids[1:]], (log_p.exp() * log_p).sum(-1)
     normal = (own - mean) / ((log_p.exp() * log_p**2).sum(-1) - mean**2).sqrt()
-    lowest = [each.sort().values[: len(own) // 5].mean().item() for each in (own, normal)]
+    lowest = [scores.sort().values[: len(own) // 5].mean().item() for scores in (own, normal)]
     assert [row["min_k"], row["min_k_pp"], row["entropy"]] == pytest.approx(
         [*lowest, -mean.mean().item()], rel=1e-4
     )
@@ -132,7 +132,7 @@ def test_the_stored_values_are_what_transformers_gives():
         for kind in ("started", "unstarted"):
             np.testing.assert_allclose(stored[name][kind], fresh[kind], atol=2e-5)
         np.testing.assert_allclose(
-            *([row[-1] for row in each["documents"]] for each in (stored[name], fresh)), 1e-6
+            *([row[-1] for row in entry["documents"]] for entry in (stored[name], fresh)), 1e-6
         )
 
 
@@ -185,8 +185,8 @@ def test_int8_stays_close_to_transformers_on_a_trained_model(int8_graph):
     )
     scorer, ids = Scorer(MODELS[1], precision="int8"), tokenizer.encode(long_text())
     windows = [[tokenizer.bos_token_id, *ids[start : start + 1024]] for start in range(0, 4096, 1024)]
-    ours = np.concatenate([token_log_probs(scorer, each) for each in windows])
-    theirs = np.concatenate([log_probs(model, each) for each in windows])
+    ours = np.concatenate([token_log_probs(scorer, window) for window in windows])
+    theirs = np.concatenate([log_probs(model, window) for window in windows])
     print(f"signed {ours.sum() / theirs.sum() - 1:+.3%}, per token {np.std(ours - theirs):.3f} nats")
     assert ours.sum() == pytest.approx(theirs.sum(), rel=2e-3)
     assert np.std(ours - theirs) < 0.1

@@ -27,9 +27,9 @@ METASPACE = {
 BYTE_LEVEL = byte_tokenizer()["pre_tokenizer"]
 
 
-def added(at, content, special=True, **flags):
+def added(token_id, content, special=True, **flags):
     fixed = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
-    return {"id": at, "content": content, **fixed, "special": special, **flags}
+    return {"id": token_id, "content": content, **fixed, "special": special, **flags}
 
 
 def pieces_tokenizer(form=LEGACY, byte_fallback=True):
@@ -38,13 +38,13 @@ def pieces_tokenizer(form=LEGACY, byte_fallback=True):
     pieces = ["<unk>", "<s>", "</s>", *"▁abcdefghijklmnopqrstuvwxyz,.:"]
     pieces += [merge.replace(" ", "") for merge in merges]
     pieces += [f"<0x{byte:02X}>" for byte in range(256 * byte_fallback)]
-    model = {"type": "BPE", "vocab": {piece: at for at, piece in enumerate(pieces)}, "merges": merges}
+    model = {"type": "BPE", "vocab": {piece: index for index, piece in enumerate(pieces)}, "merges": merges}
     template = ADDS_BOS["post_processor"] | {
         "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}}
     }
     return form | {
         "version": "1.0",
-        "added_tokens": [added(at, piece) for at, piece in enumerate(pieces[:3])],
+        "added_tokens": [added(index, piece) for index, piece in enumerate(pieces[:3])],
         "model": model | {"unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True},
         "post_processor": template,
         "decoder": None,
@@ -57,8 +57,8 @@ def merging_tokenizer(size=0, **steps):
     tokenizer = byte_tokenizer()
     pieces = [*tokenizer["model"]["vocab"], *(token["content"] for token in tokenizer["added_tokens"])]
     pieces += [merge.replace(" ", "") for merge in merges]
-    pieces += [f"unused{at}" for at in range(len(pieces), size)]
-    model = {"type": "BPE", "vocab": {piece: at for at, piece in enumerate(pieces)}, "merges": merges}
+    pieces += [f"unused{index}" for index in range(len(pieces), size)]
+    model = {"type": "BPE", "vocab": {piece: index for index, piece in enumerate(pieces)}, "merges": merges}
     return tokenizer | {"model": model} | steps
 
 
