@@ -1,13 +1,11 @@
-"""Texts to scores."""
+"""Turns texts into scores: it tokenizes them, cuts windows, batches those, and runs the model."""
 
 from ..exporter import FIRST_RULES, ModelError, TokenIds
 from .backends.devices import Device
-from .columns import INPUT_COLUMNS, as_documents
-from .per_token import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
+from .columns import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA, as_documents
 from .pools import split_into_pools
-from .precisions import int8_speedup, possible_precisions
 from .protocols import Protocol, protocol_named
-from .scorer import Scorer
+from .scorer import Scorer, int8_speedup, possible_precisions
 from .windows import Windowing
 
 __all__ = [

@@ -2,73 +2,94 @@
 
 import codecs
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ..exporter import TokenIds
 
+Text = str | memoryview  # A text of more than PART_BYTES is a view of its UTF-8.
+Encode = Callable[[str], TokenIds]
+
 PART_BYTES = 1 << 18
 
-_CONTEXT = 256  # Characters on either side of a cut that are tokenized to test it.
+_OVERLAP = 256  # This many characters on either side of a cut are tokenized to test it.
 _CUTS_TRIED = 32
 
 
-def parts(text: memoryview) -> Iterator[str]:
-    return codecs.iterdecode((text[at : at + PART_BYTES] for at in range(0, len(text), PART_BYTES)), "utf-8")  # type: ignore[misc]
+def parts(text: Text) -> Iterable[str]:
+    """Returns the text as one or more strings of moderate size."""
+    if isinstance(text, str):
+        return [text]
+    blocks = (text[start : start + PART_BYTES] for start in range(0, len(text), PART_BYTES))
+    return codecs.iterdecode(blocks, "utf-8")  # type: ignore[arg-type]
 
 
-def count_words(pieces: Iterable[str]) -> int:
-    """len("".join(pieces).split())"""
-    words, in_word = 0, False
-    for piece in pieces:
-        words += len(piece.split()) - (in_word and not piece[0].isspace())
-        in_word = not piece[-1].isspace()
+def count_words(text: Text) -> int:
+    """Returns the number of words, as `str.split` finds them."""
+    if isinstance(text, str):
+        return len(text.split())
+    words = 0
+    ends_in_word = False
+    for part in parts(text):
+        words += len(part.split())
+        if ends_in_word and not part[0].isspace():
+            words -= 1
+        ends_in_word = not part[-1].isspace()
     return words
 
 
-def encode_joined(start: str, text: str | memoryview, encode: Callable[[str], TokenIds]) -> TokenIds:
-    """Returns the ids of `start` and `text` as one text, of any length. A long `text` is UTF-8."""
-    if isinstance(text, str) and len(start) + len(text) <= PART_BYTES:
-        return encode(start + text)
-    whole = start.encode() + (text.encode() if isinstance(text, str) else text)
+def encode_joined(prefix: str, text: Text, encode: Encode) -> TokenIds:
+    """Returns the ids of `prefix` and `text` as one text, of any length."""
+    if isinstance(text, str) and len(prefix) + len(text) <= PART_BYTES:
+        return encode(prefix + text)
+    whole = prefix.encode() + (text.encode() if isinstance(text, str) else text)
     return encode_in_parts(memoryview(whole), encode)
 
 
-def encode_in_parts(text: memoryview, encode: Callable[[str], TokenIds]) -> TokenIds:
-    """The ids of the whole text.
+def encode_in_parts(text: memoryview, encode: Encode) -> TokenIds:
+    """Returns the ids that the text would get if it were tokenized whole.
 
     A cut is made only where the text around it shows a boundary between tokens. The next part is tokenized
-    with some context before it, so that a tokenizer that marks a text's start marks only the context.
+    with an overlap before it, so that a tokenizer that marks a text's start marks only the overlap.
     """
-    found = array("i")  # Grows in place.
-    held, context, wanted = "", np.empty(0, np.int32), 2 * _CONTEXT + _CUTS_TRIED
+    ids = array("i")  # It grows in place.
+    pending = ""  # This is the overlap, and then the text that has no ids yet.
+    overlap_ids = np.empty(0, np.int32)
+    wanted_chars = 2 * _OVERLAP + _CUTS_TRIED
 
-    def add(ids: TokenIds) -> bool:
-        found.frombytes(ids[len(context) :].tobytes())
-        return np.array_equal(ids[: len(context)], context)
+    def append(part_ids: TokenIds) -> bool:
+        """Adds the ids after the overlap, and tells whether the overlap kept its own."""
+        ids.frombytes(part_ids[len(overlap_ids) :].tobytes())
+        return np.array_equal(part_ids[: len(overlap_ids)], overlap_ids)
 
     for part in parts(text):
-        if len(held := held + part) < wanted:
+        pending += part
+        if len(pending) < wanted_chars:
             continue
-        if (cut := _cut(held, encode)) is not None:
-            ids, before = encode(held[:cut]), encode(held[cut - _CONTEXT : cut])
-            # In a long run of digits, say, the tokens depend on where the run began.
-            if (near := len(before) // 2) and np.array_equal(ids[-near:], before[-near:]):
-                if not add(ids):
-                    return encode(str(text, "utf-8"))
-                held, context, wanted = held[cut - _CONTEXT :], before, 0
-                continue
-        wanted = 2 * len(held)  # So that failed attempts take linear time in all.
-    return np.frombuffer(found, np.int32) if add(encode(held)) else encode(str(text, "utf-8"))
+        wanted_chars = 2 * len(pending)  # Attempts that fail thus take linear time in all.
+        cut = _find_cut(pending, encode)
+        if cut is None:
+            continue
+        part_ids = encode(pending[:cut])
+        ending_ids = encode(pending[cut - _OVERLAP : cut])
+        # In a long run of digits, say, the tokens depend on where the run began.
+        compared = len(ending_ids) // 2
+        if compared and np.array_equal(part_ids[-compared:], ending_ids[-compared:]):
+            if not append(part_ids):
+                return encode(str(text, "utf-8"))
+            pending = pending[cut - _OVERLAP :]
+            overlap_ids = ending_ids
+            wanted_chars = 0
+    return np.frombuffer(ids, np.int32) if append(encode(pending)) else encode(str(text, "utf-8"))
 
 
-def _cut(text: str, encode: Callable[[str], TokenIds]) -> int | None:
-    """A place near the end that no token spans."""
-    last = len(text) - _CONTEXT
+def _find_cut(text: str, encode: Encode) -> int | None:
+    """Returns a place near the end that no token spans, if one is found."""
+    last = len(text) - _OVERLAP
     for cut in (text.rfind(" ", 0, last), *range(last, last - _CUTS_TRIED, -1)):
-        if cut >= max(2 * _CONTEXT, last // 2):
-            before = encode(text[cut - _CONTEXT : cut])
-            if np.array_equal(encode(text[cut - _CONTEXT : cut + _CONTEXT])[: len(before)], before):
+        if cut >= max(2 * _OVERLAP, last // 2):
+            before = encode(text[cut - _OVERLAP : cut])
+            if np.array_equal(encode(text[cut - _OVERLAP : cut + _OVERLAP])[: len(before)], before):
                 return cut
     return None

@@ -1,128 +1,145 @@
-"""A pool is the run of documents whose windows are sorted and batched together."""
+"""A pool is a run of documents, some seconds of work, whose windows are sorted and batched together."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ..metrics import ratio_columns
-from .backends.cpu import LogProbs
-from .batches import Batch, assemble
-from .columns import INPUT_COLUMNS
-from .per_token import Details
-from .tokenize import Encoded
-from .windows import Indices, Windowing
+from .batches import Batch, LogProbs, assemble
+from .columns import INPUT_COLUMNS, TokenColumns
+from .tokenize import EncodedDocuments
+from .windows import Indices, Windowing, starts_of
 
 NOT_FINITE = "the model gave NaN or infinity"
 
-_ROW_BYTES = 16  # What a row counts for beside its text, so that empty ones fill a pool too.
-_STATUSES = pa.array(["empty", "ok", "error"])
+_ROW_BYTES = 16  # A row counts for this much beside its text, so that empty ones fill a pool too.
 
 
 def split_into_pools(documents: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """The same rows in tables of about `size` bytes of text. A larger document has a table to itself."""
-    held: list[pa.RecordBatch] = []
+    """Yields the same rows in tables that each end with the row that brings them to `size` bytes of text.
+
+    A row of more than `size` has a table to itself. With a size of 100, rows of 60, 60, 30, 500 and 30 bytes
+    make the pools [60, 60], [30], [500] and [30].
+    """
+    pool: list[pa.RecordBatch] = []
     room = size
     for batch in documents:
-        texts = (batch[name] for name in ("text", "context") if name in batch.column_names)
-        ends = np.cumsum(sum(pc.binary_length(each).fill_null(0).to_numpy() for each in texts) + _ROW_BYTES)
-        start, used = 0, 0
-        while (last := int(np.searchsorted(ends, used + room))) < len(ends):
-            if (held or last > start) and ends[last] - (ends[last - 1] if last else 0) > size:
-                last -= 1
-            yield pa.Table.from_batches([*held, batch[start : last + 1]])
-            held, room, start, used = [], size, last + 1, int(ends[last]) if last >= 0 else 0
-        if start < len(ends):
-            held.append(batch[start:])
-            room -= int(ends[-1]) - used
-    if held:
-        yield pa.Table.from_batches(held)
+        row_bytes = np.full(len(batch), _ROW_BYTES)
+        for name in {"text", "context"}.intersection(batch.column_names):
+            row_bytes += pc.binary_length(batch[name]).fill_null(0).to_numpy()
+        bytes_before = np.append(0, np.cumsum(row_bytes))  # [rows + 1]
+        start = 0
+        while bytes_before[-1] - bytes_before[start] >= room:
+            end = int(np.searchsorted(bytes_before, bytes_before[start] + room))
+            if row_bytes[end - 1] > size and (pool or end - start > 1):
+                end -= 1  # The large row is left for the next pool.
+            yield pa.Table.from_batches([*pool, batch[start:end]])
+            pool = []
+            room = size
+            start = end
+        if start < len(batch):
+            pool.append(batch[start:])
+            room -= int(bytes_before[-1] - bytes_before[start])
+    if pool:
+        yield pa.Table.from_batches(pool)
 
 
 class Pool:
-    """Hands out the batches of `documents`, and sums the results by document."""
+    """The batches of some documents, and the sums of their results by document."""
 
     def __init__(
         self,
         documents: pa.Table,
-        encoded: Encoded,
+        encoded: EncodedDocuments,
         windowing: Windowing,
-        group: Callable[[Indices], list[Indices]],
-        details: Details,
+        group_windows: Callable[[Indices], list[Indices]],
+        token_columns: TokenColumns,
     ) -> None:
-        self._others = documents.select(
-            [name for name in documents.column_names if name not in INPUT_COLUMNS]
-        )
-        self._encoded, self._details, self._first_input = encoded, details, windowing.first_input
-        self._errors = np.array(encoded.errors, object)
+        self._labels = documents.drop_columns(set(INPUT_COLUMNS).intersection(documents.column_names))
+        self._encoded = encoded
+        self._token_columns = token_columns
+        self._first_input = windowing.first_input
+        self._errors = np.array(encoded.errors, object)  # [documents]
         if windowing.protocol.drops_remainder:
             too_short = (encoded.lengths > 0) & (encoded.lengths < windowing.window)
             self._errors[too_short] = f"the text is shorter than one window of {windowing.window} tokens"
-        self._windows = windowing.cut(encoded.lengths, encoded.contexts)
-        self._nll = np.zeros(len(self._windows.start))
-        self._scored = self._windows.end - self._windows.first_scored
-        self._pending = np.ones(len(self._nll), bool)  # by window
-        self._given = np.zeros(len(documents), bool)  # by document
-        kept = len(encoded.tokens) if details.schema else 0
-        self._figures = np.full((kept, 3 if details.signals else 1), np.nan, np.float32)  # by token
-        self.groups = group(self._windows.end - self._windows.start)
-        self.bytes_per_token = float(encoded.sizes["bytes"].sum() / max(self._scored.sum(), 1))
+        self._is_taken = np.zeros(len(documents), bool)  # [documents]
+        self._windows = windowing.cut(encoded.lengths, encoded.context_tokens)
+        self._scored_tokens = self._windows.end - self._windows.first_scored  # [windows]
+        self._nll = np.zeros(len(self._scored_tokens))  # [windows]
+        self._is_pending = np.ones(len(self._scored_tokens), bool)  # [windows]
+        kept_tokens = len(encoded.tokens) if token_columns.schema else 0
+        self._outputs = np.full((kept_tokens, 3 if token_columns.has_signals else 1), np.nan, np.float32)
+        self.groups = group_windows(self._windows.end - self._windows.start)
+        self.bytes_per_token = float(encoded.sizes["bytes"].sum() / max(self._scored_tokens.sum(), 1))
 
-    def batch(self, chosen: Indices) -> Batch:
-        return assemble(self._encoded.tokens, self._windows, chosen, self._first_input)
+    def tagged_batches(self) -> Iterator[tuple[tuple["Pool", Indices | None], Batch | None]]:
+        """Yields each batch, tagged with this pool and its group of windows. None marks the pool's end."""
+        for group in self.groups:
+            yield (self, group), assemble(self._encoded.tokens, self._windows, group, self._first_input)
+        yield (self, None), None
 
-    def record(self, chosen: Indices, output: LogProbs) -> None:
-        counts, figures = self._scored[chosen], output.reshape(len(output), -1)
-        starts = counts.cumsum() - counts
+    def record(self, group: Indices, log_probs: LogProbs) -> None:
+        """Takes in the graph's output for the batch of this group of windows."""
+        outputs = log_probs.reshape(len(log_probs), -1)
+        counts = self._scored_tokens[group]
+        starts = starts_of(counts)
         with np.errstate(invalid="ignore"):
-            self._nll[chosen] = -np.add.reduceat(figures[:, 0], starts, dtype=np.float64)
-        self._pending[chosen] = False
-        if len(self._figures):
-            places = np.repeat(self._windows.first_scored[chosen] - starts, counts) + np.arange(len(output))
-            self._figures[places] = figures
+            self._nll[group] = -np.add.reduceat(outputs[:, 0], starts, dtype=np.float64)
+        self._is_pending[group] = False
+        if len(self._outputs):
+            shifts = np.repeat(self._windows.first_scored[group] - starts, counts)
+            self._outputs[np.arange(len(outputs)) + shifts] = outputs
 
-    def finished(self) -> pa.Table | None:
-        """The other columns, then the scores, of the documents finished since the last call."""
-        ready = ~self._given
-        ready[self._windows.document[self._pending]] = False
-        if not ready.any():
+    def take_finished(self) -> pa.Table | None:
+        """Returns the rows of the documents that were finished since the last call, if there are any.
+
+        If document 0 has the windows 0 and 1, and document 1 has window 2, then after a batch of the windows
+        0 and 2 this returns the row of document 1 alone. A row has the document's labels, then its scores.
+        """
+        finished = ~self._is_taken
+        finished[self._windows.document[self._is_pending]] = False
+        if not finished.any():
             return None
-        self._given |= ready
-        nll = np.bincount(self._windows.document, self._nll, len(ready))[ready].astype(np.float64)
-        tokens = np.bincount(self._windows.document, self._scored, len(ready))[ready].astype(np.int64)
-        errors = pa.array(np.where(np.isfinite(nll), self._errors[ready], NOT_FINITE), pa.string())
-        failed = errors.is_valid().to_numpy(zero_copy_only=False)
-        ok = ~failed & (tokens > 0)
+        self._is_taken |= finished
+        labels = self._labels
+        if labels.num_columns and not finished.all():
+            labels = labels.filter(finished)
+        return pa.table({name: labels[name] for name in labels.column_names} | self._score_columns(finished))
+
+    def _score_columns(self, finished: NDArray[np.bool_]) -> dict[str, pa.Array]:
+        encoded = self._encoded
+        nll = np.bincount(self._windows.document, self._nll, len(finished))[finished].astype(np.float64)
+        tokens = np.bincount(self._windows.document, self._scored_tokens, len(finished))[finished]
+        errors = pa.array(np.where(np.isfinite(nll), self._errors[finished], NOT_FINITE), pa.string())
+        ok = errors.is_null().to_numpy(zero_copy_only=False) & (tokens > 0)
+        nll = np.where(ok, nll, 0.0)
         # Where a token of the text goes unscored, or stands for any text at all, the model has predicted an
         # unknown share of the bytes.
-        has_unscored = tokens < (self._encoded.lengths - self._encoded.unsourced)[ready]
-        unknown = ok & (has_unscored | self._encoded.has_unknown[ready])
-        nll = np.where(ok, nll, 0.0)
+        has_unscored = tokens < (encoded.lengths - encoded.prefix_tokens)[finished]
+        has_no_size = ok & (has_unscored | encoded.has_unknown[finished])
         columns = {
-            "status": _STATUSES.take(ok + 2 * failed),
+            "status": pc.if_else(errors.is_valid(), "error", pc.if_else(ok, "ok", "empty")),
             "error": errors,
-            "tokens": pa.array(tokens * ok),
-            **{
-                unit: pa.array(each[ready] * ok, pa.int64(), unknown)
-                for unit, each in self._encoded.sizes.items()
-            },
-            "nll": pa.array(nll),
+            "tokens": pa.array(np.where(ok, tokens, 0).astype(np.int64)),
         }
+        for unit, sizes in encoded.sizes.items():
+            columns[unit] = pa.array(np.where(ok, sizes[finished], 0), pa.int64(), mask=has_no_size)
+        columns["nll"] = pa.array(nll)
         columns |= ratio_columns(nll, columns["tokens"], columns["bytes"])
-        if schema := self._details.schema:
-            rows = pa.Table.from_pylist(list(self._detailed(np.flatnonzero(ready), ok)), schema)
-            columns |= zip(schema.names, rows.columns, strict=True)
-        others = self._others if ready.all() or not self._others.num_columns else self._others.filter(ready)
-        return pa.table({name: others[name] for name in others.column_names} | columns)
+        if self._token_columns.schema:
+            rows = list(self._token_rows(np.flatnonzero(finished), ok))
+            table = pa.Table.from_pylist(rows, self._token_columns.schema)
+            columns |= zip(table.column_names, table.columns, strict=True)
+        return columns
 
-    def _detailed(self, rows: Indices, ok: np.ndarray) -> Iterator[dict[str, object]]:
-        encoded, ends = self._encoded, self._encoded.lengths.cumsum()
-        for row, is_ok in zip(rows.tolist(), ok, strict=True):
-            span = slice(ends[row] - encoded.lengths[row], ends[row])
-            scored = ~np.isnan((figures := self._figures[span])[:, 0])
-            yield (
-                self._details.of(encoded.texts[row], encoded.tokens[span], scored, figures[scored])
-                if is_ok
-                else {}
-            )
+    def _token_rows(self, documents: Indices, ok: NDArray[np.bool_]) -> Iterator[dict[str, object]]:
+        encoded = self._encoded
+        starts = starts_of(encoded.lengths)
+        for row, is_ok in zip(documents.tolist(), ok, strict=True):
+            span = slice(starts[row], starts[row] + encoded.lengths[row])
+            ids = encoded.tokens[span]
+            yield self._token_columns.row(encoded.texts[row], ids, self._outputs[span]) if is_ok else {}

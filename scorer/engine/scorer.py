@@ -1,12 +1,10 @@
 """`Scorer`: a loaded model that turns texts into rows of scores."""
 
-import logging
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,56 +13,37 @@ import numpy as np
 import pyarrow as pa
 
 from ..drift import Drift
-from ..errors import DeviceError, InputError, UsageError
-from ..exporter import (
-    FIRST_RULES,
-    FUSED_VERSION,
-    RULES,
-    Bundle,
-    ModelError,
-    TokenDecoder,
-    Tokenizer,
-    allowed_cpus,
-    encodes_any_text,
-    is_bundle,
-    load_bundle,
-    start_of_first_format,
-)
+from ..errors import InputError, UsageError
+from ..exporter import FUSED_VERSION, PRECISIONS, ModelError, encodes_any_text, is_bundle
+from ..kernels import runnable_target
 from ..options import ScoringOptions, documents_options
-from .backends.devices import Device, first_working
-from .backends.gpu import try_out
-from .backends.int8_graphs import FUSED, load_int8_bundle
-from .backends.scheduler import Streams
-from .batches import Batch, group, pack
-from .columns import SCORES, as_documents
-from .drift import sample
-from .per_token import Details
+from .backends.int8_graphs import FUSED
+from .batches import Batch, group_by_length, pack_end_to_end
+from .columns import SCORES_SCHEMA, TokenColumns, as_documents
+from .drift import measure_drift
+from .loading import open_model
 from .pools import NOT_FINITE, Pool, split_into_pools
-from .protocols import Protocol, protocol_named
 from .tokenize import Encoder
-from .windows import Indices, Windowing
+from .windows import Indices
 
-_EARLY_ROWS_SECONDS = 0.5
+Texts = Iterable[str | None]
 
-log = logging.getLogger("fastppl")
+_EARLY_ROWS_SECONDS = 0.5  # Rows that need not be in order leave an unfinished pool this often.
 
-
-@cache
-def _warn_of_first_format(folder: Path) -> None:
-    """Warns once for each bundle, however many scorers open it."""
-    log.warning(
-        "%s was exported by an earlier fastppl. It has no checksums, and it lacks any adapter, added token "
-        "or tokenizer setting that its checkpoint kept in other files. Export the model again to be sure of "
-        "its scores.",
-        folder,
-    )
+# These are round figures for int8's speed over fp32's: the fused graph's with AVX-512 VNNI, and the stock's.
+_BEST_SPEEDUP = 3.5
+_USUAL_SPEEDUP = 2.0
 
 
 @documents_options(ScoringOptions)
 class Scorer:
     """A loaded model, which scores texts that are in memory. For files, see `score_corpus`.
 
-    A scorer can be pickled. The pickle holds its arguments, and not the weights.
+        scorer = Scorer("openai-community/gpt2", window=512)
+        scorer.score(["one text", "another"])["perplexity"]
+
+    `options` is the `ScoringOptions` with every choice made, such as the device and the window. `schema` has
+    the columns of the scores. A scorer can be pickled; the pickle holds its arguments, and not the weights.
 
     Args:
         model: A Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
@@ -72,200 +51,48 @@ class Scorer:
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         asked = ScoringOptions(**options)
-        method = protocol_named(asked.protocol)
-        self.rules = rules = RULES if asked.rules is None else asked.rules
-        if rules not in range(FIRST_RULES, RULES + 1):
-            raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
+        opened = open_model(model, asked)
+        self.options = opened.options
+        self.device = opened.device
+        self.bundle = opened.bundle
+        self.tokenizer = opened.tokenizer
+        self.windowing = opened.windowing
+        self.precision = opened.scheduler.precision
+        self.threads = opened.scheduler.threads
+        self.int8_graph = self.options.int8_graph
         self.chose_start_token = asked.start_token == "auto"
-        self.threads = asked.threads or allowed_cpus()
-        self.from_bundle = is_bundle(Path(model))
-        given = Bundle.open(Path(model)).manifest if self.from_bundle else None
-        self.precision = asked.precision or (given.precision if given else "fp32")
-        self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
-        self.int8_graph: str | None = None
-
-        def take(device: Device) -> None:
-            if device.is_gpu:
-                try_out(device, self.precision)
-            load = partial(
-                load_bundle,
-                model,
-                revision=asked.revision,
-                precision=self.precision,
-                device=device.kind,
-                window=asked.window,
-                trust_remote_code=asked.trust_remote_code,
-                rules=rules,
-            )
-            if self.precision == "int8":
-                self.bundle, self.int8_graph = load_int8_bundle(load, asked.int8_graph)
-            else:
-                self.bundle = load()
-            self.tokenizer = Tokenizer(self.bundle.tokenizer, method.matches_special)
-            added = self.tokenizer.affixes()[0] if method.adds_special else []
-            self.windowing = Windowing.for_model(
-                self.bundle.manifest,
-                method,
-                asked.window,
-                asked.stride,
-                asked.start_token,
-                added,
-                self._own_start(method),
-            )
-            self._streams = Streams(
-                self.bundle,
-                self.precision,
-                self.int8_graph == FUSED,
-                device,
-                self.threads,
-                self.windowing.window,
-                asked.signals,
-            )
-            if device.is_gpu:
-                self.load()
-
-        self.device = first_working(asked.device, self.precision, given, take)
-        if self.precision == "int8":
-            self._require_graphs_start()
-        if self.bundle.is_first_format and rules != FIRST_RULES:
-            _warn_of_first_format(self.bundle.folder)
         self.encodes_any_text = encodes_any_text(self.tokenizer)
-        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, not self.encodes_any_text)
-        self._details = Details(
-            TokenDecoder(self.bundle.tokenizer) if asked.per_token else None, asked.signals
-        )
-        self.schema = pa.schema([*SCORES, *self._details.schema])
-        # These are the options with every choice made, so they give the same scorer again.
-        self.options = replace(
-            asked,
-            revision=None if isinstance(self._model, Path) else self.bundle.manifest.revision,
-            precision=self.precision,
-            device=str(self.device),
-            window=self.windowing.window,
-            stride=self.windowing.stride,
-            start_token=self.windowing.start_token,
-            int8_graph=self.int8_graph,
-            rules=rules,
-        )
+        self._streams = opened.scheduler
+        self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
+        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, self.encodes_any_text)
+        self._token_columns = TokenColumns(self.bundle.tokenizer, self.options)
+        self.schema = pa.schema([*SCORES_SCHEMA, *self._token_columns.schema])
 
-    def _own_start(self, protocol: Protocol) -> int | None:
-        """Returns the start token that "auto" stands for."""
-        if protocol.start == "once":
-            return self.bundle.manifest.harness_token
-        if self.bundle.is_first_format and self.rules != FIRST_RULES:
-            return start_of_first_format(self.bundle, self.tokenizer.affixes()[0])
-        return self.bundle.manifest.start_token
+    def score(self, texts: Texts, contexts: Texts | None = None) -> pa.Table:
+        """Scores each text, in bounded memory.
 
-    def _require_graphs_start(self) -> None:
-        """An int8 graph has its start token built in."""
-        built_in = self.bundle.manifest.start_token
-        chosen = self.windowing.start_token
-        if self.windowing.protocol.start == "each" and chosen != built_in:
-            if self.chose_start_token:
-                raise ModelError(
-                    f"{self.bundle.folder} was exported by an earlier fastppl, which built the start token "
-                    f"{built_in} into its int8 graph. That marks a chat turn, and plain text begins with "
-                    f"{chosen}. Export its model again, or use --precision fp32."
-                )
-            if self.rules == FIRST_RULES and self.from_bundle:
-                raise ModelError(
-                    f"This run begins each window with token {chosen}, and the int8 graph of "
-                    f"{self.bundle.folder} with {built_in}. Name the model, or the bundle that began the run."
-                )
-        self.windowing.require_start(built_in)
+        Args:
+            texts: Any sequence or column of strings, such as a list, a pandas Series or an Arrow array.
+            contexts: For each text, a string that the model reads first and that is not scored, or None.
 
-    def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
-        return partial(Scorer, self._model, **vars(self.options)), ()
-
-    def with_options(self, **options: Any) -> "Scorer":
-        """Returns a scorer like this one, but for these keywords."""
-        return Scorer(self._model, **vars(self.options) | options)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What a score means: the model, and how text is put to it."""
-        manifest = self.bundle.manifest
-        return {
-            "model": manifest.source,
-            "model_fingerprint": manifest.fingerprint,
-            "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
-            "quantization": self._quantization,
-            **self.options.settings(),
-            "revision": manifest.revision,
-        }
-
-    @property
-    def _quantization(self) -> int | str | None:
-        """An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
-
-        A fastppl that lacks the fused graph sees from this setting that it cannot join a fused run.
-        """
-        version = self.bundle.manifest.graph_version
-        if self.int8_graph == FUSED:
-            return f"{version}-fused{FUSED_VERSION}"
-        return None if self.precision == "fp32" else version
-
-    @property
-    def pool_bytes(self) -> int:
-        """The text that keeps one thread or card busy for some seconds."""
-        return self.device.pool_bytes(self.bundle.manifest, self.windowing.stride / self.windowing.window)
-
-    def unload(self) -> None:
-        """Frees the weights until they are needed again."""
-        self._streams.close()
-
-    def load(self) -> None:
-        """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
-        self._streams.open(self.threads)
-
-    def score(self, texts: Iterable[str | None], contexts: Iterable[str | None] | None = None) -> pa.Table:
-        """One row of scores for each text of a sequence or column, in order; or one in all, by protocol.
-
-        Each of `contexts` conditions its text, and is not scored.
+        Returns:
+            A pyarrow Table with a row for each text, in order. Its columns are `status` (ok, empty or error),
+            `error`, `tokens`, `bytes`, `chars`, `words`, `nll` (in nats), `cross_entropy`, `perplexity` and
+            `bits_per_byte`, and those that `per_token` and `signals` add. A protocol that joins all texts
+            into one gives one row.
         """
         return pa.concat_tables([self.schema.empty_table(), *self.stream(self.documents(texts, contexts))])
 
-    def documents(
-        self, texts: Iterable[str | None], contexts: Iterable[str | None] | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        """What `stream` takes for these texts."""
-        rules = self.windowing.protocol
-        if rules.unit == "document":
-            return as_documents(texts, contexts)
-        if contexts is not None:
-            raise UsageError(f"--protocol {rules.name} takes no context.")
-        rows = [row for batch in as_documents(texts) for row in batch.to_pylist()]
-        if error := next(filter(None, (row["error"] for row in rows)), None):
-            raise InputError(f"--protocol {rules.name} needs every row, and in one {error}.")
-        return as_documents([rules.joined([row["text"] for row in rows])])
+    def drift(self, texts: Texts) -> Drift:
+        """Measures how far this scorer's precision moves the scores, against fp32.
 
-    def count_unknown(self, documents: pa.RecordBatch) -> int:
-        """Returns how many of these documents hold text that the tokenizer cannot spell."""
-        return int(self._encoder(pa.table(documents)).has_unknown.sum())
+        Args:
+            texts: A sequence or column of strings, from across which about 2,000 tokens are sampled.
 
-    def drift(self, texts: Iterable[str | None]) -> Drift:
-        """Scores about 2,000 tokens from across `texts` in fp32 and then at this precision."""
-        found = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
-        chosen = sample(found, self.tokenizer.encode)
-        self.unload()
-        # Each sampled text is a document, begun as this protocol begins its windows.
-        options: dict[str, Any] = {"window": self.windowing.window, "start_token": self.windowing.first_input}
-        options |= {"int8_graph": self.int8_graph, "rules": self.rules}
-        if is_plain := self.windowing.protocol.name == "document":
-            options["stride"] = self.windowing.stride
-
-        def scored(precision: str, device: Device) -> pa.Table:
-            options.update(precision=precision, device=str(replace(device, cards=device.cards[:1])))
-            return Scorer(self.bundle.folder, threads=self.threads, **options).score(chosen)
-
-        try:
-            exact = scored("fp32", self.device)
-        except DeviceError as error:  # fp16 is often chosen because fp32 does not fit.
-            log.info("Scoring the sample in fp32 on the CPU. %s", error)
-            exact = None
-        if exact is None:  # By now the failed session is freed.
-            exact = scored("fp32", Device())
-        return Drift.between(exact, self.score(chosen) if is_plain else scored(self.precision, self.device))
+        Returns:
+            A `Drift`, with the `signed` and the `mean_absolute` change in cross-entropy, where 0.01 is 1%.
+        """
+        return measure_drift(self, texts, partial(Scorer, self.bundle.folder))
 
     def stream(
         self,
@@ -273,56 +100,128 @@ class Scorer:
         on_batch: Callable[[int, float], None] = lambda *_: None,
         ordered: bool = True,
     ) -> Generator[pa.Table, None, None]:
-        """Replaces the columns `text` and `error` by the scores, in bounded memory.
+        """Yields tables of scores as the work goes on, in bounded memory.
 
-        Unless they are `ordered`, rows come as soon as their documents are finished.
-        `on_batch` hears of the tokens and the bytes of text just scored. It hears of none first,
-        when the model has been loaded.
+        Args:
+            documents: Record batches with the columns `text` and `error`, and perhaps `context`, as the
+                method `documents` makes them. Any other columns are passed through, before the scores.
+            on_batch: A function that is called with the tokens and the bytes of text of each scored batch.
+                It is first called with zeros, once the weights are loaded.
+            ordered: Keep the rows in order. Otherwise a row comes as soon as its document is finished.
         """
         workers = len(self.device.cards) if self.device.is_gpu else self.threads
-        pools: Iterator[Pool] = map(self._pool, split_into_pools(documents, self.pool_bytes * workers))
-        if not (first := list(islice(pools, 2))):
+        pools: Iterator[Pool] = map(self._make_pool, split_into_pools(documents, self.pool_bytes * workers))
+        first_pools = list(islice(pools, 2))
+        if not first_pools:
             return
-        batches = self.threads if len(first) > 1 else sum(len(pool.groups) for pool in first)
-        pools = chain(iter(first), pools)
-        del first
-        self._streams.open(batches)
+        # A lone pool may have too few batches to give each thread one.
+        expected_batches = self.threads if len(first_pools) > 1 else len(first_pools[0].groups)
+        pools = chain(iter(first_pools), pools)
+        del first_pools  # They are freed once they are scored.
+        self._streams.open(expected_batches)
         on_batch(0, 0.0)
 
-        def work() -> Iterator[tuple[tuple[Pool, Indices | None], Batch | None]]:
-            for pool in pools:
-                for chosen in pool.groups:
-                    yield (pool, chosen), pool.batch(chosen)
-                yield (pool, None), None
-
-        given_at = time.monotonic()
-        with closing(self._streams.run(work(), batches)) as results:
-            for (pool, chosen), log_probs in results:
-                if chosen is not None and log_probs is not None:
-                    pool.record(chosen, log_probs)
+        work = chain.from_iterable(map(Pool.tagged_batches, pools))
+        last_rows_time = time.monotonic()
+        with closing(self._streams.run(work, expected_batches)) as results:
+            for (pool, group), log_probs in results:
+                if group is not None and log_probs is not None:
+                    pool.record(group, log_probs)
                     on_batch(len(log_probs), len(log_probs) * pool.bytes_per_token)
-                    if ordered or time.monotonic() - given_at < _EARLY_ROWS_SECONDS:
+                    if ordered or time.monotonic() - last_rows_time < _EARLY_ROWS_SECONDS:
                         continue
-                given_at = time.monotonic()
-                if scores := pool.finished():
-                    yield self._checked(scores)
+                last_rows_time = time.monotonic()
+                scores = pool.take_finished()
+                if scores:
+                    self._refuse_broken_model(scores)
+                    yield scores
+
+    def documents(self, texts: Texts, contexts: Texts | None = None) -> Iterator[pa.RecordBatch]:
+        """Returns `texts` and `contexts`, which are as for `score`, in the form that `stream` takes."""
+        protocol = self.windowing.protocol
+        if protocol.unit == "document":
+            return as_documents(texts, contexts)
+        if contexts is not None:
+            raise UsageError(f"--protocol {protocol.name} takes no context.")
+        rows = [row for batch in as_documents(texts) for row in batch.to_pylist()]
+        for row in rows:
+            if row["error"]:
+                raise InputError(f"--protocol {protocol.name} needs every row, and in one {row['error']}.")
+        return as_documents([protocol.joined([row["text"] for row in rows])])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that a score depends on, as a run records it: the model, its fingerprints and the options."""
+        manifest = self.bundle.manifest
+        # An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
+        quantization: int | str | None = None if self.precision == "fp32" else manifest.graph_version
+        if self.int8_graph == FUSED:  # A fastppl that lacks this graph then sees that it cannot join the run.
+            quantization = f"{quantization}-fused{FUSED_VERSION}"
+        return {
+            "model": manifest.source,
+            "model_fingerprint": manifest.fingerprint,
+            "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
+            "quantization": quantization,
+            **self.options.settings(),
+            "revision": manifest.revision,
+        }
+
+    def load(self) -> None:
+        """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
+        self._streams.open(self.threads)
+
+    def unload(self) -> None:
+        """Frees the weights until they are needed again."""
+        self._streams.close()
+
+    def with_options(self, **options: Any) -> "Scorer":
+        """Returns a new scorer of the same model. `options` are keywords of `Scorer` that are to differ."""
+        return Scorer(self._model, **vars(self.options) | options)
+
+    def __reduce__(self) -> tuple[Callable[[], "Scorer"], tuple[()]]:
+        return partial(Scorer, self._model, **vars(self.options)), ()
+
+    def count_unknown(self, documents: pa.RecordBatch) -> int:
+        """Returns how many of `documents`, a batch as for `stream`, hold text that has no token."""
+        return int(self._encoder.encode(pa.table(documents)).has_unknown.sum())
+
+    @property
+    def pool_bytes(self) -> int:
+        """The bytes of text that keep one thread or GPU busy for some seconds."""
+        return self.device.pool_bytes(self.bundle.manifest, self.windowing.stride / self.windowing.window)
 
     def group(self, lengths: Indices) -> list[Indices]:
-        """Returns the indices of the windows in each batch, for windows of these lengths."""
+        """Returns the indices of the windows in each batch, for windows of these `lengths` in tokens."""
         model = self.bundle.manifest
         budget = self.device.batch_tokens(model)
         if self.int8_graph == FUSED:
-            return pack(lengths, budget, self.threads, model.long_from)
-        return group(lengths, budget, model.long_from)
+            return pack_end_to_end(lengths, budget, self.threads, model.long_from)
+        return group_by_length(lengths, budget, model.long_from)
 
-    def _pool(self, documents: pa.Table) -> Pool:
-        return Pool(documents, self._encoder(documents), self.windowing, self.group, self._details)
+    def _make_pool(self, documents: pa.Table) -> Pool:
+        encoded = self._encoder.encode(documents)
+        return Pool(documents, encoded, self.windowing, self.group, self._token_columns)
 
-    def _checked(self, scores: pa.Table) -> pa.Table:
-        """Stops the run if no document got a number, and neither does the shortest of inputs."""
+    def _refuse_broken_model(self, scores: pa.Table) -> None:
+        """Raises ModelError if no document got a number, and neither does the shortest of inputs."""
         if not scores["tokens"].to_numpy().any() and NOT_FINITE in scores["error"].to_pylist():
-            zero = np.zeros(1, np.int64)
-            probe = Batch(np.array([[self.windowing.start_token or 0]]), zero, zero)
-            if not np.isfinite(self._streams.open(1)[0].run(probe)).all():
+            session, _ = self._streams.open(1)
+            if not np.isfinite(session.run(Batch.of_one_token(self.windowing.start_token or 0))).all():
                 raise ModelError(f"{self.bundle.manifest.source} gives NaN or infinity for every text.")
-        return scores
+
+
+def possible_precisions(scorer: Scorer) -> list[str]:
+    """Returns the precisions that the scorer's model, its device and its start token allow."""
+    manifest = scorer.bundle.manifest
+    if manifest.route != "native" or (is_bundle(Path(scorer._model)) and manifest.precision == "fp32"):
+        return ["fp32"]
+    has_own_start = manifest.start_token is not None and manifest.start_token == scorer.windowing.first_input
+    return list(PRECISIONS[scorer.device.kind]) if has_own_start or scorer.device.is_gpu else ["fp32"]
+
+
+def int8_speedup(scorer: Scorer) -> float | None:
+    """Returns roughly how many times faster int8 would be, if this is an fp32 scorer that could use it."""
+    if scorer.precision != "fp32" or "int8" not in possible_precisions(scorer):
+        return None
+    target = runnable_target()
+    return _BEST_SPEEDUP if target and target.name == "avx512-vnni" else _USUAL_SPEEDUP

@@ -14,7 +14,7 @@ from configs import CONFIGS
 from fastppl import Scorer, score_corpus
 from fastppl.engine.backends import int8_graphs
 from fastppl.engine.backends.cpu import FusedSession
-from fastppl.engine.batches import pack
+from fastppl.engine.batches import pack_end_to_end
 from fastppl.errors import DeviceError, UsageError
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.checksums import write_checksums
@@ -28,7 +28,7 @@ TEXTS = [*random_texts(30, 400), *random_texts(30, 6, seed=1)]
 
 @pytest.fixture(autouse=True)
 def no_matrix_instructions(monkeypatch):
-    monkeypatch.setattr(int8_graphs, "stock_may_be_faster", lambda: False)
+    monkeypatch.setattr("fastppl.kernels.stock_may_be_faster", lambda: False)
 
 
 def nll(scorer, texts=TEXTS):
@@ -86,7 +86,7 @@ def test_a_machine_without_the_kernels_runs_the_stock_graph_and_mixes_no_run(mod
     source = write_jsonl(tmp_path / "in.jsonl", TEXTS)
     bundle = export(model, tmp_path / "bundle", precision="int8").folder
     score_corpus(bundle, source, tmp_path / "run", limit=10)
-    monkeypatch.setattr(int8_graphs, "runnable_target", lambda: None)
+    monkeypatch.setattr("fastppl.kernels.runnable_target", lambda: None)
     assert score_corpus(bundle, source).settings["int8_graph"] == "stock"
     with pytest.raises(DeviceError, match="needs the fused int8 graph"):
         score_corpus(bundle, source, tmp_path / "run")
@@ -141,14 +141,14 @@ interrupted.set()
 @pytest.mark.parametrize("faster", ["fused", "stock"])
 def test_where_the_stock_graph_may_win_both_are_timed_once(faster, tmp_path, monkeypatch):
     model = make_checkpoint(tmp_path, config={"n_inner": {"fused": 72, "stock": 80}[faster]})
-    timed, measure = [], int8_graphs._seconds
+    timed, measure = [], int8_graphs._time_window
 
     def seconds(session, bundle):
         timed.append(measure(session, bundle))
         return 1 if isinstance(session, FusedSession) == (faster == "fused") else 2
 
-    monkeypatch.setattr(int8_graphs, "stock_may_be_faster", lambda: True)
-    monkeypatch.setattr(int8_graphs, "_seconds", seconds)
+    monkeypatch.setattr("fastppl.kernels.stock_may_be_faster", lambda: True)
+    monkeypatch.setattr(int8_graphs, "_time_window", seconds)
     assert [Scorer(model, precision="int8").int8_graph for _ in range(2)] == [faster, faster]
     assert len(timed) == 2
 
@@ -171,18 +171,20 @@ def test_a_bundle_holds_its_int8_weights_once(model, tmp_path):
 def damaged_graphs(path):
     """Yields the graph with one change each: to each attribute and input of the first node of each kind."""
     whole = onnx.load(path, load_external_data=False)
-    firsts = {node.op_type: at for at, node in reversed(list(enumerate(whole.graph.node))) if node.domain}
-    for at in firsts.values():
-        node = whole.graph.node[at]
+    firsts = {
+        node.op_type: place for place, node in reversed(list(enumerate(whole.graph.node))) if node.domain
+    }
+    for place in firsts.values():
+        node = whole.graph.node[place]
         for index in range(min(len(node.input), 10)):
             for other in ("positions", node.input[index - 1]):
                 model = copy.deepcopy(whole)
-                model.graph.node[at].input[index] = other
+                model.graph.node[place].input[index] = other
                 yield model
         for index, attribute in enumerate(node.attribute):
             for value in (-1, 0, attribute.i + 1, 2**30, 2**40) if attribute.type == attribute.INT else ():
                 model = copy.deepcopy(whole)
-                model.graph.node[at].attribute[index].i = value
+                model.graph.node[place].attribute[index].i = value
                 yield model
 
 
@@ -240,7 +242,7 @@ def test_weights_that_do_not_fit_are_refused_when_the_session_opens(model, chang
 @pytest.mark.parametrize("streams", [1, 8])
 def test_packing_places_each_window_once_within_the_budget(streams, long_from):
     lengths = np.random.default_rng(0).choice([1, 2, 3, 30, 65, 66, 200, 513, 900], 300)
-    batches = pack(lengths, 512, streams, long_from)
+    batches = pack_end_to_end(lengths, 512, streams, long_from)
     assert sorted(np.concatenate(batches)) == list(range(300))
     for batch in batches:
         assert (lengths[batch] - 1).sum() <= max(512, lengths[batch].max() + 31)

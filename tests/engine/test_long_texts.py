@@ -54,7 +54,7 @@ def test_a_text_in_parts_has_the_ids_and_words_of_the_whole(kind, tmp_path, monk
         longest.append(0)
         data = memoryview(text.encode())
         np.testing.assert_array_equal(long_texts.encode_in_parts(data, watched), encode(text))
-        assert long_texts.count_words(long_texts.parts(data)) == len(text.split())
+        assert long_texts.count_words(data) == len(text.split())
     assert max(longest[:2]) < 4000  # With spaces or without.
 
 

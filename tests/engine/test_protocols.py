@@ -25,7 +25,7 @@ TEXT = " The </s> quick brown fox, 速い. "
 
 def tokens(text, matches_special):
     return (
-        list(b"\0".join(each.encode() for each in text.split("</s>")))
+        list(b"\0".join(part.encode() for part in text.split("</s>")))
         if matches_special
         else list(text.encode())
     )
@@ -50,11 +50,13 @@ def hf(x, stride, added):
 
 
 def gptq(x, stride, added):
-    return [(x[at : at + W], W - 1) for at in range(0, len(x) - W + 1, W)]
+    return [(x[begin : begin + W], W - 1) for begin in range(0, len(x) - W + 1, W)]
 
 
 def llama_cpp(x, stride, added):
-    return [([*added, *x[at + len(added) : at + W]], W // 2 - 1) for at in range(0, len(x) - W + 1, W)]
+    return [
+        ([*added, *x[begin + len(added) : begin + W]], W // 2 - 1) for begin in range(0, len(x) - W + 1, W)
+    ]
 
 
 @pytest.mark.parametrize("added", [[], [BOS]])
@@ -67,7 +69,7 @@ def test_the_scored_tokens_and_their_contexts_are_the_tools(protocol, stride, ru
     start = {"start_token": END} if protocol == "lm-eval" else {}
     own = Scorer(tmp_path, protocol=protocol, window=W, stride=stride, per_token=True, **start)
     for text in (TEXT[:length] for length in range(W + 3, len(TEXT) + 1)):
-        x = added + [each or 258 for each in tokens(text, protocol != "llama.cpp")]
+        x = added + [token or 258 for token in tokens(text, protocol != "llama.cpp")]
         expected = [
             value
             for ids, count in rule(x, stride, added)
@@ -115,7 +117,7 @@ def test_llama_cpp_takes_one_file_less_its_last_line_feed(model, tmp_path):
         {"protocol": "gptq", "context": "a"},
         {"protocol": "gptq", "stride": 4},
         {"protocol": "hf", "start_token": 5},
-        *({"protocol": each, "precision": "int8"} for each in ("lm-eval", "hf", "gptq", "llama.cpp")),
+        *({"protocol": name, "precision": "int8"} for name in ("lm-eval", "hf", "gptq", "llama.cpp")),
         {"protocol": "other"},
     ],
 )
@@ -128,7 +130,8 @@ def test_llama_cpp_runs_in_int8_where_the_tokenizer_begins_each_window(tmp_path)
     model = make_checkpoint(tmp_path / "model", "llama", tokenizer=ADDS_BOS)
     job = model, written(tmp_path / "in.txt", REFERENCE_TEXT)
     exact, reduced = (
-        score_corpus(*job, protocol="llama.cpp", window=64, precision=each) for each in ("fp32", "int8")
+        score_corpus(*job, protocol="llama.cpp", window=64, precision=precision)
+        for precision in ("fp32", "int8")
     )
     assert reduced.tokens == exact.tokens > 0
     assert 0 < abs(reduced.nll / exact.nll - 1) < 0.005

@@ -119,9 +119,9 @@ def test_saved_truncation_padding_and_max_length_are_ignored(scorer, tmp_path):
 
 @pytest.mark.parametrize("text", ["<s>old price</s>", "It ends with <|endoftext|>, they say."])
 def test_text_that_spells_a_special_token_is_ordinary_text(text, scorer):
-    for each in (scorer, pickle.loads(pickle.dumps(scorer))):
-        assert each.score([text])["tokens"].to_pylist() == [len(text)]
-        assert nll(each, [text])[0] == expected_nll(scorer, END, text)
+    for copy in (scorer, pickle.loads(pickle.dumps(scorer))):
+        assert copy.score([text])["tokens"].to_pylist() == [len(text)]
+        assert nll(copy, [text])[0] == expected_nll(scorer, END, text)
 
 
 def test_empty_and_tiny_texts_get_a_row_each_and_no_nan(scorer):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastppl import Scorer
-from fastppl.engine.batches import assemble, group
+from fastppl.engine.batches import assemble, group_by_length
 from fastppl.engine.windows import Windowing
 
 START = 9999
@@ -11,7 +11,7 @@ START = 9999
 def contexts(lengths, windowing):
     """Each scored target with the input that precedes it. A token's id is its place in the pool."""
     windows, found = windowing.cut(np.array(lengths)), []
-    for chosen in group(windows.end - windows.start, 20):
+    for chosen in group_by_length(windows.end - windows.start, 20):
         batch = assemble(np.arange(sum(lengths), dtype=np.int32), windows, chosen, windowing.start_token)
         rows, columns = np.divmod(batch.positions, batch.input_ids.shape[1])
         found += [
@@ -27,7 +27,7 @@ def test_each_token_is_a_target_once_in_the_first_window_that_holds_it(stride, s
     lengths, expected, offset = list(range(25)), [], 0
     for length in lengths:
         for place in range(start_token is None, length):
-            begin = next(at for at in range(0, length, stride) if place < at + 8)
+            begin = next(start for start in range(0, length, stride) if place < start + 8)
             seen = [START, *range(offset + begin, offset + place)]
             if start_token is None:
                 seen = list(range(offset + max(begin - 1, 0), offset + place))
@@ -57,8 +57,8 @@ def test_what_the_model_cannot_do_is_refused(model, options):
 
 def test_batches_hold_each_window_once_with_little_padding():
     lengths = np.random.default_rng(0).lognormal(3.5, 1, 2000).astype(int) + 1
-    groups = group(lengths, 512)
+    groups = group_by_length(lengths, 512)
     assert sorted(np.concatenate(groups)) == list(range(2000))
-    padded = [len(each) * lengths[each].max() for each in groups]
-    assert all(size <= 512 or len(each) == 1 for size, each in zip(padded, groups, strict=True))
+    padded = [len(group) * lengths[group].max() for group in groups]
+    assert all(size <= 512 or len(group) == 1 for size, group in zip(padded, groups, strict=True))
     assert sum(padded) < 1.02 * lengths.sum()

@@ -48,11 +48,11 @@ BODIES = {
 
 PLACE_AND_RUN = """
 import json, sys, numpy as np
-from fastppl.engine import providers
+from fastppl.engine.backends import providers
 batch = {"input_ids": np.ones((2, 101), "i8"), "positions": np.arange(150), "targets": np.ones(150, "i8")}
-sessions = {path: providers.start("cuda", 0, path) for path in sys.argv[1:]}
-assert all(each.run(None, batch)[0].shape == (150,) for each in sessions.values())
-print(json.dumps({path: sorted(providers.on_the_cpu(each)) for path, each in sessions.items()}))
+sessions = {path: providers.start_session("cuda", 0, path) for path in sys.argv[1:]}
+assert all(session.run(None, batch)[0].shape == (150,) for session in sessions.values())
+print(json.dumps({path: sorted(providers.operators_on_cpu(session)) for path, session in sessions.items()}))
 """
 
 
@@ -62,11 +62,11 @@ def hollow(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hollow")
     provider = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
     symbols = subprocess.check_output(["nm", "-D", "--undefined-only", provider], text=True).split()
-    names = {each.partition("@")[0] for each in symbols if each.startswith(("cu", "__cu"))}
+    names = {symbol.partition("@")[0] for symbol in symbols if symbol.startswith(("cu", "__cu"))}
     source = "".join(f"long {name}{BODIES.get(name, '() { return 0; }')}\n" for name in names)
     (folder / "all.c").write_text(f"#include <stdlib.h>\n#include <string.h>\n{source}")
     needed = subprocess.check_output(["objdump", "-p", provider], text=True).split()
-    for library in {each.rstrip(":") for each in needed if each.startswith("libcu")}:
+    for library in {word.rstrip(":") for word in needed if word.startswith("libcu")}:
         (folder / "versions").write_text(f"{library} {{ global: *; }};")
         link = f"-Wl,-soname,{library},--version-script,versions"
         subprocess.run(["cc", "-shared", "-fPIC", link, "-o", library, "all.c"], cwd=folder, check=True)
@@ -82,13 +82,13 @@ def test_the_kernels_accept_each_graph_and_only_light_nodes_stay_on_the_cpu(holl
         graphs += [bundle.graph("fp32"), bundle.graph("fp16")]
     placed = json.loads(subprocess.check_output([sys.executable, "-c", PLACE_AND_RUN, *graphs], env=hollow))
     assert {path: set(kinds) - LIGHT for path, kinds in placed.items()} == {
-        str(each): set() for each in graphs
+        str(graph): set() for graph in graphs
     }
 
 
 def test_without_a_driver_cuda_is_an_error_and_auto_says_that_it_took_the_cpu(model):
     asked, auto = (
-        fastppl("score", model, "--text", "a", "--json", "--device", each) for each in ("cuda", "auto")
+        fastppl("score", model, "--text", "a", "--json", "--device", name) for name in ("cuda", "auto")
     )
     assert (asked.returncode, asked.stdout, "cuda cannot start" in asked.stderr) == (1, "", True)
     assert json.loads(auto.stdout)["settings"]["device"] == "cpu"

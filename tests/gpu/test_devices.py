@@ -45,7 +45,7 @@ class Rig:
 @pytest.fixture
 def rig(monkeypatch):
     rig = Rig()
-    monkeypatch.setattr(providers, "start", rig.start)
+    monkeypatch.setattr(providers, "start_session", rig.start)
     monkeypatch.setattr(providers, "seems_present", lambda kind: kind in rig.present)
     monkeypatch.setattr("fastppl.engine.backends.devices._BATCH", {"cpu": 512, "cuda": 2048, "webgpu": 1024})
     return rig

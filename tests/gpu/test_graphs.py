@@ -30,7 +30,7 @@ def test_fp32_matches_transformers_and_fp16_is_near(name, device, tmp_path, monk
     assert scorer.score([REFERENCE_TEXT])["nll"][0].as_py() == pytest.approx(nll, rel=1e-6)
     session, _ = scorer._streams.open(1)
     assert mean_error(lambda inputs: session.run(Batch(**inputs)), [bundle.manifest.probe]) < 2e-5
-    half = Session(bundle.graph("fp16"), 1).run(Batch(ids[None, :-1], np.arange(len(ids) - 1), ids[1:]))
+    half = Session(bundle, "fp16", 1).run(Batch(ids[None, :-1], np.arange(len(ids) - 1), ids[1:]))
     error = np.abs(half - expected).mean()
     assert 1e-5 < error < 0.01 if device == "cuda" else error < 0.002  # WebGPU rounds the weights alone.
 
@@ -62,7 +62,7 @@ def test_fp16_on_cuda_multiplies_in_fp16_and_normalizes_in_fp32(model, tmp_path)
     assert {node.inputs[1].dtype for node in products} == {ir.DataType.FLOAT16}
     (after_head,) = products[-1].outputs[0].consumers()
     assert (after_head.op_type, after_head.attributes.get_int("to")) == ("Cast", ir.DataType.FLOAT)
-    assert [(each.name, len(each.shape)) for each in graph.outputs] == [("log_probs", 1)]
+    assert [(output.name, len(output.shape)) for output in graph.outputs] == [("log_probs", 1)]
 
 
 def test_a_device_has_its_own_precisions(model, tmp_path):

@@ -39,20 +39,20 @@ def test_only_light_nodes_stay_on_the_cpu(name, precision, tmp_path):
     bundle = export(
         make_checkpoint(tmp_path, name), tmp_path / "bundle", device="webgpu", precision=precision
     )
-    assert providers.on_the_cpu(providers.start("webgpu", 0, bundle.graph(precision))) <= LIGHT
+    assert providers.operators_on_cpu(providers.start_session("webgpu", 0, bundle.graph(precision))) <= LIGHT
 
 
 def test_a_heavy_node_on_the_cpu_is_refused(model, tmp_path):
     with pytest.raises(DeviceError, match="no kernel for this graph's Attention"):
-        providers.start("webgpu", 0, export(model, tmp_path, device="cuda").graph("fp32"))
+        providers.start_session("webgpu", 0, export(model, tmp_path, device="cuda").graph("fp32"))
 
 
 def test_auto_takes_no_software_adapter_and_the_command_takes_it_when_asked(model):
     if providers._adapters()[0].device.type == ort.OrtHardwareDeviceType.GPU:
         pytest.skip("this is a real GPU")
     auto, asked = (
-        json.loads(fastppl("score", model, "--text", "words", "--json", "--device", each).stdout)
-        for each in ("auto", "webgpu")
+        json.loads(fastppl("score", model, "--text", "words", "--json", "--device", name).stdout)
+        for name in ("auto", "webgpu")
     )
     assert (auto["settings"]["device"], asked["settings"]["device"]) == ("cpu", "webgpu")
     assert asked["nll"] == pytest.approx(auto["nll"], rel=1e-5)

@@ -2,21 +2,17 @@
 
 import ctypes
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import NDArray
 
 from ...exporter import Bundle, ModelError, session_options
 from ...kernels import KernelSession, OrtError, runnable_target
-from ..batches import Batch
-
-LogProbs = NDArray[np.float32]
+from ..batches import Batch, LogProbs
 
 
 class RunOptions(ort.RunOptions):  # type: ignore[misc]
-    """Lets another thread end the runs that were given these options."""
+    """Options with which another thread can end the runs that were given them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,24 +25,23 @@ class RunOptions(ort.RunOptions):  # type: ignore[misc]
 
 
 class Session:
-    """Runs a graph of stock operators. Many threads may call `run` at once, on one set of weights."""
+    """A bundle's graph of stock operators. Many runs may share its weights, and each uses `threads`."""
 
-    def __init__(self, graph: Path, threads: int, optimize: bool = False) -> None:
+    def __init__(self, bundle: Bundle, precision: str, threads: int, signals: bool = False) -> None:
+        graph = bundle.graph(precision, signals)
+        options = session_options(threads, optimize=bundle.manifest.route != "native")
         try:
-            self._session = ort.InferenceSession(
-                graph, session_options(threads, optimize), providers=["CPUExecutionProvider"]
-            )
+            self._session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"onnxruntime cannot load {graph}: {error}") from None
 
     def run(self, batch: Batch, options: RunOptions | None = None) -> LogProbs:
-        """Returns the graph's figures for each scored position of the batch."""
+        """Returns the graph's output for each scored position of the batch."""
         try:
             return self._log_probs(batch, options)
         except Exception as error:
-            raise ModelError(
-                f"onnxruntime failed on a batch of shape {batch.input_ids.shape}: {error}"
-            ) from None
+            shape = batch.input_ids.shape
+            raise ModelError(f"onnxruntime failed on a batch of shape {shape}: {error}") from None
 
     def _log_probs(self, batch: Batch, options: RunOptions | None) -> LogProbs:
         log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
@@ -54,23 +49,20 @@ class Session:
 
 
 class FusedSession(Session):
-    """Runs a bundle's fused int8 graph."""
+    """A bundle's fused int8 graph."""
 
-    def __init__(self, bundle: Bundle, threads: int, signals: bool) -> None:
-        graph = bundle.graph("int8", signals, fused=True)
+    def __init__(self, bundle: Bundle, precision: str, threads: int, signals: bool = False) -> None:
+        graph = bundle.graph(precision, signals, fused=True)
         target = runnable_target()
         assert target is not None
-        ids = np.full((1, 1), bundle.manifest.start_token or 0)
         try:
-            self._session = KernelSession(graph, bundle.weights("int8"), target, threads)
+            self._session = KernelSession(graph, bundle.weights(precision), target, threads)
             release_freed_memory()  # Packing the weights has left much.
             # Only a run shows whether each node's output fits the next node's weights.
-            self._log_probs(Batch(ids, np.zeros(1, np.int64), ids[0]), None)
+            self._log_probs(Batch.of_one_token(bundle.manifest.start_token or 0), None)
         except OrtError as error:
-            raise ModelError(
-                f"onnxruntime cannot load {graph}: {error}. "
-                "Copy the bundle again, or delete it and export again."
-            ) from None
+            advice = "Copy the bundle again, or delete it and export again."
+            raise ModelError(f"onnxruntime cannot load {graph}: {error}. {advice}") from None
 
     def _log_probs(self, batch: Batch, options: RunOptions | None) -> LogProbs:
         stop = options.stop_flag if options else None
@@ -78,14 +70,7 @@ class FusedSession(Session):
         return log_probs
 
 
-def open_session(bundle: Bundle, precision: str, fused: bool, threads: int, signals: bool = False) -> Session:
-    """Loads one of a bundle's graphs. Each call of the session's `run` uses `threads` threads."""
-    if fused:
-        return FusedSession(bundle, threads, signals)
-    return Session(bundle.graph(precision, signals), threads, optimize=bundle.manifest.route != "native")
-
-
 def release_freed_memory() -> None:
-    """glibc keeps the weights of an ended session if anything that is still in use lies above them."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    """Makes glibc return an ended session's weights, which it keeps if anything in use lies above them."""
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "malloc_trim"):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,4 +1,4 @@
-"""A session on each GPU card. A batch goes to whichever is free, in parts if memory runs out."""
+"""A session on each GPU. A batch goes to whichever is free, in parts if memory runs out."""
 
 import logging
 import queue
@@ -6,25 +6,23 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 
-from ...errors import DeviceError
+from ...errors import DeviceError, cause_of
 from ...exporter import Bundle, Probe, device_test_graph, mean_error
-from ..batches import Batch
+from ..batches import Batch, LogProbs
 from ..windows import Indices
 from . import providers
-from .cpu import LogProbs
 from .devices import Device
 
 # CUDA gets a second batch while the first runs. WebGPU's sessions take one at a time.
-IN_FLIGHT = {"cuda": 2, "webgpu": 1}
+BATCHES_IN_FLIGHT = {"cuda": 2, "webgpu": 1}
 
-_TOLERANCE = {"fp32": 1e-3, "fp16": 0.1}  # In nats a token. The drift guard is fp16's fine test.
-_FEWEST_ROWS = 64
-_NO_MEMORY = re.compile(
+_TOLERANCE = {"fp32": 1e-3, "fp16": 0.1}  # These are nats a token. The drift guard is fp16's fine test.
+_MIN_POSITIONS = 64  # A window's scored positions are not split further than this.
+_OUT_OF_MEMORY = re.compile(
     r"out.?of.?(device.?)?memory|failed to allocate|alloc_failed|bad_alloc|available memory|exceeds the max",
     re.I,
 )
@@ -32,46 +30,49 @@ _NO_MEMORY = re.compile(
 log = logging.getLogger("fastppl")
 
 
-def try_out(device: Device, precision: str) -> None:
-    """Raises DeviceError before a model is exported for a GPU that cannot run it."""
+def check_device(device: Device, precision: str) -> None:
+    """Raises DeviceError if a GPU cannot run a tiny graph, so that no model is exported for it in vain."""
     for card in device.cards:
-        session = providers.start(device.kind, card, device_test_graph(half=precision == "fp16"))
+        session = providers.start_session(device.kind, card, device_test_graph(half=precision == "fp16"))
         try:
             session.run(None, {"x": np.ones((1, 8), np.float32)})
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise DeviceError(f"{device} cannot run in {precision}: {providers.gist(error)}") from None
+            raise DeviceError(f"{device} cannot run in {precision}: {cause_of(error)}.") from None
 
 
-class Cards:
-    """Each must first give, for the bundle's probe, what the CPU gave at export."""
+class GpuSessions:
+    """The sessions of a device's cards. Each must first give what the CPU gave for the bundle's test text."""
 
     def __init__(self, device: Device, bundle: Bundle, precision: str, signals: bool) -> None:
-        self._free: queue.SimpleQueue[_Card] = queue.SimpleQueue()
-        graph, manifest = bundle.graph(precision, signals), bundle.manifest
-        cards = [_Card(device.kind, number, graph, manifest.route != "native") for number in device.cards]
-        for card in cards:
-            assert manifest.probe
-            card.check(manifest.probe, precision)
-        for card in cards * IN_FLIGHT[device.kind]:
-            self._free.put(card)
+        sessions = [_GpuSession(device.kind, card, bundle, precision, signals) for card in device.cards]
+        self._free: queue.SimpleQueue[_GpuSession] = queue.SimpleQueue()
+        for session in sessions * BATCHES_IN_FLIGHT[device.kind]:
+            self._free.put(session)
 
     def run(self, batch: Batch, options: ort.RunOptions | None = None) -> LogProbs:
-        card = self._free.get()
+        """Runs the batch on the first card that is free, and returns the graph's output."""
+        session = self._free.get()
         try:
-            return card.run(batch, options)
+            return session.run(batch, options)
         finally:
-            self._free.put(card)
+            self._free.put(session)
 
 
-class _Card:
-    def __init__(self, kind: str, number: int, graph: Path, optimize: bool) -> None:
-        self._name = str(Device(kind, (number,)))
-        self._session = providers.start(kind, number, graph, optimize)
-        self._in_flight, self._is_tight = IN_FLIGHT[kind], False
-        self._turns, self._gathering = threading.Semaphore(self._in_flight), threading.Lock()
-        self._most_tokens = self._most_rows = float("inf")  # in a batch of several windows; in the head
+class _GpuSession:
+    def __init__(self, kind: str, card: int, bundle: Bundle, precision: str, signals: bool) -> None:
+        self._name = str(Device(kind, (card,)))
+        graph = bundle.graph(precision, signals)
+        self._session = providers.start_session(kind, card, graph, bundle.manifest.route != "native")
+        self._slot_count = BATCHES_IN_FLIGHT[kind]
+        self._slots = threading.Semaphore(self._slot_count)
+        self._all_slots_lock = threading.Lock()
+        self._is_short_of_memory = False
+        self._max_tokens = float("inf")  # This limits a batch of several windows.
+        self._max_positions = float("inf")  # This limits the scored positions of a batch of one window.
+        assert bundle.manifest.probe
+        self._check(bundle.manifest.probe, precision)
 
-    def check(self, probe: Probe, precision: str) -> None:
+    def _check(self, probe: Probe, precision: str) -> None:
         third = len(probe["ids"]) // 3 + 1
         shorter = Probe(ids=probe["ids"][: third + 1], log_probs=probe["log_probs"][:third])
 
@@ -85,54 +86,56 @@ class _Card:
             raise DeviceError(f"On a test text, {self._name} in {precision} {fault}. Use {advice}.")
 
     def run(self, batch: Batch, options: ort.RunOptions | None) -> LogProbs:
-        windows, tokens, rows = len(batch.input_ids), batch.input_ids.size, len(batch.positions)
-        if tokens <= self._most_tokens if windows > 1 else rows <= self._most_rows:
-            if (log_probs := self._attempt(batch, options)) is not None:
+        """Runs the batch whole, or in halves if one of about its size has not fitted in memory."""
+        is_one_window = len(batch.input_ids) == 1
+        tokens = batch.input_ids.size
+        may_fit = len(batch.positions) <= self._max_positions if is_one_window else tokens <= self._max_tokens
+        if may_fit:
+            log_probs = self._run_if_it_fits(batch, options)
+            if log_probs is not None:
                 return log_probs
-            if windows == 1 and rows <= _FEWEST_ROWS:
+            if not is_one_window:
+                self._max_tokens = 0.75 * tokens
+            elif len(batch.positions) > _MIN_POSITIONS:
+                self._max_positions = max(0.75 * len(batch.positions), _MIN_POSITIONS)
+            else:
                 raise DeviceError(
                     f"{self._name} has too little memory for one window of {tokens:,} tokens. "
                     "Lower --window, or use --precision fp16 or a smaller model."
                 )
             log.info("%s ran out of memory, and goes on with smaller batches.", self._name)
-            if windows > 1:
-                self._most_tokens = 0.75 * tokens
-            else:
-                self._most_rows = max(0.75 * rows, _FEWEST_ROWS)
-        return np.concatenate([self.run(each, options) for each in _halves(batch) if len(each.positions)])
+        return np.concatenate([self.run(half, options) for half in _halves(batch) if len(half.positions)])
 
-    def _attempt(self, batch: Batch, options: ort.RunOptions | None) -> LogProbs | None:
-        """None if the batch does not fit even when it has the card to itself, as all do after a failure."""
-        while True:
-            with self._turns if not (alone := self._is_tight) else self._all_turns():
-                try:
-                    log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
-                    return log_probs
-                except Exception as error:
-                    if not _NO_MEMORY.search(str(error)):
-                        raise DeviceError(
-                            f"{self._name} failed on a batch: {providers.gist(error)}"
-                        ) from None
-            if alone:
-                return None
-            self._is_tight = True
+    def _run_if_it_fits(self, batch: Batch, options: ort.RunOptions | None) -> LogProbs | None:
+        """Returns None if the batch does not fit even alone on the card, as all run once memory is short."""
+        runs_alone = self._is_short_of_memory
+        with self._all_slots() if runs_alone else self._slots:
+            try:
+                log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
+                return log_probs
+            except Exception as error:
+                if not _OUT_OF_MEMORY.search(str(error)):
+                    raise DeviceError(f"{self._name} failed on a batch: {cause_of(error)}.") from None
+        self._is_short_of_memory = True
+        return None if runs_alone else self._run_if_it_fits(batch, options)
 
     @contextmanager
-    def _all_turns(self) -> Iterator[None]:
-        with self._gathering, ExitStack() as stack:
-            for _ in range(self._in_flight):
-                stack.enter_context(self._turns)
+    def _all_slots(self) -> Iterator[None]:
+        with self._all_slots_lock, ExitStack() as stack:
+            for _ in range(self._slot_count):
+                stack.enter_context(self._slots)
             yield
 
 
 def _halves(batch: Batch) -> tuple[Batch, Batch]:
-    """Of its windows; or of a lone window's scored positions, which halves the head's tiles."""
-    ids, positions, targets = batch.input_ids, batch.positions, batch.targets
+    """Splits a batch's windows, or else a lone window's scored positions, which halves the head's tiles."""
+    ids = batch.input_ids
+    positions = batch.positions
     if len(ids) == 1:
-        cut = len(positions) // 2
-        return Batch(ids, positions[:cut], targets[:cut]), Batch(ids, positions[cut:], targets[cut:])
-    first, second = ids[: len(ids) // 2], ids[len(ids) // 2 :]
-    cut = int(np.searchsorted(positions, first.size))
-    return Batch(first, positions[:cut], targets[:cut]), Batch(
-        second, positions[cut:] - first.size, targets[cut:]
-    )
+        split = len(positions) // 2
+        second = Batch(ids, positions[split:], batch.targets[split:])
+    else:
+        ids, later_ids = np.split(ids, [len(ids) // 2])
+        split = int(np.searchsorted(positions, ids.size))
+        second = Batch(later_ids, positions[split:] - ids.size, batch.targets[split:])
+    return Batch(ids, positions[:split], batch.targets[:split]), second

@@ -3,26 +3,20 @@
 import hashlib
 import logging
 import os
-import time
+import timeit
 from collections.abc import Callable
 
 import numpy as np
 import onnxruntime as ort
 
+from ... import kernels
 from ...errors import DeviceError, UsageError
 from ...exporter import Bundle, ModelError, cached_bytes, show_elapsed
-from ...kernels import (
-    CompileError,
-    host_flags,
-    kernel_fingerprint,
-    machine_code,
-    runnable_target,
-    stock_may_be_faster,
-)
 from ..batches import Batch
-from .cpu import Session, open_session, release_freed_memory
+from .cpu import FusedSession, Session, release_freed_memory
 
-FUSED, STOCK = "fused", "stock"
+FUSED = "fused"
+STOCK = "stock"
 
 _TRIAL_TOKENS = 384  # This is about the length of a web page.
 _TRIAL_RUNS = 3
@@ -33,8 +27,7 @@ log = logging.getLogger("fastppl")
 def load_int8_bundle(load: Callable[..., Bundle], keyword: str | None) -> tuple[Bundle, str]:
     """Returns an int8 bundle, and which of its graphs to run.
 
-    `load` is `load_bundle` with all its arguments but `wants_fused`. `keyword` is the graph that the caller
-    asks for, if any.
+    `load` is `load_bundle` with all its arguments but `wants_fused`. `keyword` is the option `int8_graph`.
     """
     requested = _requested_graph(keyword)
     if requested != STOCK:
@@ -49,7 +42,7 @@ def _requested_graph(keyword: str | None) -> str | None:
     graph = keyword or os.environ.get("FASTPPL_INT8_GRAPH") or None
     if graph not in (None, FUSED, STOCK):
         raise UsageError(f"There is no int8 graph {graph!r}; choose {FUSED} or {STOCK}.")
-    if graph == STOCK or runnable_target():
+    if graph == STOCK or kernels.runnable_target():
         return graph
     if graph == FUSED:
         raise DeviceError(
@@ -68,22 +61,23 @@ def _chosen_graph(bundle: Bundle, requested: str | None) -> str:
         return STOCK
     if not _kernels_compile(is_required=requested == FUSED):
         return STOCK
-    if requested or not stock_may_be_faster():
+    if requested or not kernels.stock_may_be_faster():
         return requested or FUSED
-    conditions = bundle.manifest.fingerprint, sorted(host_flags()), ort.__version__, kernel_fingerprint()
+    machine = sorted(kernels.host_flags()), ort.__version__, kernels.kernel_fingerprint()
+    conditions = (bundle.manifest.fingerprint, *machine)
     name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
     return cached_bytes(name, lambda: _faster_graph(bundle).encode()).decode()
 
 
 def _kernels_compile(is_required: bool) -> bool:
-    """Puts the kernels in the cache. A Numba that is broken costs speed only, unless they are required."""
-    target = runnable_target()
+    """Tells whether the kernels compile. A broken Numba costs only speed, unless they are required."""
+    target = kernels.runnable_target()
     assert target is not None
     try:
-        machine_code(target)
-    except CompileError as error:
+        kernels.machine_code(target)
+    except kernels.CompileError as error:
         if is_required:
-            raise CompileError(f"{error} This run needs them. Install Numba again.") from None
+            raise kernels.CompileError(f"{error} This run needs them. Install Numba again.") from None
         log.warning("%s The slower stock graph is used. Install Numba again to mend this.", error)
         return False
     return True
@@ -92,21 +86,16 @@ def _kernels_compile(is_required: bool) -> bool:
 def _faster_graph(bundle: Bundle) -> str:
     seconds = {}
     with show_elapsed("Timing both int8 graphs on this CPU. This is done once"):
-        for graph in (FUSED, STOCK):
-            seconds[graph] = _seconds(open_session(bundle, "int8", graph == FUSED, threads=1), bundle)
+        for graph, session_type in {FUSED: FusedSession, STOCK: Session}.items():
+            seconds[graph] = _time_window(session_type(bundle, "int8", threads=1), bundle)
             release_freed_memory()
     return min(seconds, key=seconds.__getitem__)
 
 
-def _seconds(session: Session, bundle: Bundle) -> float:
-    """Returns the least time that a window of arbitrary tokens takes."""
+def _time_window(session: Session, bundle: Bundle) -> float:
+    """Returns the fewest seconds that a window of arbitrary tokens takes."""
     model = bundle.manifest
     ids = np.arange(min(_TRIAL_TOKENS, model.context)) % model.vocabulary
     ids[0] = model.start_token or 0
     batch = Batch(ids[None], np.arange(len(ids)), ids)
-    times = []
-    for _ in range(_TRIAL_RUNS):
-        started = time.perf_counter()
-        session.run(batch)
-        times.append(time.perf_counter() - started)
-    return min(times)
+    return min(timeit.repeat(lambda: session.run(batch), repeat=_TRIAL_RUNS, number=1))

@@ -9,13 +9,15 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ...errors import DeviceError
+from ...errors import DeviceError, cause_of
 from ...exporter import session_options
 
-_CUDA, _WEBGPU = "CUDAExecutionProvider", "WebGpuExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+_WEBGPU = "WebGpuExecutionProvider"
+_PROVIDERS = {"cuda": _CUDA, "webgpu": _WEBGPU}
 
-# Operators that are heavy wherever they occur. Sizes, indices and rotary angles may stay on the CPU.
-HEAVY = frozenset(
+# These operators are heavy wherever they occur. Sizes, indices and rotary angles may stay on the CPU.
+_HEAVY_OPERATORS = frozenset(
     """Attention BiasGelu Conv Einsum Erf Exp FastGelu FusedGemm FusedMatMul Gelu Gemm GroupQueryAttention
     LayerNormalization LogSoftmax MatMul MultiHeadAttention QuickGelu RMSNormalization ReduceMean Relu
     RotaryEmbedding Sigmoid SimplifiedLayerNormalization SkipLayerNormalization Softmax Tanh""".split()  # noqa: SIM905
@@ -23,50 +25,50 @@ HEAVY = frozenset(
 
 
 def seems_present(kind: str) -> bool:
-    """A software adapter, which WebGPU lists as a CPU, does not count."""
+    """Tells whether such a device is at hand. A software adapter, which WebGPU lists as a CPU, is not."""
     if kind == "cuda":
         return _CUDA in ort.get_available_providers()
     if kind == "webgpu" and find_spec("onnxruntime_ep_webgpu"):
         try:
-            return any(each.device.type == ort.OrtHardwareDeviceType.GPU for each in _adapters())
+            return any(adapter.device.type == ort.OrtHardwareDeviceType.GPU for adapter in _adapters())
         except DeviceError:
             return False
     return kind == "cpu"
 
 
-def start(kind: str, card: int, graph: Path | bytes, optimize: bool = False) -> ort.InferenceSession:
+def start_session(kind: str, card: int, graph: Path | bytes, optimize: bool = False) -> ort.InferenceSession:
+    """Loads a graph onto a GPU. Raises DeviceError if that fails, or leaves heavy operators on the CPU."""
     options = session_options(1, optimize)
     if optimize:  # The later levels fuse into operators that a device may lack.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    provider, chosen = _WEBGPU, None
+    providers = None
     if kind == "cuda":
-        provider, chosen = _CUDA, _cuda(options, card)
+        _prepare_cuda(options)
+        providers = [(_CUDA, {"device_id": card, "use_tf32": 0})]  # TF32 would round products to 10 bits.
     else:
         _add_webgpu(options)
     try:
-        session = ort.InferenceSession(graph, options, providers=chosen, enable_fallback=0)
+        session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=0)
     except Exception as error:  # onnxruntime's errors share no narrower base.
-        raise DeviceError(f"{kind} cannot start: {gist(error)}") from None
-    if provider not in session.get_providers():
+        raise DeviceError(f"{kind} cannot start: {cause_of(error)}.") from None
+    if _PROVIDERS[kind] not in session.get_providers():
         raise DeviceError(
             f"{kind} cannot start: onnxruntime could not load it. Check the driver and its libraries."
         )
-    if heavy := sorted(HEAVY & on_the_cpu(session)):
+    heavy = sorted(_HEAVY_OPERATORS & operators_on_cpu(session))
+    if heavy:
         raise DeviceError(f"{kind} has no kernel for this graph's {', '.join(heavy)}. Use --device cpu.")
     return session
 
 
-def on_the_cpu(session: ort.InferenceSession) -> set[str]:
-    parts = (each for each in session.get_provider_graph_assignment_info() if each.ep_name.startswith("CPU"))
-    return {node.op_type for part in parts for node in part.get_nodes()}
+def operators_on_cpu(session: ort.InferenceSession) -> set[str]:
+    """Returns the types of the nodes that onnxruntime has left on the CPU."""
+    parts = session.get_provider_graph_assignment_info()
+    return {node.op_type for part in parts if part.ep_name.startswith("CPU") for node in part.get_nodes()}
 
 
-def gist(error: Exception) -> str:
-    return " ".join(str(error).split())[-400:]
-
-
-def _cuda(options: ort.SessionOptions, card: int) -> list[tuple[str, dict[str, Any]]]:
+def _prepare_cuda(options: ort.SessionOptions) -> None:
     if _CUDA not in ort.get_available_providers():
         raise DeviceError(
             "cuda cannot start: this onnxruntime is built without it. Replace it, by: pip uninstall -y "
@@ -74,10 +76,9 @@ def _cuda(options: ort.SessionOptions, card: int) -> list[tuple[str, dict[str, A
         )
     ort.set_default_logger_severity(3)  # It warns at each start that CUDA is not a plug-in.
     with redirect_stdout(io.StringIO()):
-        ort.preload_dlls()  # Finds CUDA's libraries where pip has put them.
+        ort.preload_dlls()  # It finds CUDA's libraries where pip has put them.
     # Weights outside the arena take their own size, and not the next power of two.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    return [(_CUDA, {"device_id": card, "use_tf32": 0})]  # TF32 would round fp32's products to 10 bits.
 
 
 def _add_webgpu(options: ort.SessionOptions) -> None:
@@ -85,12 +86,12 @@ def _add_webgpu(options: ort.SessionOptions) -> None:
         raise DeviceError(
             "webgpu needs the webgpu extra. In this environment, run: pip install 'fastppl[webgpu]'"
         )
-    if not (adapters := _adapters()):
+    if not _adapters():
         raise DeviceError(
             "webgpu cannot start: it finds no GPU. On Linux it needs libvulkan and a Vulkan driver."
         )
     settings = {"powerPreference": "high-performance", "enableMatmulFp32Accumulation": "1"}
-    options.add_provider_for_devices(adapters[:1], settings)
+    options.add_provider_for_devices(_adapters()[:1], settings)
 
 
 @cache
@@ -98,8 +99,8 @@ def _adapters() -> list[Any]:
     import onnxruntime_ep_webgpu as plugin
 
     try:
-        if not any(each.ep_name == _WEBGPU for each in ort.get_ep_devices()):
+        if not any(device.ep_name == _WEBGPU for device in ort.get_ep_devices()):
             ort.register_execution_provider_library("fastppl-webgpu", plugin.get_library_path())
     except Exception as error:
-        raise DeviceError(f"webgpu cannot start: {gist(error)}") from None
-    return [each for each in ort.get_ep_devices() if each.ep_name == _WEBGPU]
+        raise DeviceError(f"webgpu cannot start: {cause_of(error)}.") from None
+    return [device for device in ort.get_ep_devices() if device.ep_name == _WEBGPU]

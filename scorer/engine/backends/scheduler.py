@@ -1,4 +1,4 @@
-"""Spreads batches over the CPUs or the cards."""
+"""Spreads batches over the CPU's threads or over the GPUs."""
 
 import threading
 from collections import deque
@@ -6,63 +6,62 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from ...exporter import Bundle, free_memory
-from ..batches import Batch
-from .cpu import LogProbs, RunOptions, Session, open_session, release_freed_memory
+from ...exporter import Bundle, allowed_cpus, free_memory
+from ...options import ScoringOptions
+from ..batches import Batch, LogProbs
+from .cpu import FusedSession, RunOptions, Session, release_freed_memory
 from .devices import Device
-from .gpu import IN_FLIGHT, Cards
+from .gpu import BATCHES_IN_FLIGHT, GpuSessions
+from .int8_graphs import FUSED
 
-T = TypeVar("T")
+Tag = TypeVar("Tag")
 
-# Batches queued per stream: enough that the others stay busy while the oldest, a full window, runs.
-_QUEUED = 8
+# This is enough that the other streams stay busy while the oldest batch, a full window, runs.
+_QUEUED_PER_STREAM = 8
 
 
-class Streams:
-    """Streams run one batch each, side by side. On the CPU they share one session.
+class Scheduler:
+    """The owner of the loaded weights. It runs batches side by side, each on a thread called a stream.
 
-    There one thread a stream is fastest. With too few batches or too little memory for that, there are
-    fewer streams, and the spare threads work inside the operators.
+    On the CPU the streams share one session, and are fastest with no further threads. With too few batches or
+    too little memory for a stream on each CPU, the spare threads work inside the operators.
     """
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        precision: str,
-        fused: bool,
-        device: Device,
-        threads: int,
-        window: int,
-        signals: bool,
-    ) -> None:
-        self._bundle, self._precision, self._device, self._threads = bundle, precision, device, threads
-        self._fused = fused
-        self._signals = signals
+    def __init__(self, bundle: Bundle, device: Device, options: ScoringOptions) -> None:
+        assert options.precision and options.window
+        self.precision = options.precision
+        self.threads = options.threads or allowed_cpus()
+        self._bundle = bundle
+        self._device = device
+        self._options = options
         model = bundle.manifest
-        tokens = max(window, device.batch_tokens(model))
-        batch_bytes = 4 * tokens * (model.floats_per_token + window * model.floats_per_pair)
-        self._most = (free_memory() - model.files[f"{precision}.data"]) // 2 // batch_bytes
-        self._session: Session | Cards | None = None
-        self._count = 0
+        tokens = max(options.window, device.batch_tokens(model))
+        batch_bytes = 4 * tokens * (model.floats_per_token + options.window * model.floats_per_pair)
+        self._max_streams = (free_memory() - model.files[f"{self.precision}.data"]) // 2 // batch_bytes
+        self._session: Session | GpuSessions | None = None
+        self._stream_count = 0
         self._lock = threading.Lock()
 
-    def open(self, batches: int) -> tuple[Session | Cards, int]:
-        """The session and its number of streams. That only grows, as each change loads the weights again."""
-        device, bundle = self._device, self._bundle
-        count = max(n for n in range(1, max(min(batches, self._most), 1) + 1) if self._threads % n == 0)
-        count = len(device.cards) * IN_FLIGHT[device.kind] if device.is_gpu else count
+    def open(self, expected_batches: int) -> tuple[Session | GpuSessions, int]:
+        """Returns the session and its number of streams. That only grows, as a change reloads the weights."""
+        if self._device.is_gpu:
+            streams = len(self._device.cards) * BATCHES_IN_FLIGHT[self._device.kind]
+        else:
+            limit = max(min(expected_batches, self._max_streams), 1)
+            streams = max(count for count in range(1, limit + 1) if self.threads % count == 0)
         with self._lock:
-            if self._session is None or count > self._count:
-                self._session, self._count = None, count  # Frees the old weights first.
+            if self._session is None or streams > self._stream_count:
+                self._session = None  # The old weights are freed first.
                 release_freed_memory()
-                self._session = (
-                    Cards(device, bundle, self._precision, self._signals)
-                    if device.is_gpu
-                    else open_session(
-                        bundle, self._precision, self._fused, self._threads // count, self._signals
-                    )
-                )
-            return self._session, self._count
+                self._session = self._load(streams)
+                self._stream_count = streams
+            return self._session, self._stream_count
+
+    def _load(self, streams: int) -> Session | GpuSessions:
+        if self._device.is_gpu:
+            return GpuSessions(self._device, self._bundle, self.precision, self._options.signals)
+        session_type = FusedSession if self._options.int8_graph == FUSED else Session
+        return session_type(self._bundle, self.precision, self.threads // streams, self._options.signals)
 
     def close(self) -> None:
         """Frees the weights until they are needed again."""
@@ -70,25 +69,25 @@ class Streams:
             self._session = None
 
     def run(
-        self, work: Iterable[tuple[T, Batch | None]], batches: int
-    ) -> Generator[tuple[T, LogProbs | None], None, None]:
-        """Yields each tag with its batch's result, in order. `batches` is how many are expected at least."""
-        session, count = self.open(batches)
+        self, work: Iterable[tuple[Tag, Batch | None]], expected_batches: int
+    ) -> Generator[tuple[Tag, LogProbs | None], None, None]:
+        """Yields each tag with the output of its batch, in order. A tag without a batch comes with None."""
+        session, streams = self.open(expected_batches)
         options = RunOptions()
-        queue: deque[tuple[T, Future[LogProbs] | None]] = deque()
+        queue: deque[tuple[Tag, Future[LogProbs] | None]] = deque()
 
-        def oldest() -> tuple[T, LogProbs | None]:
+        def wait_for_oldest() -> tuple[Tag, LogProbs | None]:
             tag, future = queue.popleft()
             return tag, future.result() if future else None
 
-        executor = ThreadPoolExecutor(count, "fastppl-stream")
+        executor = ThreadPoolExecutor(streams, "fastppl-stream")
         try:
             for tag, batch in work:
                 queue.append((tag, executor.submit(session.run, batch, options) if batch else None))
-                if len(queue) >= _QUEUED * count:
-                    yield oldest()
+                if len(queue) >= _QUEUED_PER_STREAM * streams:
+                    yield wait_for_oldest()
             while queue:
-                yield oldest()
+                yield wait_for_oldest()
         finally:
             options.stop()
             executor.shutdown(cancel_futures=True)

@@ -68,7 +68,9 @@ def test_a_context_conditions_the_text_and_is_not_scored(precision, model):
         token_log_probs(scorer, [END, *b"Question: \nanswer"])[-6:],
         token_log_probs(scorer, [END, *b"answer"]),
     )
-    assert table["nll"].to_pylist()[:2] == pytest.approx([-each.sum() for each in expected], rel=1e-5)
+    assert table["nll"].to_pylist()[:2] == pytest.approx(
+        [-log_probs.sum() for log_probs in expected], rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(("length", "kept"), [(3, 13), (12, 8), (40, 8)])

@@ -1,0 +1,168 @@
+"""Opens a model, and makes each choice that the options leave open: device, graph, window and start token."""
+
+import logging
+import os
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import exporter
+from ..errors import UsageError
+from ..exporter import FIRST_RULES, RULES, Bundle, BundleManifest, ModelError, Tokenizer
+from ..options import ScoringOptions
+from .backends.devices import Device, open_on_best_device
+from .backends.gpu import check_device
+from .backends.int8_graphs import load_int8_bundle
+from .backends.scheduler import Scheduler
+from .protocols import PROTOCOLS, Protocol
+from .windows import Windowing
+
+log = logging.getLogger("fastppl")
+
+
+class OpenModel(NamedTuple):
+    """A model that is ready to score. Its `options` have every choice made, and so open the same again."""
+
+    options: ScoringOptions
+    device: Device
+    bundle: Bundle
+    tokenizer: Tokenizer
+    windowing: Windowing
+    scheduler: Scheduler
+
+
+def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenModel:
+    """Opens a model on the device that was asked for, or on the best that works. It may export it first."""
+    rules = RULES if asked.rules is None else asked.rules
+    if rules not in range(FIRST_RULES, RULES + 1):
+        raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
+    named_bundle = Bundle.open(Path(model)).manifest if exporter.is_bundle(Path(model)) else None
+    default_precision = named_bundle.precision if named_bundle else "fp32"
+    precision = asked.precision or default_precision
+    open_on = partial(_open_on_device, model, replace(asked, precision=precision, rules=rules))
+    opened = open_on_best_device(asked.device, precision, named_bundle, open_on)
+    if precision == "int8":
+        _check_int8_start(opened, is_automatic=asked.start_token == "auto", is_bundle=bool(named_bundle))
+    if opened.bundle.is_first_format and rules != FIRST_RULES:
+        _warn_of_first_format(opened.bundle.folder)
+    return opened
+
+
+def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device: Device) -> OpenModel:
+    assert asked.precision and asked.rules
+    if device.is_gpu:
+        check_device(device, asked.precision)
+    load = partial(
+        exporter.load_bundle,
+        model,
+        revision=asked.revision,
+        precision=asked.precision,
+        device=device.kind,
+        window=asked.window,
+        trust_remote_code=asked.trust_remote_code,
+        rules=asked.rules,
+    )
+    bundle, graph = load_int8_bundle(load, asked.int8_graph) if asked.precision == "int8" else (load(), None)
+    protocol = PROTOCOLS[asked.protocol]
+    tokenizer = Tokenizer(bundle.tokenizer, protocol.matches_special)
+    window = _choose_window(bundle.manifest, protocol, asked)
+    start_token = _choose_start_token(bundle, tokenizer, protocol, asked)
+    windowing = Windowing(window, asked.stride or window, start_token, protocol)
+    options = replace(  # Like any options, these refuse a stride that is longer than the window.
+        asked,
+        revision=None if Path(model).is_dir() else bundle.manifest.revision,
+        device=str(device),
+        window=window,
+        stride=windowing.stride,
+        start_token=start_token,
+        int8_graph=graph,
+    )
+    scheduler = Scheduler(bundle, device, options)
+    if device.is_gpu:  # Only loading the weights shows whether the GPU can run this model.
+        scheduler.open(scheduler.threads)
+    return OpenModel(options, device, bundle, tokenizer, windowing, scheduler)
+
+
+def _choose_window(model: BundleManifest, protocol: Protocol, asked: ScoringOptions) -> int:
+    window = asked.window or min(model.context, protocol.window or model.context)
+    if window > model.context:
+        raise UsageError(f"--window {window} is more than the model's {model.context} positions.")
+    if model.checked_window and window > model.checked_window:
+        raise UsageError(
+            f"This graph was checked for windows of up to {model.checked_window}. Pass that as --window, "
+            f"or score or export the model itself with --window {window}."
+        )
+    if asked.stride not in (None, window) and not protocol.takes_stride:
+        raise UsageError(f"--protocol {protocol.name} takes no --stride.")
+    return int(window)
+
+
+def _choose_start_token(
+    bundle: Bundle, tokenizer: Tokenizer, protocol: Protocol, asked: ScoringOptions
+) -> int | None:
+    model = bundle.manifest
+    wanted = None if asked.start_token == "none" else asked.start_token
+    if protocol.start in ("never", "if added"):
+        added = tokenizer.affixes()[0] if protocol.start == "if added" else []
+        token = added[0] if added else None
+        if wanted not in ("auto", token):
+            raise UsageError(f"--protocol {protocol.name} takes no --start-token.")
+        return token
+    if wanted == "auto":
+        token = model.start_token
+        if protocol.start == "once":
+            token = model.harness_token
+        elif bundle.is_first_format and asked.rules != FIRST_RULES:
+            token = exporter.start_of_first_format(bundle, tokenizer.affixes()[0])
+        if token is None:
+            raise UsageError(
+                "The model names no BOS or EOS token, or only an ordinary word piece or an id that it lacks. "
+                "Pass --start-token ID with the token that began its documents in training, or none."
+            )
+        return token
+    if wanted is None and protocol.start == "every window":
+        return None
+    if isinstance(wanted, int | np.integer) and 0 <= wanted < model.vocabulary:
+        return int(wanted)
+    alternative = ", or none" if protocol.start == "every window" else ""
+    raise UsageError(f"--start-token is {wanted!r}; give an id below {model.vocabulary}{alternative}.")
+
+
+def _check_int8_start(opened: OpenModel, *, is_automatic: bool, is_bundle: bool) -> None:
+    """Refuses any start token but the one that the int8 graph has built in, with its position in fp32."""
+    built_in = opened.bundle.manifest.start_token
+    chosen = opened.windowing.first_input
+    if chosen == built_in:
+        return
+    option = f"--protocol {opened.options.protocol}"
+    if opened.windowing.protocol.start == "every window":
+        option = "--start-token"
+        if is_automatic:
+            raise ModelError(
+                f"{opened.bundle.folder} was exported by an earlier fastppl, which built the start token "
+                f"{built_in} into its int8 graph. That marks a chat turn, and plain text begins with "
+                f"{chosen}. Export its model again, or use --precision fp32."
+            )
+        if opened.options.rules == FIRST_RULES and is_bundle:
+            raise ModelError(
+                f"This run begins each window with token {chosen}, and the int8 graph of "
+                f"{opened.bundle.folder} with {built_in}. Name the model, or the bundle that began the run."
+            )
+    raise UsageError(
+        f"int8 is accurate only if each window begins with the model's own start token, {built_in}. "
+        f"Leave out {option}, or use --precision fp32."
+    )
+
+
+@cache
+def _warn_of_first_format(folder: Path) -> None:
+    """Warns once for each bundle, however many scorers open it."""
+    log.warning(
+        "%s was exported by an earlier fastppl. It has no checksums, and it lacks any adapter, added token "
+        "or tokenizer setting that its checkpoint kept in other files. Export the model again to be sure of "
+        "its scores.",
+        folder,
+    )
