@@ -1,14 +1,19 @@
-"""How far int8 moves cross-entropy, against fastppl's own fp32, on four kinds of text."""
+"""Measures how far int8 moves cross-entropy from fastppl's own fp32, on four kinds of text.
+
+DATA is a folder that holds web.jsonl, udhr.jsonl and wikitext2/wiki.test.raw.
+"""
 
 import sysconfig
 from pathlib import Path
 
 import click
 import numpy as np
+import pyarrow as pa
 from harness import read_texts
 
 
 def corpora(data: Path, share: float) -> dict[str, list[str]]:
+    """Returns a share of each kind of text, by the kind's name."""
     wiki = (data / "wikitext2" / "wiki.test.raw").read_text("utf-8")
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     whole = {
@@ -20,27 +25,29 @@ def corpora(data: Path, share: float) -> dict[str, list[str]]:
     return {name: texts[:: round(1 / share)] for name, texts in whole.items()}
 
 
-def ranks(values: np.ndarray) -> np.ndarray:
-    return values.argsort().argsort()
+def ranks(scores: pa.Table) -> np.ndarray:
+    """Returns each document's rank by bits per byte."""
+    return scores["bits_per_byte"].to_numpy().argsort().argsort()
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=Path)
 @click.argument("models", nargs=-1, required=True)
-@click.option("--share", default=1.0, help="Take only this share of the documents.")
+@click.option("--share", default=1.0, help="The share of the documents to score.")
 def main(data: Path, models: tuple[str, ...], share: float) -> None:
     from fastppl import Scorer, Totals
     from fastppl.drift import Drift
 
     print(f"{'':<38}{'tokens':>8}{'fp32 CE':>9}{'signed':>9}{'absolute':>10}{'guard':>8}{'rank corr.':>12}")
     for model in models:
-        exact, reduced = (Scorer(model, precision=each) for each in ("fp32", "int8"))
+        exact = Scorer(model, precision="fp32")
+        reduced = Scorer(model, precision="int8")
         for name, texts in corpora(data, share).items():
-            guard, before, after = reduced.drift(texts), exact.score(texts), reduced.score(texts)
+            guard = reduced.drift(texts)
+            before = exact.score(texts)
+            after = reduced.score(texts)
             drift = Drift.between(before, after)
-            correlation = np.corrcoef([ranks(each["bits_per_byte"].to_numpy()) for each in (before, after)])[
-                0, 1
-            ]
+            correlation = np.corrcoef(ranks(before), ranks(after))[0, 1]
             print(
                 f"{model:<28}{name:<10}{drift.tokens:>8,}{Totals.from_table(before).cross_entropy:>9.4f}"
                 f"{drift.signed:>+9.3%}{drift.mean_absolute:>10.3%}"

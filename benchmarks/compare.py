@@ -19,28 +19,35 @@ OURS = ("fp32", "int8")
 
 @dataclass(frozen=True)
 class Result:
+    """One tool's figures over all the rounds."""
+
     name: str
     tokens_per_second: float
     cross_entropy: float
     drift: float
     peak_mb: float
-    ratios: dict[str, list[float]]  # fastppl's speed over this row's, by precision and round
+    ratios: dict[str, list[float]]  # These are fastppl's speeds over this row's, by precision and round.
     setting: dict[str, Any]
 
 
-def leading(texts: list[str], size: int) -> list[str]:
-    """The first texts, up to the one that reaches `size` characters."""
-    total = 0
-    return [text for text in texts if (total := total + len(text)) - len(text) < size]
+def first_texts(texts: list[str], size: int) -> list[str]:
+    """Returns the first texts, up to the one that reaches `size` characters."""
+    chosen = []
+    for text in texts:
+        if size <= 0:
+            break
+        chosen.append(text)
+        size -= len(text)
+    return chosen
 
 
-def tuned(entry: Entry, texts: list[str], corpus: Path) -> dict[str, Any]:
-    """The fastest of the tool's settings; those near the best get a second try. It is remembered."""
-    note = WORK / "tuned" / f"{entry.folder.name}-{corpus.stem}-{entry.threads}.json"
+def best_setting(entry: Entry, texts: list[str], corpus: Path) -> dict[str, Any]:
+    """Returns the tool's fastest setting, which is saved. Those near the best get a second try."""
+    saved = WORK / "tuned" / f"{entry.folder.name}-{corpus.stem}-{entry.threads}.json"
     settings = import_module(f"tools.{entry.tool}").candidates(entry.threads)
     if len(settings) == 1:
         return settings[0]
-    if not note.exists():
+    if not saved.exists():
         workers = [Worker(entry, setting) for setting in settings]
         for worker in workers:
             worker.score([texts[0][:100]])
@@ -51,13 +58,13 @@ def tuned(entry: Entry, texts: list[str], corpus: Path) -> dict[str, Any]:
         ]
         for worker in workers:
             worker.close()
-        note.parent.mkdir(exist_ok=True)
-        note.write_text(json.dumps(settings[best.index(min(best))]))
-    return json.loads(note.read_text())
+        saved.parent.mkdir(exist_ok=True)
+        saved.write_text(json.dumps(settings[best.index(min(best))]))
+    return json.loads(saved.read_text())
 
 
-def race(workers: list[Worker], texts: list[str], rounds: int) -> list[list[dict[str, float]]]:
-    """Each worker's result in each round. They take turns, forwards and then backwards."""
+def run_rounds(workers: list[Worker], texts: list[str], rounds: int) -> list[list[dict[str, float]]]:
+    """Returns each worker's result in each round. Their order is reversed from round to round."""
     runs: dict[Worker, list[dict[str, float]]] = {worker: [] for worker in workers}
     for number in range(rounds):
         for worker in workers[:: -1 if number % 2 else 1]:
@@ -66,10 +73,12 @@ def race(workers: list[Worker], texts: list[str], rounds: int) -> list[list[dict
 
 
 def spread(ratios: list[float]) -> str:
+    """Formats the median and the range of some ratios."""
     return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
 def report(results: list[Result]) -> None:
+    """Prints the table of results, and names the fastest accurate peer."""
     print(f"{'':<18}{'tokens/s':>9}{'CE':>9}{'drift':>9}{'peak MB':>9}{'our fp32':>20}{'our int8':>20}")
     for row in results:
         print(
@@ -77,7 +86,8 @@ def report(results: list[Result]) -> None:
             f"{row.peak_mb:>9,.0f}{spread(row.ratios['fp32']):>20}{spread(row.ratios['int8']):>20}"
             f"  {row.setting}"
         )
-    if accurate := [row for row in results[len(OURS) :] if abs(row.drift) < ACCURATE]:
+    accurate = [row for row in results[len(OURS) :] if abs(row.drift) < ACCURATE]
+    if accurate:
         rival = max(accurate, key=lambda row: row.tokens_per_second)
         print(f"Fastest peer within {ACCURATE:.1%}: {rival.name}; our int8 is {spread(rival.ratios['int8'])}")
 
@@ -85,11 +95,11 @@ def report(results: list[Result]) -> None:
 @click.command(help=__doc__)
 @click.argument("model")
 @click.argument("corpus", type=Path)
-@click.option("--peers", default=PEERS, show_default=True, help="TOOL:VARIANT,...")
-@click.option("--size", default=36_000, show_default=True, help="Characters from the corpus's start.")
-@click.option("--rounds", default=3, show_default=True)
-@click.option("--threads", type=int, help="[default: all]")
-@click.option("--save", type=Path, help="Also write the results as JSON, for chart.py.")
+@click.option("--peers", default=PEERS, show_default=True, help="The peers to run, as TOOL:VARIANT,...")
+@click.option("--size", default=36_000, show_default=True, help="The number of characters to score.")
+@click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
+@click.option("--threads", type=int, help="The number of threads. The default is all the cores.")
+@click.option("--save", type=Path, help="Also write the results to this JSON file, for chart.py.")
 def main(
     model: str, corpus: Path, peers: str, size: int, rounds: int, threads: int | None, save: Path | None
 ) -> None:
@@ -97,21 +107,22 @@ def main(
     from fastppl.bench.ceiling import product_ceiling
 
     ours = Scorer(model, device="cpu", threads=threads)
-    rows = [("fastppl", each) for each in OURS] + [each.split(":") for each in peers.split(",")]
+    rows = [("fastppl", precision) for precision in OURS] + [peer.split(":") for peer in peers.split(",")]
     entries = [Entry(*row, model, ours.windowing.window, ours.threads) for row in rows]
-    texts = leading(read_texts(corpus), size)
+    texts = first_texts(read_texts(corpus), size)
     for entry in entries:
         entry.prepare()
-    settings = [tuned(entry, leading(texts, size // 4), corpus) for entry in entries]
+    settings = [best_setting(entry, first_texts(texts, size // 4), corpus) for entry in entries]
     workers = [Worker(entry, setting) for entry, setting in zip(entries, settings, strict=True)]
-    race(workers, leading(texts, size // 8), rounds=1)
-    ceilings = [[product_ceiling(each, ours.threads) for each in OURS] for _ in range(2)]
-    runs = race(workers, texts, rounds)
-    ceilings += [[product_ceiling(each, ours.threads) for each in OURS] for _ in range(2)]
+    run_rounds(workers, first_texts(texts, size // 8), rounds=1)
+    ceilings = [[product_ceiling(precision, ours.threads) for precision in OURS] for _ in range(2)]
+    runs = run_rounds(workers, texts, rounds)
+    ceilings += [[product_ceiling(precision, ours.threads) for precision in OURS] for _ in range(2)]
     for worker in workers:
         worker.close()
 
-    tokens, results = runs[0][0]["tokens"], []
+    tokens = runs[0][0]["tokens"]
+    results = []
     for entry, setting, own in zip(entries, settings, runs, strict=True):
         if own[0]["tokens"] != tokens:
             raise SystemExit(f"{entry.name} scored {own[0]['tokens']} tokens, not {tokens}.")
@@ -121,7 +132,8 @@ def main(
             ]
             for index, precision in enumerate(OURS)
         }
-        speed, nll = tokens / median(run["seconds"] for run in own), own[0]["nll"]
+        speed = tokens / median(run["seconds"] for run in own)
+        nll = own[0]["nll"]
         drift = nll / runs[0][0]["nll"] - 1
         results.append(Result(entry.name, speed, nll / tokens, drift, own[-1]["peak"] / 1e6, ratios, setting))
 

@@ -1,4 +1,4 @@
-"""How fastppl's speed on a CPU grows with the number of threads. Each thread gets the same amount of text."""
+"""Measures how fastppl's speed on a CPU grows with the threads. Each thread gets the same amount of text."""
 
 import time
 from itertools import cycle, islice
@@ -6,13 +6,14 @@ from pathlib import Path
 from statistics import median
 
 import click
-from compare import leading
+from compare import first_texts
 from harness import read_texts
 
 from fastppl import Scorer, Totals
 
 
 def tokens_per_second(scorer: Scorer, texts: list[str]) -> float:
+    """Scores the texts once, and returns the speed."""
     started = time.perf_counter()
     tokens = Totals.from_table(scorer.score(texts)).tokens
     return tokens / (time.perf_counter() - started)
@@ -21,11 +22,15 @@ def tokens_per_second(scorer: Scorer, texts: list[str]) -> float:
 @click.command(help=__doc__)
 @click.argument("model")
 @click.argument("corpus", type=Path)
-@click.option("--threads", default="1,2,4,8,16", show_default=True)
-@click.option("--precision", default="int8", show_default=True)
-@click.option("--int8-graph", type=click.Choice(["fused", "stock"]), help="[default: the faster]")
-@click.option("--size", default=24_000, show_default=True, help="Characters for each thread.")
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--threads", default="1,2,4,8,16", show_default=True, help="The numbers of threads to try.")
+@click.option("--precision", default="int8", show_default=True, help="The precision to score at.")
+@click.option(
+    "--int8-graph",
+    type=click.Choice(["fused", "stock"]),
+    help="The int8 graph to run. The default is the faster.",
+)
+@click.option("--size", default=24_000, show_default=True, help="The number of characters for each thread.")
+@click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
 def main(
     model: str, corpus: Path, threads: str, precision: str, int8_graph: str | None, size: int, rounds: int
 ) -> None:
@@ -34,9 +39,10 @@ def main(
     for count in map(int, threads.split(",")):
         scorer = Scorer(model, precision=precision, device="cpu", threads=count, int8_graph=int8_graph)
         scorer.load()
-        texts = leading(documents, size * count)
+        texts = first_texts(documents, size * count)
         rate = median(tokens_per_second(scorer, texts) for _ in range(rounds))
-        first_rate_per_thread = first_rate_per_thread or rate / count
+        if first_rate_per_thread is None:
+            first_rate_per_thread = rate / count
         print(
             f"{precision} {scorer.int8_graph or ''} on {count:>3} threads: {rate:>9,.0f} tokens/s, "
             f"{rate / count / first_rate_per_thread:.0%} of the first row's rate for each thread",

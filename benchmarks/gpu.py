@@ -1,7 +1,7 @@
-"""The GPU check: models of random weights, our log-probabilities against PyTorch's, and the speed of both.
+"""Checks fastppl's log-probabilities and speed on a GPU against PyTorch's, with models of random weights.
 
 It downloads nothing, and needs PyTorch and transformers. PyTorch runs on CUDA where it can, and otherwise
-gives the reference from the CPU and is not timed. The status is 1 if a log-probability is off.
+gives the reference from the CPU and is not timed. The exit status is 1 if a log-probability is off.
 """
 
 import sys
@@ -22,21 +22,24 @@ from fastppl import Scorer
 from fastppl.engine.batches import Batch
 from fastppl.exporter import export
 
-TOLERANCE = {"fp32": 1e-4, "fp16": 2e-2}  # Of the mean error, in nats a token.
+TOLERANCE = {"fp32": 1e-4, "fp16": 2e-2}  # These bound the mean error, in nats a token.
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
-PLACE = "cuda" if torch.cuda.is_available() else "cpu"
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def pytorch(folder: Path, precision: str) -> Callable[[np.ndarray], torch.Tensor]:
-    """With fused attention and GELU, no cache and no mask. It too normalizes in fp32, on the device."""
+    """Returns a function from windows to PyTorch's log-probabilities.
+
+    It has fused attention and GELU, no cache and no mask. Like fastppl, it normalizes in fp32 on the device.
+    """
     options = {"activation_function": "gelu_pytorch_tanh"} if "gpt2" in folder.name else {}
     model = AutoModelForCausalLM.from_pretrained(
         folder, dtype=DTYPES[precision], attn_implementation="sdpa", use_cache=False, **options
-    ).to(PLACE)
+    ).to(TORCH_DEVICE)
 
     @torch.inference_mode()
     def log_probs(windows: np.ndarray) -> torch.Tensor:
-        ids = torch.from_numpy(windows).to(PLACE)
+        ids = torch.from_numpy(windows).to(TORCH_DEVICE)
         logits = model(ids[:, :-1]).logits.flatten(0, 1)
         return logits.log_softmax(-1, dtype=torch.float32).gather(1, ids[:, 1:].reshape(-1, 1))[:, 0]
 
@@ -44,21 +47,22 @@ def pytorch(folder: Path, precision: str) -> Callable[[np.ndarray], torch.Tensor
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """Returns the time that one call of `work` takes."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
 def check(folder: Path, device: str, precision: str, window: int | None, tokens: int, rounds: int) -> bool:
+    """Prints one model's error and speed, and tells whether the error is within the tolerance."""
     with tempfile.TemporaryDirectory(dir=folder.parent) as bundle:
-        scorer = Scorer(
-            export(folder, bundle, device=device, precision=precision).folder, device=device, window=window
-        )
-    window, random = scorer.windowing.window, np.random.default_rng(0)
+        exported = export(folder, bundle, device=device, precision=precision)
+        scorer = Scorer(exported.folder, device=device, window=window)
+    window = scorer.windowing.window
+    random = np.random.default_rng(0)
     ids = random.integers(0, scorer.bundle.manifest.vocabulary, (2, window + 1))
-    ours = scorer._streams.open(1)[0].run(
-        Batch(ids[:, :-1].copy(), np.arange(2 * window), ids[:, 1:].ravel())
-    )
+    batch = Batch(ids[:, :-1].copy(), np.arange(2 * window), ids[:, 1:].ravel())
+    ours = scorer._streams.open(1)[0].run(batch)
     errors = np.abs(ours - pytorch(folder, "fp32")(ids).cpu().numpy())
     line = f"{folder.name}, {precision} on {device}: error {errors.mean():.1e} (at most {errors.max():.1e})"
 
@@ -66,13 +70,12 @@ def check(folder: Path, device: str, precision: str, window: int | None, tokens:
     texts = ["".join(map(chr, row[1:])) for row in windows]
     windows[:, 0] = random_models.START
     tools = [lambda: scorer.score(texts)]
-    if PLACE == "cuda":
+    if TORCH_DEVICE == "cuda":
         peer = pytorch(folder, precision)
 
         def batched(size: int) -> Callable[[], float]:
-            return lambda: sum(
-                peer(windows[at : at + size]).sum() for at in range(0, len(windows), size)
-            ).item()
+            starts = range(0, len(windows), size)
+            return lambda: sum(peer(windows[start : start + size]).sum() for start in starts).item()
 
         tools.append(min((batched(size) for size in (1, 1, 4, 8)), key=seconds))  # The first warms up.
     times = np.array([[seconds(tool) for tool in tools] for _ in range(rounds + 1)])[1:]
@@ -85,18 +88,22 @@ def check(folder: Path, device: str, precision: str, window: int | None, tokens:
 
 
 @click.command(help=__doc__)
-@click.option("--device", default="cuda", show_default=True)
-@click.option("--models", default="gpt2-sized,1B", show_default=True)
-@click.option("--precision", default="fp32,fp16", show_default=True)
-@click.option("--window", type=int)
-@click.option("--tokens", default=131072, show_default=True, help="In a timed round.")
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--device", default="cuda", show_default=True, help="The device that fastppl runs on.")
+@click.option(
+    "--models", default="gpt2-sized,1B", show_default=True, help="The random models to try, by their names."
+)
+@click.option("--precision", default="fp32,fp16", show_default=True, help="The precisions to try.")
+@click.option("--window", type=int, help="The window in tokens. The default is the model's own.")
+@click.option("--tokens", default=131072, show_default=True, help="The number of tokens in a timed round.")
+@click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
 def main(device: str, models: str, precision: str, window: int | None, tokens: int, rounds: int) -> None:
     passed = []
     for name in models.split(","):
         with tempfile.TemporaryDirectory() as work:
-            random_models.make(name, folder := Path(work) / name)
-            passed += [check(folder, device, each, window, tokens, rounds) for each in precision.split(",")]
+            folder = Path(work) / name
+            random_models.make(name, folder)
+            for dtype in precision.split(","):
+                passed.append(check(folder, device, dtype, window, tokens, rounds))
     sys.exit(not all(passed))
 
 

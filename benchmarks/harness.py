@@ -16,7 +16,7 @@ WORK = Path(os.environ.get("FASTPPL_BENCHMARKS", HERE / ".work")).resolve()
 
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
-ACCURATE = 0.005  # The drift below which a peer counts as accurate.
+ACCURATE = 0.005  # A peer counts as accurate if its drift is below this.
 
 _ENVIRONMENTS = {
     "transformers": "torch",
@@ -27,6 +27,7 @@ _ENVIRONMENTS = {
 
 
 def python(tool: str) -> str:
+    """Returns the path of the Python in which `tool` is installed."""
     if tool == "fastppl":
         return sys.executable
     path = WORK / _ENVIRONMENTS[tool] / "bin" / "python"
@@ -36,12 +37,13 @@ def python(tool: str) -> str:
 
 
 def read_texts(path: Path, count: int | None = None) -> list[str]:
+    """Returns the first `count` texts of a JSONL file, or all of them."""
     with path.open(encoding="utf-8") as file:
         return [json.loads(line)["text"] for line in islice(file, count)]
 
 
 def measure(*command: str | Path) -> float:
-    """A whole process's seconds."""
+    """Runs a command, and returns the seconds that its whole process takes."""
     started = time.perf_counter()
     with log_file() as log:
         if subprocess.run(command, stdout=log, stderr=log).returncode:
@@ -50,11 +52,12 @@ def measure(*command: str | Path) -> float:
 
 
 def peak_memory() -> int:
-    """Of this process, in bytes, mapped files included. (getrusage would count its parent's too.)"""
+    """Returns this process's peak bytes, mapped files included. getrusage would count its parent's too."""
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def log_file() -> TextIO:
+    """Opens the file that collects the tools' output."""
     WORK.mkdir(parents=True, exist_ok=True)
     return (WORK / "log.txt").open("a")
 
@@ -72,18 +75,21 @@ class Entry:
 
     @property
     def name(self) -> str:
+        """The row's label."""
         return f"{self.tool} {self.variant}"
 
     def command(self, setting: dict[str, Any] | None, folder: Path | None = None) -> list[str]:
-        """Without a setting, the command prepares the model and ends."""
+        """Returns the command of a worker. Without a setting, it prepares the model and ends."""
         job = vars(self) | {"folder": str(folder or self.folder), "setting": setting}
         return [self.interpreter or python(self.tool), str(HERE / "worker.py"), json.dumps(job)]
 
     @property
     def folder(self) -> Path:
+        """The folder of the model as the tool has prepared it."""
         return WORK / "models" / f"{self.model.replace('/', '--')}-{self.tool}-{self.variant}"
 
     def prepare(self) -> None:
+        """Has the tool convert the model, unless it has done so before."""
         if not self.folder.exists():
             partial = self.folder.with_name("partial")
             shutil.rmtree(partial, ignore_errors=True)
@@ -93,6 +99,8 @@ class Entry:
 
 
 class Worker:
+    """A process that keeps one tool loaded with one setting."""
+
     def __init__(self, entry: Entry, setting: dict[str, Any]) -> None:
         with log_file() as log:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
@@ -100,10 +108,13 @@ class Worker:
         self._entry = entry
 
     def score(self, texts: list[str]) -> dict[str, float]:
+        """Scores the texts, and returns `nll`, `tokens`, `seconds` and the `peak` memory."""
         print(json.dumps(texts), file=self._process.stdin)
-        if not (reply := self._process.stdout.readline()):
+        reply = self._process.stdout.readline()
+        if not reply:
             raise SystemExit(f"{self._entry.name} failed; see {WORK / 'log.txt'}.")
         return json.loads(reply)
 
     def close(self) -> None:
+        """Ends the process."""
         self._process.communicate()

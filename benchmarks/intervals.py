@@ -1,4 +1,4 @@
-"""How often the 95% interval covers the true figure, in samples drawn from the documents of a real RUN."""
+"""Counts how often the 95% interval covers the true figure, in samples of the documents of a real RUN."""
 
 import click
 import numpy as np
@@ -11,11 +11,12 @@ METRICS = "cross_entropy", "bits_per_byte"
 
 @click.command(help=__doc__)
 @click.argument("run")
-@click.option("--draws", default=4000, show_default=True)
+@click.option("--draws", default=4000, show_default=True, help="The number of samples of each size.")
 def main(run: str, draws: int) -> None:
     table = pq.read_table(run, columns=["file", "row", "status", "nll", "tokens", "bytes", "chars", "words"])
     table = table.sort_by([("file", "ascending"), ("row", "ascending")])  # A run's own order varies.
-    truth, random = Totals.from_table(table), np.random.default_rng(0)
+    truth = Totals.from_table(table)
+    random = np.random.default_rng(0)
     for count in (100, 300, 1000, 3000):
         samples = [
             Totals.from_table(table.take(random.integers(0, len(table), count))).interval
@@ -23,7 +24,7 @@ def main(run: str, draws: int) -> None:
         ]
         line = f"{count:>5} documents:"
         for name in METRICS:
-            given = np.array([each[name] for each in samples if each[name]])
+            given = np.array([sample[name] for sample in samples if sample[name]])
             covered = (given[:, 0] <= getattr(truth, name)) & (getattr(truth, name) <= given[:, 1])
             line += f"  {name} {covered.mean():.1%} of the {len(given):,} given"
         print(line, flush=True)

@@ -1,4 +1,4 @@
-"""Peak memory to export and to score a generated 1B model with a vocabulary of 150,000."""
+"""Measures the peak memory to export and to score a generated 1B model with a vocabulary of 150,000."""
 
 import tempfile
 import time
@@ -11,6 +11,7 @@ from loky import ProcessPoolExecutor
 
 
 def exported(model: Path, bundle: Path) -> int:
+    """Exports the model, and returns the peak memory."""
     from fastppl.exporter import export
 
     export(model, bundle)
@@ -18,7 +19,7 @@ def exported(model: Path, bundle: Path) -> int:
 
 
 def scored(bundle: Path) -> int:
-    """Two full windows side by side, and then batches of many shapes."""
+    """Scores two full windows side by side and then batches of many shapes, and returns the peak memory."""
     from fastppl import Scorer
 
     text = "".join(map(chr, range(32, 127))) * 50
@@ -31,12 +32,14 @@ def scored(bundle: Path) -> int:
 @click.command(help=__doc__)
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        model, bundle = Path(name) / "model", Path(name) / "bundle"
+        model = Path(name) / "model"
+        bundle = Path(name) / "bundle"
         weights = 4 * random_models.make("1B", model)
         print(f"{weights / 4e9:.2f} billion parameters, {weights / 1e6:,.0f} MB in fp32")
         for step, arguments in (exported, (model, bundle)), (scored, (bundle,)):
             with ProcessPoolExecutor(1) as executor:
-                started, peak = time.perf_counter(), executor.submit(step, *arguments).result()
+                started = time.perf_counter()
+                peak = executor.submit(step, *arguments).result()
             seconds = time.perf_counter() - started
             print(
                 f"{step.__name__}: {seconds:.0f} s, peak {peak / 1e6:,.0f} MB, {peak / weights:.2f}x",

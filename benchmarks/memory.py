@@ -1,4 +1,4 @@
-"""Peak memory of a run over some documents and over ten times as many, each in a fresh process.
+"""Measures the peak memory of a run over some documents and over ten times as many, in fresh processes.
 
 At int8 the peak is given twice: while the drift guard runs, and after it.
 """
@@ -12,6 +12,7 @@ from loky import ProcessPoolExecutor
 
 
 def run(model: str, corpus: Path, precision: str, limit: int) -> str:
+    """Scores `limit` documents, and returns a line with the peaks before and while scoring."""
     from fastppl import score_corpus
 
     peaks = []
@@ -34,7 +35,9 @@ def run(model: str, corpus: Path, precision: str, limit: int) -> str:
 @click.command(help=__doc__)
 @click.argument("model")
 @click.argument("corpus", type=Path)
-@click.option("--documents", default=25, show_default=True)
+@click.option(
+    "--documents", default=25, show_default=True, help="The number of documents in the smaller run."
+)
 def main(model: str, corpus: Path, documents: int) -> None:
     from fastppl.exporter import load_bundle
 

@@ -1,4 +1,4 @@
-"""Where fastppl's time goes, by onnxruntime operator, on one thread."""
+"""Shows where fastppl's time goes, by onnxruntime operator, on one thread."""
 
 import json
 import tempfile
@@ -13,8 +13,8 @@ from harness import read_texts
 @click.command(help=__doc__)
 @click.argument("model")
 @click.argument("corpus", type=Path)
-@click.option("--documents", default=20, show_default=True)
-@click.option("--precision", default="fp32", show_default=True)
+@click.option("--documents", default=20, show_default=True, help="The number of documents to score.")
+@click.option("--precision", default="fp32", show_default=True, help="The precision to score at.")
 def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     import onnxruntime as ort
 
@@ -25,7 +25,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
 
     scorer = Scorer(model, precision=precision)
     ids = list(map(Tokenizer(scorer.bundle.tokenizer).encode, read_texts(corpus, documents)))
-    windows = scorer.windowing.cut(np.array([len(each) for each in ids]))
+    windows = scorer.windowing.cut(np.array([len(document) for document in ids]))
     with tempfile.TemporaryDirectory() as folder:
         bundle = scorer.bundle
         prefix = Path(folder) / "profile"

@@ -26,19 +26,25 @@ CONFIGS = {
 
 
 def make(name: str, folder: Path) -> int:
-    """Writes bf16 shards, a layer to each. Returns the number of parameters."""
-    config, random = CONFIGS[name] | {"bos_token_id": START, "eos_token_id": START}, np.random.default_rng(0)
+    """Writes the checkpoint `name` in bf16, with a shard for each layer. Returns its number of parameters."""
+    config = CONFIGS[name] | {"bos_token_id": START, "eos_token_id": START}
+    shards = _gpt2(config) if config["model_type"] == "gpt2" else _llama(config)
+    random = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
-    places, count = {}, 0
-    for number, shapes in enumerate((_gpt2 if config["model_type"] == "gpt2" else _llama)(config)):
+    weight_map = {}
+    count = 0
+    for number, shapes in enumerate(shards):
         tensors = {}
         for key, shape in shapes.items():
             values = 0.03 * random.standard_normal(shape, np.float32)
-            values += len(shape) == 1 and key.endswith("weight")
-            tensors[key], count = values.astype(ml_dtypes.bfloat16), count + values.size
-        save_file(tensors, folder / (file := f"model-{number:02}.safetensors"), {"format": "pt"})
-        places |= dict.fromkeys(tensors, file)
-    index = {"metadata": {}, "weight_map": places}
+            if len(shape) == 1 and key.endswith("weight"):
+                values += 1  # This is a norm's gain.
+            tensors[key] = values.astype(ml_dtypes.bfloat16)
+            count += values.size
+        file = f"model-{number:02}.safetensors"
+        save_file(tensors, folder / file, {"format": "pt"})
+        weight_map |= dict.fromkeys(tensors, file)
+    index = {"metadata": {}, "weight_map": weight_map}
     for file, content in ("model.safetensors.index", index), ("config", config), ("tokenizer", _tokenizer()):
         (folder / f"{file}.json").write_text(json.dumps(content))
     return count
@@ -52,25 +58,29 @@ def _gpt2(config: dict) -> list[dict]:
     weights |= {"ln_2": (width,), "mlp.c_fc": (width, 4 * width), "mlp.c_proj": (4 * width, width)}
     layer = {f"{name}.weight": shape for name, shape in weights.items()}
     layer |= {f"{name}.bias": shape[-1:] for name, shape in weights.items()}
-    return [first, *({f"h.{at}.{key}": layer[key] for key in layer} for at in range(config["n_layer"]))]
+    return [first, *_layers("h.{index}.{key}", layer, config["n_layer"])]
 
 
 def _llama(config: dict) -> list[dict]:
-    width, inner = config["hidden_size"], config["intermediate_size"]
+    width = config["hidden_size"]
+    inner = config["intermediate_size"]
     kv = width * config["num_key_value_heads"] // config["num_attention_heads"]
     layer = {
         "input_layernorm": (width,),
         "post_attention_layernorm": (width,),
         "mlp.down_proj": (width, inner),
     }
-    layer |= {f"self_attn.{x}_proj": (kv if x in "kv" else width, width) for x in "qkvo"}
-    layer |= {f"mlp.{x}_proj": (inner, width) for x in ("gate", "up")}
+    layer |= {f"self_attn.{part}_proj": (kv if part in "kv" else width, width) for part in "qkvo"}
+    layer |= {f"mlp.{part}_proj": (inner, width) for part in ("gate", "up")}
     first = {"model.embed_tokens.weight": (config["vocab_size"], width), "model.norm.weight": (width,)}
-    depth = config["num_hidden_layers"]
-    return [first, *({f"model.layers.{at}.{key}.weight": layer[key] for key in layer} for at in range(depth))]
+    return [first, *_layers("model.layers.{index}.{key}.weight", layer, config["num_hidden_layers"])]
+
+
+def _layers(name: str, shapes: dict, depth: int) -> list[dict]:
+    return [{name.format(index=index, key=key): shapes[key] for key in shapes} for index in range(depth)]
 
 
 def _tokenizer() -> dict:
-    """An ASCII character's id is its code."""
+    """Returns a tokenizer in which an ASCII character's id is its code."""
     vocab = {chr(code): code for code in range(128)}
     return {"version": "1.0", "added_tokens": [], "model": {"type": "BPE", "vocab": vocab, "merges": []}}

@@ -1,4 +1,4 @@
-"""Sets int8 against that of another fastppl, in alternating rounds, on several shapes of input.
+"""Compares int8's speed with that of another fastppl, in alternating rounds, on several shapes of input.
 
 PYTHON is the interpreter of an environment in which the other fastppl is installed.
 """
@@ -8,15 +8,15 @@ from pathlib import Path
 from statistics import median
 
 import click
-from compare import leading, race, spread
+from compare import first_texts, run_rounds, spread
 from harness import Entry, Worker, measure, read_texts
 
 SENTENCE = "How long does it take to score one sentence?"
 
 
 def inputs(corpus: Path, size: int) -> dict[str, list[str]]:
-    """The pages come from the corpus's end, since the kernels were tuned on its start."""
-    pages = leading(read_texts(corpus)[::-1], size)
+    """Returns the inputs by name. They come from the corpus's end; the kernels were tuned on its start."""
+    pages = first_texts(read_texts(corpus)[::-1], size)
     return {
         "pages": [page[:size] for page in pages],
         "one long document": ["\n\n".join(pages)[:size]],
@@ -29,8 +29,10 @@ def inputs(corpus: Path, size: int) -> dict[str, list[str]]:
 @click.argument("python")
 @click.argument("model")
 @click.argument("corpus", type=Path)
-@click.option("--size", default=36_000, show_default=True, help="The characters in each large input.")
-@click.option("--rounds", default=3, show_default=True)
+@click.option(
+    "--size", default=36_000, show_default=True, help="The number of characters in each large input."
+)
+@click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
 def main(python: str, model: str, corpus: Path, size: int, rounds: int) -> None:
     from fastppl import Scorer
 
@@ -43,7 +45,8 @@ def main(python: str, model: str, corpus: Path, size: int, rounds: int) -> None:
     for name, texts in inputs(corpus, size).items():
         # A scorer divides its threads among streams to suit its input, so each input gets new ones.
         workers = [Worker(entry, {}) for entry in entries]
-        ours, other = (runs[1:] for runs in race(workers, texts, rounds + 1))  # The first round loads.
+        # The first round only loads the model.
+        ours, other = (runs[1:] for runs in run_rounds(workers, texts, rounds + 1))
         for worker in workers:
             worker.close()
         ratios = [theirs["seconds"] / mine["seconds"] for mine, theirs in zip(ours, other, strict=True)]

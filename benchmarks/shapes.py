@@ -1,4 +1,4 @@
-"""Memory over thousands of batches of differing shapes, on a small model of random weights."""
+"""Measures memory over thousands of batches of differing shapes, on a small model of random weights."""
 
 import tempfile
 from pathlib import Path
@@ -13,11 +13,12 @@ from fastppl.exporter import export
 
 
 @click.command(help=__doc__)
-@click.option("--thousands", default=4, show_default=True)
+@click.option("--thousands", default=4, show_default=True, help="The number of batches, in thousands.")
 def main(thousands: int) -> None:
     random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
-        random_models.make("small", model := Path(folder) / "model")
+        model = Path(folder) / "model"
+        random_models.make("small", model)
         scorer = Scorer(export(model, Path(folder) / "bundle").folder)
         for count in range(1, thousands + 1):
             for length in np.exp(random.uniform(0, np.log(1024), 1000)).astype(int).tolist():

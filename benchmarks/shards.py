@@ -1,4 +1,4 @@
-"""One process on one core against two shards on a core each, over one file, in alternating rounds.
+"""Times one process on one core against two shards on a core each, over one file, in alternating rounds.
 
 Times are of whole processes, start-up included. As a control, each round also has two unrelated runs of the
 file's first half, which shows what the machine itself gives for a second core.
@@ -17,19 +17,20 @@ import harness  # noqa: F401  (turns telemetry off)
 
 
 def seconds(jobs: list[list[str]]) -> float:
-    """The argument RUN stands for a new folder."""
+    """Runs the commands at once, on a core each, and returns the time. RUN stands for a new folder."""
     cpus = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as run:
         started = time.perf_counter()
         shards = [
             subprocess.Popen(
-                ["taskset", "-c", str(cpu), *(run if each == "RUN" else each for each in job)],
+                ["taskset", "-c", str(cpu), *(run if word == "RUN" else word for word in job)],
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
             for cpu, job in zip(cpus, jobs, strict=False)
         ]
-        if any(statuses := [each.wait() for each in shards]):
+        statuses = [shard.wait() for shard in shards]
+        if any(statuses):
             raise SystemExit(f"The shards ended with the statuses {statuses}.")
         return time.perf_counter() - started
 
@@ -37,7 +38,7 @@ def seconds(jobs: list[list[str]]) -> float:
 @click.command(help=__doc__)
 @click.argument("model")
 @click.argument("corpus")
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
 def main(model: str, corpus: str, rounds: int) -> None:
     from fastppl.exporter import load_bundle
 

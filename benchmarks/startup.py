@@ -27,17 +27,17 @@ main_export(sys.argv[1], sys.argv[2], task="text-generation", do_validation=Fals
 
 @click.command(help=__doc__)
 @click.argument("model")
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
 def main(model: str, rounds: int) -> None:
     fastppl = sys.executable, "-m", "fastppl"
-    measure(*fastppl, "score", model, "--text", SENTENCE)  # Downloads, and fills the cache.
+    measure(*fastppl, "score", model, "--text", SENTENCE)  # This downloads, and fills the cache.
     seconds = defaultdict(list)
     for _ in range(rounds):
         with tempfile.TemporaryDirectory(dir=WORK) as name:
             folder = Path(name)
-            unhashed = "env", f"FASTPPL_CACHE={folder / 'cache'}"
+            empty_cache = "env", f"FASTPPL_CACHE={folder / 'cache'}"
             commands = {
-                "export, fastppl fp32": (*unhashed, *fastppl, "export", model, folder / "fp32"),
+                "export, fastppl fp32": (*empty_cache, *fastppl, "export", model, folder / "fp32"),
                 "export, optimum": (python("optimum"), "-c", OPTIMUM, model, folder / "optimum"),
                 "export, fastppl int8": (*fastppl, "export", model, folder / "int8", "--precision", "int8"),
                 "start-up, fastppl": (*fastppl, "score", model, "--text", SENTENCE),
@@ -45,8 +45,8 @@ def main(model: str, rounds: int) -> None:
             }
             for label, command in commands.items():
                 seconds[label].append(measure(*command))
-    for label, each in seconds.items():
-        print(f"{label:<24}{median(each):>6.1f} s  ({min(each):.1f} to {max(each):.1f})")
+    for label, times in seconds.items():
+        print(f"{label:<24}{median(times):>6.1f} s  ({min(times):.1f} to {max(times):.1f})")
 
 
 if __name__ == "__main__":

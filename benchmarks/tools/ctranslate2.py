@@ -17,8 +17,9 @@ def prepare(model: str, variant: str, folder: Path) -> None:
 
 
 def candidates(threads: int) -> list[dict[str, Any]]:
-    """Its default is MKL on Intel and oneDNN on AMD; both are tried."""
-    return [*(each | {"mkl": 0} for each in layouts(threads)), {"streams": threads, "batch": 512, "mkl": 1}]
+    """Returns settings for both MKL and oneDNN, which are its defaults on Intel and on AMD."""
+    without_mkl = [layout | {"mkl": 0} for layout in layouts(threads)]
+    return [*without_mkl, {"streams": threads, "batch": 512, "mkl": 1}]
 
 
 def load(
@@ -35,6 +36,7 @@ def load(
     def score(texts: list[str]) -> tuple[float, int]:
         tokens = [list(map(text.tokenizer.id_to_token, row)) for row in text.windows(texts)]
         results = generator.score_batch(tokens, max_batch_size=batch, batch_type="tokens", max_input_length=0)
-        return -sum(sum(each.log_probs) for each in results), sum(len(each.log_probs) for each in results)
+        log_probs = [result.log_probs for result in results]
+        return -sum(map(sum, log_probs)), sum(map(len, log_probs))
 
     return score

@@ -35,19 +35,19 @@ def load(
     if variant != "int8":
         config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     compiled = openvino.Core().compile_model(folder / "openvino_model.xml", "CPU", config)
-    names = [each.any_name for each in compiled.inputs]
-    mine = threading.local()
+    names = [port.any_name for port in compiled.inputs]
+    per_thread = threading.local()
 
     def logits(ids: Any) -> Any:
-        if not hasattr(mine, "request"):
-            mine.request = compiled.create_infer_request()
+        if not hasattr(per_thread, "request"):
+            per_thread.request = compiled.create_infer_request()
         feed = {
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),
             "position_ids": np.indices(ids.shape)[1],
         }
-        mine.request.start_async({name: feed[name] for name in names})
-        mine.request.wait()
-        return mine.request.get_output_tensor(0).data
+        per_thread.request.start_async({name: feed[name] for name in names})
+        per_thread.request.wait()
+        return per_thread.request.get_output_tensor(0).data
 
     return from_logits(Text(model, window), logits, threads, streams, batch)

@@ -27,9 +27,9 @@ def load(
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads // streams
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Leaves the cores to the reduction.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # The reduction needs the cores.
     session = ort.InferenceSession(folder / "model.onnx", options)
-    names = [each.name for each in session.get_inputs()]
+    names = [graph_input.name for graph_input in session.get_inputs()]
 
     def logits(ids: Any) -> Any:
         feed = {

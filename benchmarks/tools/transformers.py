@@ -19,7 +19,7 @@ def load(
 
     config = AutoConfig.from_pretrained(model, use_cache=False)
     if getattr(config, "activation_function", None) == "gelu_new":
-        config.activation_function = "gelu_pytorch_tanh"  # The same function, in one kernel.
+        config.activation_function = "gelu_pytorch_tanh"  # This is the same function, in one kernel.
     dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[variant]
     net = AutoModelForCausalLM.from_pretrained(model, config=config, dtype=dtype, attn_implementation="sdpa")
     return from_logits(
