@@ -1,4 +1,8 @@
-"""Files to Arrow batches of documents."""
+"""Reads a corpus as Arrow batches of documents.
+
+inputs/ finds the files, io/ decompresses and decodes their bytes, formats/ splits those into records, and
+reader.py turns the records into documents. Imports run one way: from here to inputs/, formats/ and io/.
+"""
 
 from .checksums import (
     ChecksumTotals,
@@ -10,16 +14,16 @@ from .checksums import (
     text_checksums,
     was_touched,
 )
-from .columns import as_strings, find_column, kept_types, list_names
-from .documents import KEPT_PREFIX, document_schema
-from .inputs.discovery import find_inputs
+from .documents import KEPT_PREFIX, as_strings, document_schema, kept_types
+from .formats.columns import find_column, list_names
+from .formats.records import MAX_DOCUMENT_BYTES, Indices
+from .inputs.discovery import as_patterns, find_inputs
 from .inputs.duplicates import refuse_duplicate_files
 from .inputs.input import Input, map_inputs
-from .inputs.listing import is_url
-from .inputs.patterns import as_patterns
-from .io.suffixes import is_compressed
+from .inputs.urls import is_url
+from .io.compression import is_compressed
+from .io.errors import CorruptDataError, UnreadableError
 from .reader import check_inputs, copy_records, read_chunks
-from .records import MAX_DOCUMENT_BYTES, CorruptDataError, Indices, UnreadableError
 from .text_sample import BYTES_PER_PLACE, SAMPLE_PLACES, SAMPLE_READ_BYTES, TextSample, sample_corpus
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Checks inputs, and reads one as batches of documents."""
+"""Checks inputs, reads one as chunks of documents, and copies some of its records."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -10,32 +10,34 @@ import pyarrow as pa
 
 from ..errors import InputError, cause_of
 from ..options import ReadingOptions
-from .columns import WrongColumn, list_names
-from .documents import documents
+from .documents import to_documents
 from .formats import FORMATS
-from .inputs.input import Input, PipeChanged, map_inputs
-from .io.compression import compressing, compression_of
-from .io.signatures import refuse_wrappers
+from .formats.columns import ColumnError, Header, list_names
+from .formats.records import Indices, Keep, RecordChunk
+from .inputs.input import Input, PipeChangedError, map_inputs
+from .io.compression import codec_of, compressing
+from .io.errors import AmbiguousError, CorruptDataError, UnreadableError, refuse_archive, refuse_lfs_pointer
 from .io.text_stream import File
-from .records import AmbiguousError, CorruptDataError, Header, Indices, Keep, RecordChunk, UnreadableError
 
 
 class DocumentChunk(NamedTuple):
+    """Consecutive rows of an input, of which only those that are asked for are parsed."""
+
     rows: range
-    documents: Callable[[Indices], pa.RecordBatch]  # of the rows given; to be called once at most
-    share: float  # of the file, read by now
+    documents: Callable[[Indices], pa.RecordBatch]  # It parses the given rows. Call it once at most.
+    share: float  # This much of the file has been read.
 
 
 def check_inputs(inputs: Sequence[Input], reading: ReadingOptions) -> list[Header | UnreadableError]:
-    """Raises InputError for a wrong column, or a file that reads two ways. The run reports any damage."""
+    """Returns each input's header or damage. A wrong column or an ambiguous file raises InputError."""
 
     def check(source: Input) -> Header | UnreadableError:
         try:
-            return _check(source, reading)
-        except WrongColumn as error:
+            return _read_header(source, reading)
+        except ColumnError as error:
             raise InputError(f"{source.location} {error}") from None
-        except AmbiguousError as doubt:
-            raise AmbiguousError(f"{source.location} reads two ways: {cause_of(doubt)}.") from None
+        except AmbiguousError as error:
+            raise AmbiguousError(f"{source.location} reads two ways: {cause_of(error)}.") from None
         except Exception as error:
             return UnreadableError(cause_of(error))
 
@@ -45,63 +47,67 @@ def check_inputs(inputs: Sequence[Input], reading: ReadingOptions) -> list[Heade
 def read_chunks(
     source: Input, reading: ReadingOptions, schema: pa.Schema, first: int = 0
 ) -> Iterator[DocumentChunk]:
-    """All of the input's rows, of which none before `first` may be asked for. Damage raises Unreadable."""
+    """Yields all of an input's rows. None before `first` may be asked for. Damage raises UnreadableError."""
 
-    def take(lot: RecordChunk, start: int, rows: Indices) -> pa.RecordBatch:
+    def parse(chunk: RecordChunk, start: int, rows: Indices) -> pa.RecordBatch:
         with _as_unreadable():
-            return documents(source.name, rows, lot.take(rows - start), schema, reading)
+            return to_documents(source.name, rows, chunk.parse(rows - start), schema, reading)
 
     row = 0
     with _as_unreadable():
-        with suppress(AmbiguousError):  # The rows before the doubt are good, and reading meets it again.
-            _check(source, reading)
-        _same_size(source)
+        with suppress(AmbiguousError):  # The rows before it are good, and reading meets it again.
+            _read_header(source, reading)
+        _require_same_size(source)
         with source.open(whole=True) as file:
-            for lot in FORMATS[source.format].read(source.content(file), reading, first):
-                share = file.tell() / max(source.size, 1) if lot.share is None else lot.share
-                yield DocumentChunk(range(row, row + lot.rows), partial(take, lot, row), min(share, 1))
-                row += lot.rows
-        _same_size(source)
+            for chunk in FORMATS[source.format].reader.read(source.content(file), reading, first):
+                share = file.tell() / max(source.size, 1) if chunk.share is None else chunk.share
+                yield DocumentChunk(range(row, row + chunk.rows), partial(parse, chunk, row), min(share, 1))
+                row += chunk.rows
+        _require_same_size(source)
 
 
 def copy_records(source: Input, reading: ReadingOptions, keep: Keep, out: File) -> None:
-    """In the input's format and compression."""
+    """Writes the records that `keep` picks to `out`, in the input's format and compression."""
+    format = FORMATS[source.format]
     with source.open(whole=True) as file:
-        kind = None if source.format == "parquet" else compression_of(file)
+        codec = None if format.is_random_access else codec_of(file)
         try:
-            with compressing(out, kind, by_record=source.format == "wet") as packed:
-                FORMATS[source.format].copy(source.content(file), reading, keep, packed)
+            with compressing(out, codec, format.member_per_record) as compressed:
+                format.reader.copy(source.content(file), reading, keep, compressed)
         except (OSError, InputError):
             raise
         except Exception as error:
             raise InputError(f"{source.location} could not be copied: {cause_of(error)}.") from None
 
 
-def _same_size(source: Input) -> None:
+def _read_header(source: Input, reading: ReadingOptions) -> Header:
+    format = FORMATS[source.format]
+    with source.open() as file:
+        content = source.content(file)
+        refuse_lfs_pointer(content)
+        refuse_archive(content)
+        header = format.reader.check(content, reading)
+    is_empty = format.has_columns and not header.names
+    missing = [name for name in reading.context_columns if name not in header.kept]
+    if missing and not is_empty:
+        raise ColumnError(f"has no column {missing[0]!r} for --context; it has {list_names(header.names)}.")
+    return header
+
+
+def _require_same_size(source: Input) -> None:
     if not source.pipe:
         with source.open() as file:
             if file.seek(0, os.SEEK_END) != source.size:
                 raise UnreadableError("its size has changed since the run began")
 
 
-def _check(source: Input, reading: ReadingOptions) -> Header:
-    with source.open() as file:
-        content = source.content(file)
-        refuse_wrappers(content)
-        header = FORMATS[source.format].check(content, reading)
-    has_records = header.names or source.format == "text"
-    if has_records and (missing := [name for name in reading.context_columns if name not in header.kept]):
-        raise WrongColumn(f"has no column {missing[0]!r} for --context; it has {list_names(header.names)}.")
-    return header
-
-
 @contextmanager
 def _as_unreadable() -> Iterator[None]:
     try:
         yield
-    except (PipeChanged, CorruptDataError):
+    except (PipeChangedError, CorruptDataError):
         raise
-    except WrongColumn as error:
+    except ColumnError as error:
         raise UnreadableError(f"it {cause_of(error)}") from None
     except Exception as error:  # Each decompressor and file system has error classes of its own.
         raise UnreadableError(cause_of(error)) from None

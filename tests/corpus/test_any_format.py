@@ -92,7 +92,7 @@ def test_a_document_of_20_mb_needs_no_tuning(suffix, tmp_path):
 
 @pytest.mark.parametrize("suffix", [*WRITERS, "parquet", "wet"])
 def test_a_document_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT_BYTES", 30)
+    monkeypatch.setattr("fastppl.corpus.formats.records.MAX_DOCUMENT_BYTES", 30)
     path = save(tmp_path, suffix, ["a" * 30, "x" * 31, "b"])
     assert read(path, split="line") == ["a" * 30, None, "b"]
     assert "limit of 256 MiB" in read(path, split="line", column="error")[1]
@@ -101,7 +101,7 @@ def test_a_document_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "wet"])
 def test_a_record_over_the_limit_is_an_error_row(suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.records.MAX_RECORD", 90)
+    monkeypatch.setattr("fastppl.corpus.formats.records.MAX_RECORD_BYTES", 90)
     path = save(tmp_path, suffix, ["a", "x" * 200_000, "b"])
     assert read(path) == ["a", None, "b"]
     assert "limit of 768 MiB" in read(path, column="error")[1]
@@ -115,7 +115,7 @@ def test_max_bytes_cuts_at_a_character(suffix, tmp_path):
 
 @pytest.mark.parametrize("split", ["file", "paragraph"])
 def test_plain_text_over_the_limit_is_refused_unless_max_bytes_cuts_it(split, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.records.MAX_DOCUMENT_BYTES", 30)
+    monkeypatch.setattr("fastppl.corpus.formats.records.MAX_DOCUMENT_BYTES", 30)
     path = written(tmp_path / "x.txt", "line\n" * 100_000)
     assert "limit" in read(path, split=split, column="error")[0]
     assert read(path, split=split, max_bytes=7) == ["line\nli"]
@@ -131,7 +131,7 @@ def test_plain_text_over_the_limit_is_refused_unless_max_bytes_cuts_it(split, tm
     ],
 )
 def test_plain_text_reads_the_same_with_any_line_ending(ending, split, texts, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.io.text_stream._CHUNK", 1)
+    monkeypatch.setattr("fastppl.corpus.io.text_stream.READ_BYTES", 1)
     content = "\ufeffa\n b\u2028\x85\fb\n \n\nc\n".replace("\n", ending)
     assert read(written(tmp_path / "x.py", content), split=split) == texts
 
@@ -242,7 +242,7 @@ class SmallMemory(io.BytesIO):
 def test_a_record_that_does_not_fit_in_memory_fails_alone(suffix, tmp_path, monkeypatch):
     path = save(tmp_path, suffix, ["a", "x" * 1_200_000, "b"])
     monkeypatch.setattr(
-        "fastppl.corpus.io.text_stream.io", SimpleNamespace(**vars(io) | {"BytesIO": SmallMemory})
+        "fastppl.corpus.formats.records.io", SimpleNamespace(**vars(io) | {"BytesIO": SmallMemory})
     )
     assert read(path, split="line") == ["a", None, "b"]
     assert "does not fit in the memory" in read(path, split="line", column="error")[1]

@@ -233,8 +233,8 @@ def test_a_tsv_whose_only_quotes_enclose_a_plain_cell_asks_before_scoring(tmp_pa
 @pytest.mark.parametrize("quoting", ["csv", "backslash", "none"])
 @pytest.mark.parametrize("seed", range(15))
 def test_long_rows_are_read_back_wherever_their_parts_end(quoting, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW", 12 + seed)
-    monkeypatch.setattr("fastppl.corpus.formats.csv_lines._AHEAD_LINES", 1 + seed % 4)
+    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW_CHARS", 12 + seed)
+    monkeypatch.setattr("fastppl.corpus.formats.csv_lines._PEEK_LINES", 1 + seed % 4)
     choice = random.Random(seed)
     characters = 'a "\\é' if quoting == "none" else 'ax ,""\\\r\né'
     rows = [["".join(choice.choices(characters, k=choice.randrange(60))) for _ in "ab"] for _ in range(40)]
@@ -252,8 +252,8 @@ def test_long_rows_are_read_back_wherever_their_parts_end(quoting, seed, tmp_pat
 @pytest.mark.parametrize("cell", ["x" * 900, 'a line, "quoted"\n' * 60, '"' * 200])
 @pytest.mark.parametrize("delimiter", ",\t")
 def test_a_row_over_the_limit_fails_alone(cell, delimiter, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW", 50)
-    monkeypatch.setattr("fastppl.corpus.records.MAX_RECORD", 400)
+    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW_CHARS", 50)
+    monkeypatch.setattr("fastppl.corpus.formats.records.MAX_RECORD_BYTES", 400)
     rows = [["id", "text"], *enumerate(["a", cell, "b"])]
     path = written(tmp_path / "x.csv", table(rows, delimiter=delimiter))
     assert read(path) == ["a", None, "b"]
@@ -261,7 +261,7 @@ def test_a_row_over_the_limit_fails_alone(cell, delimiter, tmp_path, monkeypatch
 
 
 def test_long_rows_are_copied_as_they_are(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW", 20)
+    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW_CHARS", 20)
     rows = [["id", "text"], *enumerate(["a" * 50, 'b "c"\n' * 20, "d\n" * 30, "e"])]
     (source,) = find_inputs([written(tmp_path / "x.csv", table(rows))], None, lambda _: False)
     wanted = iter([True, True, False, True])
@@ -270,7 +270,7 @@ def test_long_rows_are_copied_as_they_are(tmp_path, monkeypatch):
 
 
 def test_a_stray_quote_swallows_no_row_however_far_the_next_is(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW", 50)
+    monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW_CHARS", 50)
     for last in ("3,c", '3,"c"'):
         path = written(tmp_path / "x.csv", 'id,text\n1,"open\n' + "2,b\n" * 100 + last)
         assert read(path) == [None, *"b" * 100, "c"]

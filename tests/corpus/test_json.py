@@ -81,7 +81,7 @@ def test_a_jsonl_file_may_be_indented_but_its_lines_are_not_taken_for_arrays(tmp
 def test_an_array_reads_as_the_standard_library_reads_it_wherever_its_chunks_end(
     chunk, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fastppl.corpus.io.text_stream._CHUNK", chunk)
+    monkeypatch.setattr("fastppl.corpus.io.text_stream.READ_BYTES", chunk)
     choice = random.Random(chunk)
     texts = ["".join(choice.choices('"\\[]{},:\n é😀', k=choice.randrange(12))) for _ in range(200)]
     records = [{"meta": [{text: text}], "text": text} for text in texts]
@@ -147,7 +147,7 @@ def test_a_table_in_one_object_names_the_form_that_is_read(table, tmp_path):
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("chunk", [1, 1 << 16])
 def test_carriage_returns_alone_may_end_the_lines(name, indent, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.io.text_stream._CHUNK", chunk)
+    monkeypatch.setattr("fastppl.corpus.io.text_stream.READ_BYTES", chunk)
     texts = ["a", "b\r{", "c"]
     content = "".join(json.dumps({"text": text}, indent=indent) + "\n" for text in texts)
     assert read(written(tmp_path / name, content.replace("\n", "\r"))) == texts
@@ -155,8 +155,8 @@ def test_carriage_returns_alone_may_end_the_lines(name, indent, chunk, tmp_path,
 
 @pytest.mark.parametrize("unused", [[1] * 50_000, [[], "xy"] * 15_000])
 def test_an_unused_value_takes_no_more_memory_than_its_json(unused, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.formats.json_records._LARGE_RECORD", 1000)
-    monkeypatch.setattr("fastppl.corpus.io.text_stream._CHUNK", 1000)
+    monkeypatch.setattr("fastppl.corpus.formats.json_records._LARGE_RECORD_BYTES", 1000)
+    monkeypatch.setattr("fastppl.corpus.io.text_stream.READ_BYTES", 1000)
     path = write_jsonl(tmp_path / "x.jsonl", [{"doc": {"vector": unused, "body": "a"}}])
     tracemalloc.start()
     try:
@@ -168,7 +168,7 @@ def test_an_unused_value_takes_no_more_memory_than_its_json(unused, tmp_path, mo
 
 
 def test_a_large_record_keeps_all_that_the_options_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.corpus.formats.json_records._LARGE_RECORD", 0)
+    monkeypatch.setattr("fastppl.corpus.formats.json_records._LARGE_RECORD_BYTES", 0)
     turns = [{"n": ["]"], "say": "no"}, {"n": [{"}": '"['}], "say": "yes"}]
     record = {"say": [1], "Tür.ns": turns, "id": [1, {"a": [2]}], "meta": {"x": {}, "tags": [["t"]]}}
     path = written(tmp_path / "x.jsonl", json.dumps(record) + '\n{"other": [1, 2')

@@ -22,7 +22,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from fastppl import score_corpus
 from fastppl.corpus import UnreadableError, find_inputs, map_inputs
 from fastppl.corpus.inputs import archives
-from fastppl.corpus.inputs.remote import clients, file, probe, retries, without_secrets
+from fastppl.corpus.inputs.remote import clients, file, http, retries
+from fastppl.corpus.inputs.urls import without_secrets
 from fastppl.corpus.io.cancellation import Cancelled, CancellingExecutor
 from fastppl.errors import Failure, InputError
 from faulty_server import FAULTS, PAGE, FaultyServer, Reply, in_turn
@@ -78,7 +79,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(retries, "sleep", sleep)
     monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
     monkeypatch.setattr(file, "RUN_BLOCK", BLOCK)
-    monkeypatch.setattr(file, "LOOK_BLOCK", BLOCK // 4)
+    monkeypatch.setattr(file, "CHECK_BLOCK", BLOCK // 4)
     retries._host_named.cache_clear()
     return clock
 
@@ -211,8 +212,8 @@ def test_a_resume_mends_what_a_lost_network_left(name, server, scorer, tmp_path,
 
     with monkeypatch.context() as patch:
         patch.setattr(file._RemoteFile, "_fetch", fetch)
-        patch.setattr(file, "LOOK_BLOCK", BLOCK)
-        patch.setattr(archives, "_SMALL_MEMBER", 0)
+        patch.setattr(file, "CHECK_BLOCK", BLOCK)
+        patch.setattr(archives, "_SMALL_MEMBER_BYTES", 0)
         broken = score_corpus(scorer, f"{server.url}/{name}", tmp_path / "remote")
     assert (broken.complete, broken.failed, len(broken.failed_files)) == (False, 0, 1)
     server.fault = in_turn()
@@ -266,7 +267,7 @@ def test_a_server_without_ranges_gives_a_plain_stream(name, framing, server, mon
 
 
 def test_large_parquet_needs_ranges(server, monkeypatch):
-    monkeypatch.setattr(probe, "RUN_BLOCK", BLOCK)
+    monkeypatch.setattr(http, "RUN_BLOCK", BLOCK)
     server.has_ranges = False
     with pytest.raises(InputError, match=r"sends no ranges\. Download it"):
         list_names(f"{server.url}/a.parquet")

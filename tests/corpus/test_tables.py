@@ -188,7 +188,7 @@ def test_an_arrow_stream_cut_between_batches_is_a_cut_file(pack, scorer, tmp_pat
 def test_an_arrow_file_cut_while_it_is_read_gives_its_rows_so_far(
     new_writer, large_batch, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fastppl.corpus.formats.arrow._LARGE_BATCH", large_batch)
+    monkeypatch.setattr("fastppl.corpus.formats.arrow._LARGE_BATCH_BYTES", large_batch)
     batch = pa.record_batch({"text": [f"{at:100}" for at in range(3000)]})
     path = tmp_path / "x.arrow"
     with new_writer(str(path), batch.schema) as writer:

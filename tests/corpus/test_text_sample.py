@@ -19,7 +19,7 @@ TEXTS = [f"{index:05} {RANDOM.bytes(RANDOM.integers(20, 150)).hex()}" for index 
 @pytest.fixture(autouse=True)
 def small_places(monkeypatch):
     monkeypatch.setattr(sys.modules[sample_corpus.__module__], "BYTES_PER_PLACE", 50_000)
-    monkeypatch.setattr("fastppl.corpus.records.LOT_ROWS", 256)
+    monkeypatch.setattr("fastppl.corpus.formats.records.CHUNK_ROWS", 256)
 
 
 def look(path, limit=None, **options):

@@ -1,31 +1,29 @@
-"""Arrow files (Feather) and Arrow streams, which `datasets` writes."""
+"""Reads Arrow files (Feather), and the Arrow streams that `datasets` writes."""
 
 import mmap
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from ...options import ReadingOptions
-from ..columns import BINARIES
+from ..io.errors import UnreadableError
 from ..io.text_stream import File, as_file, chunks_of, first_bytes
-from ..records import LOT_BYTES, Header, Keep, RecordChunk, UnreadableError
 from . import arrow_columns
+from .columns import BINARIES, Header
+from .records import CHUNK_BYTES, Keep, RecordChunk
 
-_FILE_MAGIC, _STREAM_MAGIC = b"ARROW1\0\0", b"\xff" * 4
-_LARGE_BATCH = 32 << 20
+_FILE_MAGIC = b"ARROW1\0\0"
+_STREAM_MAGIC = b"\xff" * 4
+_LARGE_BATCH_BYTES = 32 << 20
 _AS_BYTES = {
     pa.string(): pa.binary(),
     pa.large_string(): pa.large_binary(),
     pa.string_view(): pa.binary_view(),
 }
-
-
-_Reader: TypeAlias = pa.RecordBatchFileReader | pa.RecordBatchStreamReader
 
 
 class _Source:
@@ -45,18 +43,18 @@ class _Source:
         self.has_run_out = False
 
     def read(self, size: int) -> bytes | mmap.mmap:
-        content = self._file.read(size) if size <= _LARGE_BATCH else self._read_mapped(size)
+        content = self._file.read(size) if size <= _LARGE_BATCH_BYTES else self._read_mapped(size)
         self.has_run_out |= len(content) < size
         return content
 
     def release_pages(self) -> None:
-        """Otherwise the pages that have been read would count as our memory."""
+        """Gives up the mapped pages that have been read, which would count as our memory."""
         if self._mapped is not None and hasattr(self._mapped, "madvise"):
             self._mapped.madvise(mmap.MADV_DONTNEED)
 
     def _read_mapped(self, size: int) -> bytes | mmap.mmap:
         with tempfile.TemporaryFile() as copy:
-            while chunk := self._file.read(min(size - copy.tell(), LOT_BYTES)):
+            while chunk := self._file.read(min(size - copy.tell(), CHUNK_BYTES)):
                 copy.write(chunk)
             if not copy.tell():
                 return b""
@@ -66,58 +64,67 @@ class _Source:
 
 
 def check(file: File, reading: ReadingOptions) -> Header:
+    """Returns the columns of the file's schema."""
     reader, _ = _open(file)
-    return arrow_columns.header(reader.schema, reading)
+    return arrow_columns.find_header(reader.schema, reading)
 
 
 def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
+    """Yields the file's rows. Raises UnreadableError after them if a stream does not end as it should."""
     size = 0
     if file.seekable():
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
     reader, source = _open(file)
     is_file = isinstance(reader, pa.RecordBatchFileReader)
-    columns = arrow_columns.needed(reader.schema, reading)
-    before = after = 0.0
+    columns = arrow_columns.needed_columns(reader.schema, reading)
+    before = after = 0.0  # These shares of the file lie before the batch's start, and before its end.
     for number, batch in enumerate(_batches(reader), 1):
         if is_file:
             after = number / reader.num_record_batches
         elif size:
             after = source.tell() / size
-        for lot in arrow_columns.lots(_checked(batch.select(columns)), reading, before, after):
-            yield lot if after else lot._replace(share=None)
+        for chunk in arrow_columns.record_chunks(_validated(batch.select(columns)), reading, before, after):
+            yield chunk if after else chunk._replace(share=None)
             source.release_pages()
         before = after
-    if is_file:
-        return
-    if source.has_run_out:
+    if not is_file and source.has_run_out:
         raise UnreadableError("it lacks the mark that ends an Arrow stream, so it is cut short")
-    if source.read(4) == _STREAM_MAGIC:
+    if not is_file and source.read(4) == _STREAM_MAGIC:
         raise UnreadableError("a second Arrow stream follows the first. Keep each in a file of its own")
 
 
 def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
+    """Writes the rows to keep, as an Arrow file or a stream, whichever the input is."""
     is_file = first_bytes(file, len(_FILE_MAGIC)) == _FILE_MAGIC
     reader, source = _open(file)
     new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
     with new_writer(out, reader.schema) as writer:
-        for batch in map(_checked, _batches(reader)):
-            step = 64 * arrow_columns.lot_rows(len(batch), batch.nbytes)
+        for batch in map(_validated, _batches(reader)):
+            step = 64 * arrow_columns.rows_per_chunk(len(batch), batch.nbytes)
             for start in range(0, len(batch), step):
                 part = batch[start : start + step]
-                writer.write_batch(arrow_columns.kept_rows(part, keep(len(part))))
+                writer.write_batch(arrow_columns.filter_rows(part, keep(len(part))))
                 source.release_pages()
 
 
-def _batches(reader: _Reader) -> Iterator[pa.RecordBatch]:
-    if isinstance(reader, pa.RecordBatchFileReader):
-        yield from map(reader.get_batch, range(reader.num_record_batches))
-    else:
-        yield from reader
+def _open(file: File) -> tuple[pa.RecordBatchFileReader | pa.RecordBatchStreamReader, _Source]:
+    head = file.read(len(_FILE_MAGIC))
+    if head == _FILE_MAGIC and file.seekable():
+        source = _Source(file)
+        return pa.ipc.open_file(pa.PythonFile(source, "r")), source
+    # After its magic, an Arrow file is a stream.
+    source = _Source(as_file(chain([head.removeprefix(_FILE_MAGIC)], chunks_of(file))))
+    return pa.ipc.open_stream(pa.PythonFile(source, "r")), source
 
 
-def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Arrow follows damaged offsets blindly. Its own full check would also refuse a row's invalid UTF-8."""
+def _batches(reader: pa.RecordBatchFileReader | pa.RecordBatchStreamReader) -> Iterable[pa.RecordBatch]:
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    return map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Checks the offsets, which Arrow follows blindly. Its full check would also refuse invalid UTF-8."""
     batch.validate()
     arrays = batch.columns
     while arrays:
@@ -133,13 +140,3 @@ def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
                 raise UnreadableError("the offsets of a list are damaged")
             arrays.append(array.values)
     return batch
-
-
-def _open(file: File) -> tuple[_Reader, _Source]:
-    head = file.read(len(_FILE_MAGIC))
-    if head == _FILE_MAGIC and file.seekable():
-        source = _Source(file)
-        return pa.ipc.open_file(pa.PythonFile(source, "r")), source
-    # After its magic, an Arrow file is a stream.
-    source = _Source(as_file(chain([head.removeprefix(_FILE_MAGIC)], chunks_of(file))))
-    return pa.ipc.open_stream(pa.PythonFile(source, "r")), source

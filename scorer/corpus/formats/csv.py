@@ -1,4 +1,7 @@
-"""CSV and TSV. Cells are strings, taken as they are."""
+"""Reads CSV and TSV. Cells are strings, and are taken as they are.
+
+Python's csv.reader parses. csv_dialect.py finds its settings, and csv_lines.py feeds it.
+"""
 
 import csv
 from collections.abc import Iterator
@@ -7,152 +10,145 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from ...options import ReadingOptions
-from ..columns import find_column
-from ..io.text_stream import Dropped, File, encoded, escaped, like
-from ..records import (
-    MAX_RECORD,
-    AmbiguousError,
-    Header,
-    Keep,
-    Record,
-    RecordChunk,
-    UnreadableError,
-    dropped_record,
-    in_chunks,
-)
-from .csv_dialect import Dialect, find_dialect, quoting_shown, refuse_escaped_quotes
-from .csv_lines import Lines, LongRow
+from ..io.errors import AmbiguousError, UnreadableError
+from ..io.text_stream import File, encode_utf8, encoding_writer, escape_surrogates
+from .columns import Header, find_column
+from .csv_dialect import find_dialect, find_quoting, refuse_escaped_quotes
+from .csv_lines import LineReader, LongRow
+from .records import MAX_RECORD_BYTES, BadRecord, Keep, Record, RecordChunk, in_chunks
 
-_HEADER_AGAIN = "the row repeats the header. If it is a text, remove the header and pass --column-names"
+_UNBALANCED_QUOTE = BadRecord(error="the row has an unbalanced quote")
+_REPEATED_HEADER = BadRecord(
+    error="the row repeats the header. If it is a text, remove the header and pass --column-names"
+)
 
 
 @dataclass(frozen=True)
-class Delimited:
-    is_csv: bool  # Otherwise it is TSV. The header tells the delimiter of both.
+class CsvReader:
+    """The reader of CSV and of TSV. In both, the header tells the delimiter."""
+
+    is_csv: bool
 
     def check(self, file: File, reading: ReadingOptions) -> Header:
+        """Returns the header's columns. Raises AmbiguousError if the first rows read two ways."""
         lines, _ = self._open(file, reading)
         names = lines.dialect.names
-        self._check_quoting(lines, reading)
+        _check_quoting(lines, reading)
         kept = [name for name in reading.columns if find_column(name, names) is not None]
-        return Header(list(map(escaped, names)), dict.fromkeys(kept, pa.string()))
+        return Header(list(map(escape_surrogates, names)), dict.fromkeys(kept, pa.string()))
 
     def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
+        """Yields the rows below the header."""
         lines, _ = self._open(file, reading)
         names = lines.dialect.names
-        text, *labels = (
-            None if (name := find_column(wanted, names)) is None else names.index(name)
-            for wanted in (reading.text_column, *reading.labels)
-        )
+        found = (find_column(wanted, names) for wanted in (reading.text_column, *reading.labels))
+        text_index, *indices = (None if name is None else names.index(name) for name in found)
 
-        def record(cells: list[str]) -> Record:
-            found = [None if at is None or at >= len(cells) else cells[at] for at in labels]
-            return Record(encoded(cells[text or 0]), None, found)
+        def parse(cells: list[str]) -> Record:
+            labels = [None if index is None or index >= len(cells) else cells[index] for index in indices]
+            return Record(encode_utf8(cells[text_index or 0]), None, labels)
 
-        return in_chunks(self._rows(lines, reading), record, lambda cells: sum(map(len, cells)), len(labels))
+        return in_chunks(_data_rows(lines, reading), parse, lambda cells: sum(map(len, cells)), len(indices))
 
     def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-        file, write = like(file, reading.encoding, out)
+        """Writes the header, any titles above it, and the rows to keep."""
+        file, write = encoding_writer(file, reading.encoding, out)
         lines, header = self._open(file, reading)
-        write(encoded("".join(header)))
-        for _ in self._rows(lines, reading):
+        write(encode_utf8(header))
+        for _ in _data_rows(lines, reading):
             if keep(1)[0]:
-                write(encoded("".join(lines.taken)))
+                write(encode_utf8("".join(lines.row)))
 
-    def _open(self, file: File, reading: ReadingOptions) -> tuple[Lines, list[str]]:
-        """The lines below the header, and those up to its last."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))  # It has no limit by reader.
-        lines = Lines(file, reading.encoding)
-        head, _ = lines.ahead()
-        if any(line.strip(" \t\r\n,;") for line in head):
-            lines.dialect = find_dialect(head, reading, self.is_csv)
-        else:
-            lines.dialect = Dialect(",", [reading.text_column], 0)
-        return lines, lines.skip(lines.dialect.header_lines)
+    def _open(self, file: File, reading: ReadingOptions) -> tuple[LineReader, str]:
+        """Returns the lines below the header, and the text before them."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))  # No reader has its own limit.
+        lines = LineReader(file, reading.encoding)
+        head, _ = lines.peek()
+        lines.dialect = find_dialect(head, reading, self.is_csv)
+        return lines, "".join(lines.skip(lines.dialect.header_lines))
 
-    def _check_quoting(self, lines: Lines, reading: ReadingOptions) -> None:
-        """Raises Ambiguous if the first rows read two ways, so that no run is begun that must be given up."""
-        head, _ = lines.ahead()
-        if reading.quoting != "auto" or not any('"' in line for line in head):
-            return
-        left = len(head)
-        try:
-            for _ in self._parsed(lines, may_ask=True):
-                left -= max(len(lines.taken), 1)
-                if left <= 0:
-                    return
-        except AmbiguousError:
-            raise
-        except Exception:  # The rows before any damage are still good, and the run reports it.
-            return
 
-    def _rows(self, lines: Lines, reading: ReadingOptions) -> Iterator[list[str] | Record]:
-        """With each row, `lines.taken` has its lines."""
-        dialect = lines.dialect
-        names = list(dialect.names)
-        least = max(at for at, name in enumerate(names, 1) if name)
-        for cells in self._parsed(lines, may_ask=reading.quoting == "auto"):
-            if isinstance(cells, Record):
-                yield cells
-                continue
-            if len(names) == 1:
-                if lines.taken[0].isspace():
-                    continue
-                if dialect.header_lines and cells == names:
-                    yield Record(error=_HEADER_AGAIN)
-                    continue
-            elif not any(map(str.strip, cells)):
-                continue
-            elif dialect.has_names(cells):
-                if list(map(str.strip, cells)) == names:
-                    continue  # The header of a file joined on by cat.
-                raise UnreadableError("a second header has the columns in another order")
-            if len(cells) >= least and not any(cells[len(names) :]):
-                yield cells
-            elif plain := dialect.plain_cells(lines.taken[0]):
-                lines.give_back(keeping=1)
-                yield plain
-            else:
-                yield Record(error=f"the row has {len(cells)} cell(s), and the header {len(names)}")
+CSV = CsvReader(is_csv=True)
+TSV = CsvReader(is_csv=False)
 
-    def _parsed(self, lines: Lines, may_ask: bool) -> Iterator[list[str] | Record]:
-        """The cells of each row, however many. Quoting that is still open is settled at the first quote."""
-        dialect = lines.dialect
-        reader = dialect.reader(lines)
-        taken = lines.taken
-        width = len(dialect.names)
-        while True:
-            taken.clear()
-            cells: list[str] | Dropped | None = None
-            try:
-                try:
-                    cells = next(reader)
-                except LongRow:
-                    if dialect.quoting or '"' not in taken[0]:
-                        cells = lines.long_row()
-            except StopIteration:
+
+def _check_quoting(lines: LineReader, reading: ReadingOptions) -> None:
+    """Parses the first rows, so that no run is begun that an AmbiguousError would soon end."""
+    head, _ = lines.peek()
+    if reading.quoting != "auto" or not any('"' in line for line in head):
+        return
+    lines_left = len(head)
+    try:
+        for _ in _all_rows(lines, may_ask=True):
+            lines_left -= max(len(lines.row), 1)
+            if lines_left <= 0:
                 return
-            except csv.Error:
-                pass
-            if isinstance(cells, Dropped):
-                yield dropped_record(cells)
-                continue
-            if dialect.quoting is None and '"' in taken[0]:
-                ahead, is_cut = lines.ahead()
-                text = "".join([*taken, *ahead])
-                shown = quoting_shown(text, is_cut, dialect.delimiter, width, self.is_csv and width == 1)
-                lines.give_back(keeping=0)
-                lines.dialect = dialect = replace(dialect, quoting=shown)
-                reader = dialect.reader(lines)
-                continue
-            if may_ask and dialect.quoting == "csv" and (len(taken) > 1 or "\\" in taken[0]):
-                refuse_escaped_quotes("".join(taken), dialect.delimiter)
-            if cells is None:
-                lines.give_back(keeping=1)
-                yield dialect.plain_cells(taken[0]) or Record(error="the row has an unbalanced quote")
-            else:
-                yield cells
+    except AmbiguousError:
+        raise
+    except Exception:  # The rows before any damage are still good, and the run reports it.
+        return
 
 
-CSV = Delimited(is_csv=True)
-TSV = Delimited(is_csv=False)
+def _data_rows(lines: LineReader, reading: ReadingOptions) -> Iterator[list[str] | BadRecord]:
+    """Yields the cells of each row that is not blank or a header, while `lines.row` has its lines."""
+    dialect = lines.dialect
+    names = dialect.names
+    fewest_cells = max(count for count, name in enumerate(names, 1) if name)
+    for cells in _all_rows(lines, may_ask=reading.quoting == "auto"):
+        if isinstance(cells, BadRecord):
+            yield cells
+            continue
+        if len(names) == 1:
+            if lines.row[0].isspace():
+                continue
+            if dialect.header_lines and cells == names:
+                yield _REPEATED_HEADER
+                continue
+        elif not any(map(str.strip, cells)):
+            continue
+        elif dialect.is_header(cells):
+            if list(map(str.strip, cells)) == names:
+                continue  # Files joined by cat keep their headers.
+            raise UnreadableError("a second header has the columns in another order")
+        if len(cells) >= fewest_cells and not any(cells[len(names) :]):
+            yield cells
+            continue
+        unquoted = dialect.unquoted_cells(lines.row[0])
+        if unquoted:
+            lines.unread(keep=1)
+        yield unquoted or BadRecord(error=f"the row has {len(cells)} cell(s), and the header {len(names)}")
+
+
+def _all_rows(lines: LineReader, may_ask: bool) -> Iterator[list[str] | BadRecord]:
+    """Yields the cells of each row, however many. Quoting that is unknown is found at the first quote."""
+    dialect = lines.dialect
+    reader = dialect.reader(lines)
+    row = lines.row
+    while True:
+        row.clear()
+        cells: list[str] | BadRecord | None = None  # It stays None if the row is malformed.
+        try:
+            try:
+                cells = next(reader)
+            except LongRow:
+                if dialect.quoting or '"' not in row[0]:
+                    cells = lines.read_long_row()
+        except StopIteration:
+            return
+        except csv.Error:
+            pass
+        if isinstance(cells, BadRecord):
+            yield cells
+        elif dialect.quoting is None and '"' in row[0]:
+            ahead, has_more = lines.peek()
+            quoting = find_quoting("".join([*row, *ahead]), has_more, dialect)
+            lines.unread(keep=0)
+            lines.dialect = dialect = replace(dialect, quoting=quoting)
+            reader = dialect.reader(lines)
+        else:
+            if may_ask and dialect.quoting == "csv" and (len(row) > 1 or "\\" in row[0]):
+                refuse_escaped_quotes("".join(row), dialect.delimiter)
+            if cells is None:  # Only the first line fails, and the others are read again.
+                lines.unread(keep=1)
+                cells = dialect.unquoted_cells(row[0]) or _UNBALANCED_QUOTE
+            yield cells

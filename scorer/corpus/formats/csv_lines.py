@@ -1,4 +1,4 @@
-"""The lines of CSV on their way to csv.reader, which can be looked ahead in and taken back."""
+"""Feeds lines to csv.reader so that a stray quote swallows no rows, and a huge row takes bounded memory."""
 
 import csv
 import io
@@ -6,170 +6,166 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
-from .. import records
-from ..io.text_stream import BoundedBuffer, Dropped, File, as_file, decoded, encoded, utf8
-from ..records import UnreadableError
-from .csv_dialect import Dialect, has_escapes
+from ..io.errors import UnreadableError
+from ..io.text_stream import File, as_file, decode_utf8, encode_utf8, utf8_chunks
+from . import records
+from .csv_dialect import Dialect
+from .records import BadRecord, BoundedBuffer
 
-# csv.reader holds four bytes for each character of a cell. So a longer row is given to it in parts.
-LONG_ROW = 1 << 20
+# csv.reader takes four bytes for each character of a cell, so a longer row is given to it in chunks.
+LONG_ROW_CHARS = 1 << 20
 
 _LINE_ENDS = ("\n", "\r")
-_AHEAD_LINES, _AHEAD_CHARS = 1000, 1 << 18
+_PEEK_LINES = 1000
+_PEEK_CHARS = 1 << 18
 
 
 class LongRow(Exception):
-    """Interrupts csv.reader, so that `Lines.long_row` can take over."""
+    """The exception that interrupts csv.reader, so that `LineReader.read_long_row` can take over."""
 
 
-class Lines:
-    """A line of more than LONG_ROW characters comes in pieces."""
+class LineReader(Iterator[str]):
+    """A file's lines, which can be peeked at and unread. A long line comes in chunks."""
 
     def __init__(self, file: File, encoding: str) -> None:
-        text = io.TextIOWrapper(as_file(utf8(file, encoding)), "utf-8", "surrogatepass", newline="")
-        self._unread = _pieces(text)
-        self._again: deque[str] = deque()
-        self._size = 0
-        self._is_at_line_end = False  # while a long row is gathered
-        self._credit = 1 << 20  # Keeps what is read again in proportion to the file.
-        self.taken: list[str] = []  # the lines of the row that is being read
-        self.dialect = Dialect(",", [], 0)
-
-    def __iter__(self) -> "Lines":
-        return self
+        text = io.TextIOWrapper(as_file(utf8_chunks(file, encoding)), "utf-8", "surrogatepass", newline="")
+        self.dialect = Dialect(",", [])
+        self.row: list[str] = []  # These are the lines of the current row. The caller clears them.
+        self._row_size = 0
+        self._from_file = _lines_of(text)
+        self._pending: deque[str] = deque()  # These lines were peeked at or unread.
+        self._reread_budget = 1 << 20  # It grows with the file, so that reading takes linear time.
+        self._is_at_line_end = False  # This is kept only while a long row is read.
 
     def __next__(self) -> str:
-        line = self._piece()
-        if self.taken:
-            self._size += len(line)
-        else:
-            line = self.dialect.without_bom(line)
-            self._size = len(line)
-        self.taken.append(line)
-        if self._size > LONG_ROW:
+        line = self._next_line()
+        if not self.row:
+            self._row_size = 0
+            if line[0] == "\ufeff":
+                line = self.dialect.without_bom(line)
+        self.row.append(line)
+        self._row_size += len(line)
+        if self._row_size > LONG_ROW_CHARS:
             raise LongRow
         return line
 
-    def ahead(self) -> tuple[list[str], bool]:
-        """The next lines, which are still to be taken; and whether there may be more."""
-        lines, is_cut = self._block()
-        self._again.extendleft(reversed(lines))
-        return lines, is_cut
-
-    def skip(self, count: int) -> list[str]:
-        return [self._piece() for _ in range(count)]
-
-    def give_back(self, keeping: int) -> None:
-        """Takes back all but so many lines of this row, such as those that a stray quote swallowed."""
-        self._credit -= self._size
-        if self._credit < 0:
-            raise UnreadableError("too many of its quotes are unbalanced")
-        lines = self.taken[keeping:]
-        if self._size > LONG_ROW:
-            lines = [piece for text in lines for piece in _pieces(io.StringIO(text, newline=""))]
-        self._again.extendleft(reversed(lines))
-        del self.taken[keeping:]
-
-    def long_row(self) -> list[str] | Dropped:
-        """Reads the row that raised LongRow to its end. Raises csv.Error as csv.reader would.
-
-        Afterwards `taken` has the row's first line and, as one more, its other lines.
-        """
-        self._again.extendleft(reversed(self.taken))
-        self.taken.clear()
-        first_line = BoundedBuffer(records.MAX_RECORD)
-        other_lines = BoundedBuffer(records.MAX_RECORD)
-        self._is_at_line_end = False
-        pieces = self._gathering(first_line, other_lines)
-        is_malformed = False
-        try:
-            for _ in _row_parts(pieces, self.dialect):
-                pass
-        except csv.Error:
-            is_malformed = True
-            while not self._is_at_line_end and next(pieces, ""):
-                pass
-        self._size = first_line.size + other_lines.size
-        may_hold_other_rows = is_malformed and other_lines.size > 0
-        try:
-            dropped = self._take_from(first_line) or self._take_from(other_lines)
-            if not dropped and not is_malformed:
-                return _cells(self.taken, self.dialect)
-        except MemoryError:
-            dropped = Dropped.NO_MEMORY
-        if not dropped:
-            raise csv.Error
-        self.taken.clear()
-        if may_hold_other_rows:
-            raise UnreadableError("a quote is unbalanced, and the end of its row cannot be found")
-        return dropped
-
-    def _take_from(self, buffer: BoundedBuffer) -> Dropped | None:
-        content = buffer.take()
-        if isinstance(content, Dropped):
-            return content
-        if content:
-            self.taken.append(decoded(content))
-        return None
-
-    def _gathering(self, first_line: BoundedBuffer, other_lines: BoundedBuffer) -> Iterator[str]:
-        """Writes a row's pieces to the buffers, and gives those that may tell where the row ends."""
-        buffer = first_line
-        while True:
-            lines, _ = self._block()
-            if not lines:
-                return
-            # A row goes on after a line's end only within quotes, and only a lone quote can end those.
-            joined = "".join(lines)
-            undoubled = joined if has_escapes(self.dialect.quoting) else joined.replace('""', "")
-            if self._is_at_line_end and joined.endswith(_LINE_ENDS) and '"' not in undoubled:
-                other_lines.write(encoded(joined))
-                continue
-            self._again.extendleft(reversed(lines))
-            for _ in lines:
-                piece = self._piece()
-                buffer.write(encoded(piece))
-                self._is_at_line_end = piece.endswith(_LINE_ENDS)
-                if self._is_at_line_end:
-                    buffer = other_lines
-                    other_lines.limit = records.MAX_RECORD - first_line.size
-                yield piece
-
-    def _block(self) -> tuple[list[str], bool]:
+    def peek(self) -> tuple[list[str], bool]:
+        """Returns the next lines without consuming them, and whether there may be more."""
         lines: list[str] = []
         size = 0
+        has_more = True
         try:
-            while len(lines) < _AHEAD_LINES and size < _AHEAD_CHARS:
-                line = self._piece()
-                lines.append(line)
-                size += len(line)
+            while len(lines) < _PEEK_LINES and size < _PEEK_CHARS:
+                lines.append(self._next_line())
+                size += len(lines[-1])
         except StopIteration:
-            return lines, False
+            has_more = False
         except Exception as error:  # The rows before the damage are still good.
-            if not lines and not self.taken:
+            if not lines and not self.row:
                 raise
-            self._unread = records.failing(error)
-        return lines, True
+            self._from_file = records.deferred_error(error)
+        self._pending.extendleft(reversed(lines))
+        return lines, has_more
 
-    def _piece(self) -> str:
-        if self._again:
-            return self._again.popleft()
-        piece = next(self._unread)
-        self._credit += 8 * len(piece)
-        return piece
+    def skip(self, count: int) -> list[str]:
+        """Consumes and returns so many of the lines that have been peeked at."""
+        return [self._pending.popleft() for _ in range(count)]
+
+    def unread(self, keep: int) -> None:
+        """Puts back all but `keep` lines of the current row, such as those that a stray quote swallowed."""
+        self._reread_budget -= self._row_size
+        if self._reread_budget < 0:
+            raise UnreadableError("too many of its quotes are unbalanced")
+        lines = self.row[keep:]
+        if self._row_size > LONG_ROW_CHARS:
+            lines = [line for text in lines for line in _lines_of(io.StringIO(text, newline=""))]
+        self._pending.extendleft(reversed(lines))
+        del self.row[keep:]
+
+    def read_long_row(self) -> list[str] | BadRecord:
+        """Returns the cells of the row that raised LongRow, or raises csv.Error as csv.reader would.
+
+        Afterwards `row` has the row's first line and, as one more item, its other lines.
+        """
+        self._pending.extendleft(reversed(self.row))
+        self.row.clear()
+        first_line = BoundedBuffer()
+        other_lines = BoundedBuffer()
+        is_well_formed = self._scan_row(self._buffered_chunks(first_line, other_lines))
+        self._row_size = first_line.size + other_lines.size
+        may_hold_other_rows = not is_well_formed and other_lines.size > 0
+        try:
+            failure = self._add_to_row(first_line) or self._add_to_row(other_lines)
+            if not failure and is_well_formed:
+                return _long_row_cells(self.row, self.dialect)
+        except MemoryError:
+            failure = records.NO_MEMORY
+        if not failure:
+            raise csv.Error
+        self.row.clear()
+        if may_hold_other_rows:
+            raise UnreadableError("a quote is unbalanced, and the end of its row cannot be found")
+        return failure
+
+    def _scan_row(self, chunks: Iterator[str]) -> bool:
+        """Consumes a row, or a malformed one up to the end of a line. Tells whether it is well formed."""
+        self._is_at_line_end = False
+        try:
+            for _ in _parse_in_parts(chunks, self.dialect):
+                pass
+        except csv.Error:
+            while not self._is_at_line_end and next(chunks, ""):
+                pass
+            return False
+        return True
+
+    def _add_to_row(self, buffer: BoundedBuffer) -> BadRecord | None:
+        content = buffer.take()
+        if isinstance(content, BadRecord):
+            return content
+        if content:
+            self.row.append(decode_utf8(content))
+        return None
+
+    def _buffered_chunks(self, first_line: BoundedBuffer, other_lines: BoundedBuffer) -> Iterator[str]:
+        """Writes a row's chunks to the buffers, and yields those that may tell where the row ends."""
+        buffer = first_line
+        while lines := self.peek()[0]:
+            # A row goes on after a line's end only within quotes, and only a lone quote can end those.
+            text = "".join(lines)
+            undoubled = text if self.dialect.has_escapes else text.replace('""', "")
+            if self._is_at_line_end and text.endswith(_LINE_ENDS) and '"' not in undoubled:
+                other_lines.write(encode_utf8(text))
+                self.skip(len(lines))
+                continue
+            for _ in lines:
+                chunk = self._next_line()
+                buffer.write(encode_utf8(chunk))
+                self._is_at_line_end = chunk.endswith(_LINE_ENDS)
+                if self._is_at_line_end:
+                    buffer = other_lines
+                    other_lines.limit = first_line.limit - first_line.size
+                yield chunk
+
+    def _next_line(self) -> str:
+        if self._pending:
+            return self._pending.popleft()
+        line = next(self._from_file)
+        self._reread_budget += 8 * len(line)
+        return line
 
 
-def _pieces(text: io.TextIOBase) -> Iterator[str]:
-    return iter(partial(text.readline, LONG_ROW + 1), "")
+def _lines_of(text: io.TextIOBase) -> Iterator[str]:
+    return iter(partial(text.readline, LONG_ROW_CHARS + 1), "")
 
 
-def _cells(texts: list[str], dialect: Dialect) -> list[str]:
-    """The cells of a long row that is well formed."""
-    stretches = (text[start : start + LONG_ROW] for text in texts for start in range(0, len(text), LONG_ROW))
-    pieces = (piece for stretch in stretches for piece in io.StringIO(stretch, newline=""))
+def _long_row_cells(texts: list[str], dialect: Dialect) -> list[str]:
+    step = LONG_ROW_CHARS
+    slices = (text[start : start + step] for text in texts for start in range(0, len(text), step))
+    chunks = (line for text in slices for line in io.StringIO(text, newline=""))
     cells: list[str] = []
     unfinished: list[str] = []
-    for *finished, last in _row_parts(pieces, dialect):
+    for *finished, last in _parse_in_parts(chunks, dialect):
         if finished:
             cells += ["".join([*unfinished, finished[0]]), *finished[1:]]
             unfinished.clear()
@@ -177,58 +173,56 @@ def _cells(texts: list[str], dialect: Dialect) -> list[str]:
     return [*cells, "".join(unfinished)]
 
 
-def _row_parts(pieces: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
-    """The cells of one row, a part at a time. A part's first cell goes on from the part before.
+def _parse_in_parts(chunks: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
+    """Yields the cells of one row, a part at a time. A part's first cell goes on from the part before.
 
-    Each part has a csv.reader of its own, which an opening character puts into the state that the last left.
+    Each part has a csv.reader of its own. An opening character puts that into the state that the last one
+    left: a quote into a quoted cell, and an x into an unquoted one.
     """
-    pieces = _cut_after_plain_characters(pieces)
+    chunks = _cut_after_plain_characters(chunks)
     is_in_quotes = False
-    piece = ""
+    chunk = ""
 
     def lines(opening: str) -> Iterator[str]:
-        nonlocal is_in_quotes, piece
+        nonlocal is_in_quotes, chunk
         size = 0
         is_in_quotes = opening == '"'
-        for piece in pieces:
+        for chunk in chunks:
             is_in_quotes = False
-            yield opening + piece
+            yield opening + chunk
             is_in_quotes = True  # Otherwise the reader would not have asked for more.
             opening = ""
-            size += len(piece)
-            if size >= LONG_ROW:
+            size += len(chunk)
+            if size >= LONG_ROW_CHARS:
                 yield '"'
         if is_in_quotes:
             raise csv.Error
 
     opening = ""
-    while True:
-        cells = next(dialect.reader(lines(opening)), None)
-        if cells is None:
-            return
+    while (cells := next(dialect.reader(lines(opening)), None)) is not None:
         cells = cells or [""]
         if opening == "x":
             cells[0] = cells[0][1:]
         yield cells
         if is_in_quotes:
             opening = '"'
-        elif piece.endswith(_LINE_ENDS):
+        elif chunk.endswith(_LINE_ENDS):
             return
         else:
             opening = "x" if cells[-1] else ""
 
 
-def _cut_after_plain_characters(pieces: Iterator[str]) -> Iterator[str]:
-    """What a quote or a backslash means depends on the character after it, so no piece ends in one."""
-    held: list[str] = []
-    for piece in pieces:
-        plain = piece.rstrip('"\\')
+def _cut_after_plain_characters(chunks: Iterator[str]) -> Iterator[str]:
+    """Lets no chunk end in a quote or a backslash, since the next character decides what that means."""
+    pending: list[str] = []
+    for chunk in chunks:
+        plain = chunk.rstrip('"\\')
         if plain:
-            yield "".join([*held, plain]) if held else plain
-            held.clear()
-        if len(plain) < len(piece):
-            held.append(piece[len(plain) :])
-        if len(held) * LONG_ROW > records.MAX_RECORD + LONG_ROW:
+            yield "".join([*pending, plain])
+            pending.clear()
+        if len(plain) < len(chunk):
+            pending.append(chunk[len(plain) :])
+        if len(pending) * LONG_ROW_CHARS > records.MAX_RECORD_BYTES + LONG_ROW_CHARS:
             raise UnreadableError("the end of a record over the limit cannot be found")
-    if held:
-        yield "".join(held)
+    if pending:
+        yield "".join(pending)

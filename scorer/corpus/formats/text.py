@@ -1,7 +1,4 @@
-"""Plain text and source code: a document for each file, line or paragraph.
-
-Every line ending reads as a line feed.
-"""
+"""Reads plain text and source code by the file, line or paragraph. Each line ending becomes a line feed."""
 
 import codecs
 from collections.abc import Iterable, Iterator
@@ -9,69 +6,80 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...options import ReadingOptions
-from .. import records
-from ..io.text_stream import NO_BOM, BoundedBuffer, Dropped, File, as_file, chunks_of, like, lines, utf8
-from ..records import TOO_LONG, Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
+from ..io.errors import UnreadableError
+from ..io.text_stream import NO_BOM, File, as_file, chunks_of, encoding_writer, utf8_chunks
+from . import records
+from .columns import Header
+from .records import BadRecord, BoundedBuffer, Keep, Record, RecordChunk, bounded_lines, in_chunks
 
 _LONGEST_CHARACTER = 4
 
 
 def check(file: File, reading: ReadingOptions) -> Header:
-    if b"\0" in as_file(utf8(file, reading.encoding)).read1(4096):
+    """Returns a header without columns. Raises UnreadableError if the file is binary."""
+    if b"\0" in as_file(utf8_chunks(file, reading.encoding)).read1(4096):
         raise UnreadableError(f"it holds NUL bytes, so {NO_BOM}")
     return Header([], {})
 
 
 def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
-    return in_chunks(_documents(file, reading), Record, len, 0)
+    """Yields the file's documents."""
+    return in_chunks(_documents(file, reading), Record, len, labels=0)
 
 
 def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
+    """Writes the documents to keep, in full even if only their starts were scored."""
     if reading.split == "file":
         out.writelines(chunks_of(file) if keep(1)[0] else ())
         return
-    file, write = like(file, reading.encoding, out)
+    file, write = encoding_writer(file, reading.encoding, out)
     for document in _documents(file, replace(reading, max_bytes=None)):
         if keep(1)[0]:
-            if isinstance(document, Record):
+            if isinstance(document, BadRecord):
                 raise UnreadableError(document.error)
             write(document + (b"\n" if reading.split == "line" else b"\n\n"))
 
 
-def _documents(file: File, reading: ReadingOptions) -> Iterator[bytes | Record]:
-    chunks = utf8(file, reading.encoding, line_feeds=True)
+def holds_lines(head: bytes, reading: ReadingOptions) -> bool:
+    """Tells whether any line may be sampled, which is not so if only the file's start is scored."""
+    return not (reading.split == "file" and reading.max_bytes)
+
+
+def _documents(file: File, reading: ReadingOptions) -> Iterator[bytes | BadRecord]:
+    chunks = utf8_chunks(file, reading.encoding, translate_newlines=True)
     if reading.split == "file":
-        whole = _joined(chunks, reading.max_bytes)
-        yield whole if isinstance(whole, bytes) else _failed(whole)
+        document = _join(chunks, reading.max_bytes)
+        yield document if isinstance(document, bytes) else _as_bad_document(document)
         return
-    limit = records.MAX_RECORD if reading.max_bytes else records.MAX_DOCUMENT_BYTES
-    # Files joined by cat keep their BOMs.
-    found = (
+    limit = records.MAX_RECORD_BYTES if reading.max_bytes else records.MAX_DOCUMENT_BYTES
+    lines = (  # Files joined by cat keep their BOMs.
         line.removeprefix(codecs.BOM_UTF8) if isinstance(line, bytes) else line
-        for line in lines(chunks, limit)
+        for line in bounded_lines(chunks, limit)
     )
-    for blank, run in groupby(
-        found, key=lambda line: isinstance(line, bytes) and (not line or line.isspace())
-    ):
-        if blank:
+    for is_blank, paragraph in groupby(lines, _is_blank):
+        if is_blank:
             continue
-        for document in run if reading.split == "line" else [_joined(run, reading.max_bytes)]:
-            yield document.removesuffix(b"\n") if isinstance(document, bytes) else _failed(document)
+        for text in paragraph if reading.split == "line" else [_join(paragraph, reading.max_bytes)]:
+            yield text.removesuffix(b"\n") if isinstance(text, bytes) else _as_bad_document(text)
 
 
-def _joined(parts: Iterable[bytes | Dropped], max_bytes: int | None) -> bytes | Dropped:
+def _is_blank(line: bytes | BadRecord) -> bool:
+    return isinstance(line, bytes) and (not line or line.isspace())
+
+
+def _join(parts: Iterable[bytes | BadRecord], max_bytes: int | None) -> bytes | BadRecord:
     """Reads no further than --max-bytes needs, so the start of a document of any size can be scored."""
-    whole = BoundedBuffer(records.MAX_RECORD)
+    document = BoundedBuffer()
     for part in parts:
-        if isinstance(part, Dropped):
+        if isinstance(part, BadRecord):
             return part
-        if whole.size > records.MAX_DOCUMENT_BYTES + 1:
-            return Dropped.TOO_LONG
-        whole.write(part)
-        if max_bytes and whole.size > max_bytes + _LONGEST_CHARACTER:
+        if document.size > records.MAX_DOCUMENT_BYTES + 1:
+            return records.DOCUMENT_TOO_LONG
+        document.write(part)
+        if max_bytes and document.size > max_bytes + _LONGEST_CHARACTER:
             break
-    return whole.take()
+    return document.take()
 
 
-def _failed(cause: Dropped) -> Record:
-    return dropped_record(cause, TOO_LONG)
+def _as_bad_document(bad: BadRecord) -> BadRecord:
+    return records.DOCUMENT_TOO_LONG if bad is records.RECORD_TOO_LONG else bad

@@ -1,4 +1,4 @@
-"""Common Crawl's WET files: a document for each conversion record."""
+"""Reads Common Crawl's WET files, in which each conversion record is a document."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,70 +9,69 @@ from warcio.recordloader import ArcWarcRecordLoader
 from warcio.statusandheaders import StatusAndHeaders
 
 from ...options import ReadingOptions
-from .. import records
-from ..columns import find_column, missing_column
-from ..io.text_stream import BoundedBuffer, Dropped, File
-from ..records import Header, Keep, Record, RecordChunk, UnreadableError, dropped_record, in_chunks
+from ..io.errors import UnreadableError
+from ..io.text_stream import File
+from .columns import Header, find_column, missing_column_error
+from .records import CHUNK_BYTES, BadRecord, BoundedBuffer, Keep, Record, RecordChunk, in_chunks
 
-_FIELDS = {
+_SHORT_NAMES = {
     "id": "WARC-Record-ID",
     "url": "WARC-Target-URI",
     "date": "WARC-Date",
     "language": "WARC-Identified-Content-Language",
 }
+_PAGE_TYPE = "conversion"
+_METADATA_TYPES = ("warcinfo", "metadata")
+_LONGEST_LINE = 100  # This bounds the lines between records.
 
-_PAGE, _NOTES = "conversion", ("warcinfo", "metadata")
-_LONGEST_LINE = 100  # Of those between records.
-
-_Warc = tuple[StatusAndHeaders, bytes | Dropped]  # a record's headers and its body
+_WarcRecord = tuple[StatusAndHeaders, bytes | BadRecord]  # These are the headers and the body.
 
 
 def check(file: File, reading: ReadingOptions) -> Header:
-    names = ["text", *_FIELDS]
+    """Returns the text, the short names and the first page's WARC headers as the file's columns."""
     if find_column(reading.text_column, ["text"]) is None:
-        raise missing_column(reading.text_column, ["text"])
+        raise missing_column_error(reading.text_column, ["text"])
+    names = ["text", *_SHORT_NAMES]
     for headers, _ in islice(_pages(file), 1):
         names += [name for name, _ in headers.headers]
     return Header(names, {name: pa.string() for name in reading.columns if find_column(name, names)})
 
 
 def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
-    parse = partial(_record, reading.labels)
-    return in_chunks(_pages(file), parse, _size, len(reading.labels))
+    """Yields the file's pages."""
+    return in_chunks(_pages(file), partial(_parse_page, reading.labels), _body_size, len(reading.labels))
 
 
 def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-    """A record to each write, since each has a gzip member of its own. Those about the file all stay."""
-    for headers, body in _records(file):
-        if headers.get_header("WARC-Type") in _NOTES or keep(1)[0]:
-            if isinstance(body, Dropped):
-                raise UnreadableError(dropped_record(body).error)
+    """Writes the pages to keep and all metadata. Each record is one write, and so one gzip member."""
+    for headers, body in _warc_records(file):
+        if headers.get_header("WARC-Type") in _METADATA_TYPES or keep(1)[0]:
+            if isinstance(body, BadRecord):
+                raise UnreadableError(body.error)
             out.write(headers.to_bytes() + body + b"\r\n\r\n")
 
 
-def _record(labels: list[str], page: _Warc) -> Record:
-    headers, text = page
+def _parse_page(label_names: list[str], page: _WarcRecord) -> Record:
+    headers, body = page
     values = {name.casefold(): value for name, value in headers.headers}
-    if isinstance(text, bytes) and "text" in labels:
-        values["text"] = text.decode(errors="backslashreplace")
-    found = [values.get(_FIELDS.get(name.casefold(), name).casefold()) for name in labels]
-    if isinstance(text, Dropped):
-        return dropped_record(text)._replace(labels=found)
-    return Record(text, None, found)
+    if isinstance(body, bytes) and "text" in label_names:
+        values["text"] = body.decode(errors="backslashreplace")
+    labels = [values.get(_SHORT_NAMES.get(name.casefold(), name).casefold()) for name in label_names]
+    return Record(body, None, labels) if isinstance(body, bytes) else Record(None, body.error, labels)
 
 
-def _size(page: _Warc) -> int:
+def _body_size(page: _WarcRecord) -> int:
     return len(page[1]) if isinstance(page[1], bytes) else 0
 
 
-def _pages(file: File) -> Iterator[_Warc]:
-    return (each for each in _records(file) if each[0].get_header("WARC-Type") == _PAGE)
+def _pages(file: File) -> Iterator[_WarcRecord]:
+    return (record for record in _warc_records(file) if record[0].get_header("WARC-Type") == _PAGE_TYPE)
 
 
-def _records(file: File) -> Iterator[_Warc]:
-    """warcio's own iterator takes a cut for the end, and reads on past a wrong length."""
+def _warc_records(file: File) -> Iterator[_WarcRecord]:
+    """Replaces warcio's iterator, which takes a cut for the end, and reads on past a wrong length."""
     loader = ArcWarcRecordLoader()
-    while line := file.readline(_LONGEST_LINE):
+    for line in iter(partial(file.readline, _LONGEST_LINE), b""):
         if line.isspace():
             continue
         record = loader.parse_record_stream(file, line, "warc", no_record_parse=True)
@@ -80,10 +79,12 @@ def _records(file: File) -> Iterator[_Warc]:
             raise UnreadableError("it is a WARC file of raw pages. Score the WET file that has their text")
         if not record.rec_headers.get_header("Content-Length", "").isdecimal():
             raise UnreadableError("a record has no length, so the file is cut short or damaged")
-        if record.rec_type not in (_PAGE, *_NOTES):
+        if record.rec_type not in (_PAGE_TYPE, *_METADATA_TYPES):
             raise UnreadableError(f"a record's WARC-Type is {record.rec_type!r}, which no WET file has")
-        body = BoundedBuffer(records.MAX_RECORD if record.length <= records.MAX_RECORD else 0)
-        while chunk := record.raw_stream.read(records.LOT_BYTES):
+        body = BoundedBuffer()
+        if record.length > body.limit:
+            body.limit = 0  # None of it need be kept.
+        for chunk in iter(partial(record.raw_stream.read, CHUNK_BYTES), b""):
             body.write(chunk)
         if record.raw_stream.tell() < record.length:
             raise UnreadableError("it ends in the middle of a record")

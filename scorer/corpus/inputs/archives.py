@@ -1,4 +1,4 @@
-"""A zip archive as a folder: the file `b.csv` in `a.zip` has the path `a.zip/b.csv`."""
+"""Opens a zip archive as a folder: the file `b.csv` in `a.zip` has the path `a.zip/b.csv`."""
 
 import copy
 import io
@@ -9,35 +9,30 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple, cast
 
 from ...errors import InputError, cause_of, escape_controls
-from ..io.signatures import refuse_lfs_pointer
-from ..io.suffixes import format_of
-from ..io.text_stream import File
-from ..records import CorruptDataError, UnreadableError
+from ..formats import FORMATS, format_of
+from ..io.errors import CorruptDataError, UnreadableError, refuse_lfs_pointer
+from ..io.text_stream import File, LazySeekFile
 from .listing import Entry, Listing
 
-_ARCHIVE_THEN_MEMBER = re.compile(r"(.+?\.zip)/(.*)", re.IGNORECASE | re.DOTALL)
-_SMALL_MEMBER = 1 << 20  # A remote archive is not read far ahead for a member below this size.
+_SMALL_MEMBER_BYTES = 1 << 20  # A remote archive is not read far ahead for a member below this size.
 
 
 class _Directory(NamedTuple):
-    archive: zipfile.ZipFile  # Its file is closed: each reader of a member opens its own.
-    members: dict[str, zipfile.ZipInfo]  # by their paths, with forward slashes
+    zip_file: zipfile.ZipFile  # Its file is closed, and each reader of a member opens its own.
+    members: dict[str, zipfile.ZipInfo]  # The keys are their paths, with forward slashes.
 
 
-def split_at_archive(pattern: str) -> tuple[str, str] | None:
-    """The archive that a pattern may lead into, and the rest of the pattern."""
-    match = _ARCHIVE_THEN_MEMBER.fullmatch(pattern)
-    return (match[1], match[2]) if match else None
+def is_archive(entry: Entry) -> bool:
+    """Tells whether a listed file is to be opened as a zip archive."""
+    return entry.path.lower().endswith(".zip") and entry.size is not None
 
 
 def with_archives_opened(listing: Listing) -> Listing:
-    """The same listing, in which each archive is a folder."""
+    """Returns the same listing, with each archive as a folder."""
     folders = {
         folder: [file for entry in entries for file in (_files(entry) if is_archive(entry) else [entry])]
         for folder, entries in listing.folders.items()
@@ -47,14 +42,14 @@ def with_archives_opened(listing: Listing) -> Listing:
 
 
 def inside_archives(listing: Listing, pattern: str) -> Listing:
-    """What `pattern`, which is a member, a folder or a glob, names in each of the listing's archives."""
+    """Lists what `pattern`, which is a member, a folder or a glob, names in each of a listing's archives."""
     pattern = pattern.strip("/")
     named: list[Entry] = []
     folders: dict[str, list[Entry]] = {}
     for archive in filter(is_archive, listing.named):
-        directory = _directory(archive)
+        directory = _read_directory(archive)
         if pattern in directory.members:
-            named.append(_member(archive, directory, pattern))
+            named.append(_member_entry(archive, directory, pattern))
             continue
         from fsspec.utils import glob_translate
 
@@ -68,24 +63,20 @@ def inside_archives(listing: Listing, pattern: str) -> Listing:
     return Listing(listing.root, named, folders)
 
 
-def is_archive(entry: Entry) -> bool:
-    return entry.path.lower().endswith(".zip") and entry.size is not None
-
-
 def _files(archive: Entry) -> list[Entry]:
-    """The members that are not hidden."""
-    directory = _directory(archive)
-    return [_member(archive, directory, name) for name in directory.members if "/." not in f"/{name}"]
+    """Returns the members that are not hidden."""
+    directory = _read_directory(archive)
+    return [_member_entry(archive, directory, name) for name in directory.members if "/." not in f"/{name}"]
 
 
-def _member(archive: Entry, directory: _Directory, name: str) -> Entry:
+def _member_entry(archive: Entry, directory: _Directory, name: str) -> Entry:
     info = directory.members[name]
     return Entry(
         path=f"{archive.path}/{name}",
         location=f"{archive.location}/{name}",
         size=info.file_size,
-        opener=partial(_open_member, archive, directory.archive, info),
-        same_as=f"{archive.same_as}/{name}",
+        opener=partial(_open_member, archive, directory.zip_file, info),
+        identity=f"{archive.identity}/{name}",
         # Damage to the archive, and its repair, leave the member's CRC as it is.
         stamp=f"{info.CRC:08x} {archive.stamp or os.urandom(8).hex()}",
         archive=archive.location,
@@ -93,19 +84,19 @@ def _member(archive: Entry, directory: _Directory, name: str) -> Entry:
 
 
 @lru_cache(4)  # `select` and `report` look for each member in turn.
-def _directory(entry: Entry) -> _Directory:
+def _read_directory(archive: Entry) -> _Directory:
     try:
-        with entry.opener(False) as file:
+        with archive.opener(False) as file:
             refuse_lfs_pointer(file)
-            archive = zipfile.ZipFile(file)
+            zip_file = zipfile.ZipFile(file)
     except zipfile.BadZipFile:
         raise InputError(
-            f"{entry.location} is cut short, damaged, or not a zip archive. Replace it, or move it away."
+            f"{archive.location} is cut short, damaged, or not a zip archive. Replace it, or move it away."
         ) from None
     except Exception as error:  # Each file system has error classes of its own.
-        raise InputError(f"{entry.location} could not be read: {cause_of(error)}.") from None
+        raise InputError(f"{archive.location} could not be read: {cause_of(error)}.") from None
     members = {}
-    for info in archive.infolist():
+    for info in zip_file.infolist():
         stored_name = info.filename.replace("\\", "/")  # Some Windows programs write backslashes.
         if stored_name.endswith("/"):
             continue
@@ -113,78 +104,57 @@ def _directory(entry: Entry) -> _Directory:
         if name in members or name.startswith("../"):
             fault = "twice" if name in members else "outside its own folder"
             raise InputError(
-                f"{entry.location} holds {escape_controls(name)} {fault}. Unpack the files to score."
+                f"{archive.location} holds {escape_controls(name)} {fault}. Unpack the files to score."
             )
         members[name] = info
-    return _Directory(archive, members)
+    return _Directory(zip_file, members)
 
 
-def _open_member(entry: Entry, listed: zipfile.ZipFile, info: zipfile.ZipInfo, whole: bool) -> File:
+def _open_member(archive: Entry, listed: zipfile.ZipFile, info: zipfile.ZipInfo, whole: bool) -> File:
     if info.flag_bits & 1:
         raise UnreadableError("it is encrypted. Unpack the archive with its password")
-    file = entry.opener(whole and info.compress_size > _SMALL_MEMBER)
+    file = archive.opener(whole and info.compress_size > _SMALL_MEMBER_BYTES)
     try:
-        # A new ZipFile would read the whole directory again, for every member.
-        archive = copy.copy(listed)
-        archive.fp = cast(IO[bytes], file)
-        member = archive.open(info)
+        zip_file = copy.copy(listed)  # A new ZipFile would read the whole directory again, for every member.
+        zip_file.fp = cast(IO[bytes], file)
+        member = zip_file.open(info)
     except BaseException:
         file.close()
         raise
-    jumps_back = info.compress_type != zipfile.ZIP_STORED and format_of(info.filename) == "parquet"
-    return io.BufferedReader(_Member(member, info.file_size, file, jumps_back))
+    return io.BufferedReader(_Member(member, info, file))
 
 
-class _Member(io.RawIOBase):
-    """A member's bytes. To seek in them means to decompress them, so that waits until they are read.
+class _Member(LazySeekFile):
+    """A member's bytes. To seek in them means to decompress them, so that waits until they are read."""
 
-    To seek backward means to begin again, so a member whose reader `jumps_back` goes to a temporary file.
-    """
-
-    def __init__(self, member: IO[bytes], size: int, archive: File, jumps_back: bool) -> None:
+    def __init__(self, member: IO[bytes], info: zipfile.ZipInfo, archive: File) -> None:
+        self.size = info.file_size
         self._member = member
-        self._size = size
         self._archive = archive
-        self._is_to_unpack = jumps_back
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = (
-            offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
-        )
-        return self._position
+        # To seek backward means to begin again, so a reader that jumps about gets a temporary file.
+        format = format_of(info.filename)
+        is_random_access = format is not None and FORMATS[format].is_random_access
+        self._must_unpack = is_random_access and info.compress_type != zipfile.ZIP_STORED
 
     def readinto(self, buffer: Any) -> int:
-        with _as_garbled():
-            if self._is_to_unpack:
-                unpacked = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it)
+        try:
+            if self._must_unpack:
+                unpacked = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it.)
                 shutil.copyfileobj(self._member, unpacked)
                 self._member = unpacked
-                self._is_to_unpack = False
-            if self._member.tell() != self._position:
-                self._member.seek(self._position)
+                self._must_unpack = False
+            if self._member.tell() != self.position:
+                self._member.seek(self.position)
             data = self._member.read(len(buffer))
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise CorruptDataError(str(error)) from None
+        except EOFError:
+            raise UnreadableError("its archive is cut short") from None
         buffer[: len(data)] = data
-        self._position += len(data)
+        self.position += len(data)
         return len(data)
 
     def close(self) -> None:
         self._member.close()
         self._archive.close()
         super().close()
-
-
-@contextmanager
-def _as_garbled() -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise CorruptDataError(str(error)) from None
-    except EOFError:
-        raise UnreadableError("its archive is cut short") from None

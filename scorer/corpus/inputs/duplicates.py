@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...errors import InputError
-from ..io.suffixes import without_compression
+from ..io.compression import without_compression
 from .input import Input, map_inputs
 
 _COMPARED_BYTES = 1 << 16
@@ -26,18 +26,18 @@ def refuse_duplicate_files(inputs: Sequence[Input]) -> None:
         if len(namesakes) == 1:
             continue
         seen: dict[bytes, Input] = {}
-        for source, start in zip(namesakes, map_inputs(_start, namesakes), strict=True):
-            if start in seen:
+        for source, digest in zip(namesakes, map_inputs(_hash_of_start, namesakes), strict=True):
+            if digest in seen:
                 raise InputError(
-                    f"{source.location} is a copy of {seen[start].location}, so its text would be scored "
+                    f"{source.location} is a copy of {seen[digest].location}, so its text would be scored "
                     "twice. Move one of them away, or name the files to score with a glob."
                 )
-            if start:
-                seen[start] = source
+            if digest:
+                seen[digest] = source
 
 
 def _unpacked_paths(source: Input) -> set[str]:
-    """An archive is unpacked either where it lies, or into a folder of its own name."""
+    """Returns where an input lies once unpacked: beside its archive, or in a folder of the archive's name."""
     path = without_compression(source.location)
     if not source.archive:
         return {path}
@@ -64,11 +64,11 @@ def _unpacked_elsewhere(inputs: Sequence[Input]) -> Iterator[list[Input]]:
                 yield [by_path[path], namesake]
 
 
-def _start(source: Input) -> bytes:
-    """A hash of the first of its content. It is empty for a file that gives none."""
+def _hash_of_start(source: Input) -> bytes:
+    """Returns a hash of the start of an input's content, or no bytes for a file that gives none."""
     try:
         with source.open() as file:
             content = source.content(file).read(_COMPARED_BYTES)
     except Exception:  # Damage is the run's to report.
         return b""
-    return content and hashlib.sha256(content).digest()
+    return hashlib.sha256(content).digest() if content else b""

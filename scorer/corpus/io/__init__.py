@@ -1,1 +1,1 @@
-"""Turns a file's stored bytes into a stream of text."""
+"""Turns a file's stored bytes into a stream of text. Nothing here knows a format."""

@@ -19,26 +19,28 @@ _cancelled = ContextVar("cancelled", default=_NEVER)
 
 
 class Cancelled(BaseException):
-    """Unwinds a thread whose executor has been shut down."""
+    """The exception that unwinds a thread whose executor has been shut down."""
 
 
 class CancellingExecutor(futures.ThreadPoolExecutor):
-    """Shutting it down ends the calls of `sleep` and `wait_for` on its threads."""
+    """A thread pool on whose threads `sleep` and `wait_for` end when it is shut down."""
 
     def __init__(self, max_workers: int, thread_name_prefix: str) -> None:
         self._cancelled = threading.Event()
         super().__init__(max_workers, thread_name_prefix, _cancelled.set, (self._cancelled,))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Cancels the waits on the pool's threads, and shuts it down."""
         self._cancelled.set()
         super().shutdown(wait, cancel_futures=cancel_futures)
 
 
 def sleep(seconds: float) -> None:
+    """Sleeps, but raises Cancelled as soon as this thread's executor is shut down."""
     end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
+    while (seconds_left := end - time.monotonic()) > 0:
         _raise_if_cancelled()
-        time.sleep(min(left, _POLL_SECONDS))
+        time.sleep(min(seconds_left, _POLL_SECONDS))
 
 
 def wait_for(function: Callable[[], T], seconds: float = math.inf) -> T:

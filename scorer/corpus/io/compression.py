@@ -1,4 +1,4 @@
-"""A file's bytes, decompressed so that no damage passes in silence and nothing before it is lost."""
+"""Decompresses a file so that no damage passes in silence, and nothing before the damage is lost."""
 
 import bz2
 import gzip
@@ -7,14 +7,14 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from xopen import xopen
 
-from ..records import CorruptDataError
+from .errors import CorruptDataError
 from .text_stream import File, as_file, chunks_of, first_bytes
 
 if sys.version_info >= (3, 14):
@@ -22,11 +22,12 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _MAGIC = re.compile(
     rb"(?P<gz>\x1f\x8b)|(?P<xz>\xfd7zXZ\0)|(?P<bz2>BZh[1-9](1AY&SY|\x17rE8P\x90))"
     rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
 )
-_STEP = 1 << 16
+_OUTPUT_BYTES = 1 << 16
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bz2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
@@ -34,52 +35,66 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
-def compression_of(file: File) -> str | None:
-    """As its first bytes show."""
+def is_compressed(name: str) -> bool:
+    """Tells whether a file's name ends in the suffix of a compression."""
+    return name.lower().endswith(_SUFFIXES)
+
+
+def without_compression(name: str) -> str:
+    """Returns the name that a file has once it is decompressed."""
+    return name.rpartition(".")[0] if is_compressed(name) else name
+
+
+def codec_of(file: File) -> str | None:
+    """Returns the compression that a file's first bytes show: gz, xz, bz2, zst or None."""
     magic = _MAGIC.match(first_bytes(file, 10))
     return magic.lastgroup if magic else None
 
 
 def decompressed(file: File) -> File:
-    """`file` itself, unless it is compressed."""
-    if (kind := compression_of(file)) is None:
+    """Returns the decompressed content of a file, or the file itself if it is not compressed."""
+    codec = codec_of(file)
+    if codec is None:
         return file
-    return as_file(_members(file) if kind == "gz" else _streams(file, kind))
+    return as_file(_gunzip(file) if codec == "gz" else _decompress_streams(file, codec))
 
 
-@contextmanager
-def compressing(out: File, kind: str | None, by_record: bool) -> Iterator[File]:
-    """`by_record` makes each write a gzip member, as the readers of WET files need."""
-    if kind == "gz" and by_record:
-        yield cast(File, SimpleNamespace(write=lambda record: out.write(gzip.compress(record, 6, mtime=0))))
-    elif kind:
-        with xopen(out, "wb", 3 if kind == "zst" else 6, threads=0, format=kind) as packer:  # type: ignore[call-overload]
-            yield packer
-    else:
-        yield out
+def compressing(out: File, codec: str | None, member_per_write: bool) -> AbstractContextManager[Any]:
+    """Opens a file that compresses into `out`. With `member_per_write`, each write is a gzip member."""
+    if codec is None:
+        return nullcontext(out)
+    if codec == "gz" and member_per_write:
+        return nullcontext(SimpleNamespace(write=lambda data: out.write(gzip.compress(data, 6, mtime=0))))
+    return xopen(out, "wb", 3 if codec == "zst" else 6, threads=0, format=codec)  # type: ignore[call-overload,no-any-return]
 
 
-def _members(file: File) -> Iterator[bytes]:
-    """The faster gzip libraries drop what they have decoded when they meet a cut."""
+def _gunzip(file: File) -> Iterator[bytes]:
+    """Uses the standard library, since faster ones drop what they have decoded when they meet a cut."""
     try:
         yield from chunks_of(gzip.GzipFile(fileobj=file))
     except (gzip.BadGzipFile, zlib.error) as error:
         raise CorruptDataError(str(error)) from None
 
 
-def _streams(file: File, kind: str) -> Iterator[bytes]:
-    """The standard readers take a damaged later stream for padding, or drop what they have decoded."""
-    source, held = chunks_of(file), b""
-    while held or (held := next(source, b"")):
-        if kind == "xz" and not (held := held.lstrip(b"\0")):  # It allows padding.
-            continue
-        stream = _DECOMPRESSORS[kind]()
+def _decompress_streams(file: File, codec: str) -> Iterator[bytes]:
+    """Replaces the standard readers, which take a damaged later stream for padding, or drop decoded data."""
+    chunks = chunks_of(file)
+    pending = b""
+    while pending := pending or next(chunks, b""):
+        if codec == "xz":  # It allows padding between streams.
+            pending = pending.lstrip(b"\0")
+            if not pending:
+                continue
+        stream = _DECOMPRESSORS[codec]()
         while not stream.eof:
-            if stream.needs_input and not held and not (held := next(source, b"")):
-                raise EOFError("it is cut short")
+            if stream.needs_input and not pending:
+                pending = next(chunks, b"")
+                if not pending:
+                    raise EOFError("it is cut short")
             try:
-                chunk, held = stream.decompress(held, _STEP), b""
+                output = stream.decompress(pending, _OUTPUT_BYTES)
             except (OSError, lzma.LZMAError, zstd.ZstdError) as error:
                 raise CorruptDataError(str(error)) from None
-            yield chunk
-        held = stream.unused_data
+            pending = b""
+            yield output
+        pending = stream.unused_data

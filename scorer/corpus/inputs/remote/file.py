@@ -1,77 +1,63 @@
 """The one reader of remote bytes. It gives all of a file's listed size, or raises an error."""
 
 import io
-import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from ...io.text_stream import File
-from .faults import BadReply
-from .retries import host_at
+from ...io.text_stream import File, LazySeekFile
+from .retries import BadReplyError, host_of
 
-# The bytes in one request. A connection that was left open while the model works would time out.
-LOOK_BLOCK = 1 << 16
+# Bytes are fetched in blocks, since a connection that was left open while the model works would time out.
+CHECK_BLOCK = 1 << 16
 RUN_BLOCK = 1 << 23
 
-_KEPT_BLOCKS = 2  # Parquet's columns are read in turns.
+_CACHED_BLOCKS = 2  # Parquet's columns are read alternately.
 
 
 class Connection(Protocol):
-    """Serves one reader until it first fails."""
+    """The access to a remote file, which serves one reader until it first fails."""
 
     def read(self, start: int, end: int) -> bytes:
-        """All of these bytes, and of the version of the file that was listed. It can be cancelled."""
+        """Returns all of these bytes, from the version of the file that was listed. It can be cancelled."""
 
-    def close(self) -> None: ...
-
-
-class Source(Protocol):
-    """A remote file as it was listed."""
-
-    url: str
-    size: int
-    is_one_block: bool  # Any read fetches all of the file.
-
-    def connect(self, whole: bool) -> Connection:
-        """Makes no request."""
+    def close(self) -> None:
+        """Releases what the connection holds."""
 
 
-def open_remote(source: Source, whole: bool) -> File:
-    return io.BufferedReader(_RemoteFile(source, whole))
+Connect = Callable[[bool], Connection]  # It is given `whole`, as `Input.open` is, and makes no request.
 
 
-class _RemoteFile(io.RawIOBase):
-    def __init__(self, source: Source, whole: bool) -> None:
-        self._source = source
+def remote_opener(url: str, size: int, connect: Connect, at_once: bool = False) -> Callable[[bool], File]:
+    """Returns the `opener` of a remote input. With `at_once`, any read fetches all of the file."""
+    return lambda whole: io.BufferedReader(_RemoteFile(url, size, connect, at_once, whole))
+
+
+def require_length(content: bytes, expected: int) -> bytes:
+    """Returns what a server sent. Raises BadReplyError if that has another length than expected."""
+    if len(content) != expected:
+        raise BadReplyError(f"the server sent {len(content):,} bytes in place of {expected:,}")
+    return content
+
+
+class _RemoteFile(LazySeekFile):
+    def __init__(self, url: str, size: int, connect: Connect, is_one_block: bool, whole: bool) -> None:
+        self.size = size
+        self._url = url
+        self._connect = connect
+        self._is_one_block = is_one_block
         self._whole = whole
         self._connection: Connection | None = None
-        self._blocks: deque[tuple[int, memoryview]] = deque(maxlen=_KEPT_BLOCKS)  # with their offsets
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._source.size}
-        if origins[whence] + offset < 0:
-            raise OSError("A seek went past the start of the file.")
-        self._position = origins[whence] + offset
-        return self._position
+        self._blocks: deque[tuple[int, memoryview]] = deque(maxlen=_CACHED_BLOCKS)  # Each has its offset.
 
     def readinto(self, buffer: Any) -> int:
-        if self._position >= self._source.size:
+        if self.position >= self.size:
             return 0
-        start, block = self._block_at(self._position, len(buffer))
-        content = block[self._position - start :][: len(buffer)]
+        start, block = self._block_at(self.position, len(buffer))
+        content = block[self.position - start :][: len(buffer)]
         buffer[: len(content)] = content
-        self._position += len(content)
+        self.position += len(content)
         return len(content)
 
     def close(self) -> None:
@@ -86,35 +72,26 @@ class _RemoteFile(io.RawIOBase):
         for start, block in self._blocks:
             if start <= position < start + len(block):
                 return start, block
-        source = self._source
-        start = 0 if source.is_one_block else position
-        is_large = self._whole or source.is_one_block
-        length = RUN_BLOCK if is_large else min(needed + LOOK_BLOCK, RUN_BLOCK)
-        end = min(start + length, source.size)
+        start = 0 if self._is_one_block else position
+        length = RUN_BLOCK if self._whole or self._is_one_block else min(needed + CHECK_BLOCK, RUN_BLOCK)
+        end = min(start + length, self.size)
 
         def attempt() -> bytes:
             nonlocal end
             try:
                 return self._fetch(start, end)
             except Exception:
-                # A slow or unsteady link may never get a large block through.
-                if not source.is_one_block:
-                    end = min(end, max((start + end) // 2, position + LOOK_BLOCK))
+                if not self._is_one_block:  # A slow or unsteady link may never get a large block through.
+                    end = min(end, max((start + end) // 2, position + CHECK_BLOCK))
                 raise
 
-        block = memoryview(host_at(source.url).request(attempt, source.url))
+        block = memoryview(host_of(self._url).request(attempt, self._url))
         self._blocks.append((start, block))
         return start, block
 
     def _fetch(self, start: int, end: int) -> bytes:
-        connection = self._connection or self._source.connect(self._whole)
+        connection = self._connection or self._connect(self._whole)
         self._connection = None  # After a failure its state is unknown, and a thread may still be using it.
-        content = connection.read(start, end)
-        check_length(content, end - start)
+        content = require_length(connection.read(start, end), end - start)
         self._connection = connection
         return content
-
-
-def check_length(content: bytes, expected: int) -> None:
-    if len(content) != expected:
-        raise BadReply(f"the server sent {len(content):,} bytes in place of {expected:,}")

@@ -1,44 +1,30 @@
-"""What a URL names, before any choice is made among the files."""
+"""Lists what a URL names, before any choice is made among the files."""
 
-import math
 import posixpath
-import re
 import zlib
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import fsspec
 
 from ....errors import InputError
 from ..listing import Entry, Listing
-from .clients import HubReply
-from .faults import RequestFailed
-from .file import Source, open_remote
-from .filesystems import FileSystem, FileSystemSource, failing_loudly, stamp_of
-from .http import HttpSource
-from .probe import probe
-from .retries import host_at
-from .urls import is_http, location_of, without_secrets
-
-_WILDCARD = re.compile(r"[*?[]")
-
-Infos = dict[str, dict[str, Any]]  # fsspec's details of files and folders, by path
-
-
-class _Found(NamedTuple):
-    system: Any
-    root: str
-    named: Infos
-    folders: dict[str, Infos]
+from ..urls import is_http, location_of, without_secrets
+from .clients import hub_get
+from .file import remote_opener
+from .filesystems import FileSystem, FileSystemConnection, Infos, stamp_of
+from .http import HttpConnection, HttpFile, probe
+from .retries import RequestFailedError, host_of
 
 
 def list_url(url: str) -> Listing:
-    host_at(url).forget_outage()
+    """Lists a remote file, folder or glob. Raises InputError if it cannot, or if nothing is there."""
+    host_of(url).forget_outage()
     shown = without_secrets(url)
     try:
         listing = _list_http(url) if is_http(url) else _list_file_system(url)
-    except RequestFailed as failure:
-        if not failure.fault.missing:
+    except RequestFailedError as failure:
+        if not failure.is_missing:
             raise InputError(f"{shown} could not be listed: {failure}.") from None
         status = f": {failure}" if is_http(url) else ""
         raise InputError(f"No file matches {shown}{status}.") from None
@@ -48,57 +34,45 @@ def list_url(url: str) -> Listing:
 
 
 def _list_http(url: str) -> Listing:
-    """Here a question mark is no wildcard, and a page is no folder."""
-    source = probe(url)
-    path = _place(url, url)
+    """Lists one file, since here a question mark is no wildcard, and a page is no folder."""
+    file = probe(url)
+    path = _as_path(url, url)
     # URLs that differ only in their queries may be two signatures of one file, or two files.
-    same_as = f"{path} {source.size} {source.etag} {zlib.crc32(source.head)}"
-    opener = partial(open_remote, source)
-    entry = Entry(path, location_of(url), source.size, opener, same_as, source.etag or source.modified)
-    return Listing(_place(url, location_of(url).rpartition("/")[0]), [entry], {})
+    identity = f"{path} {file.size} {file.etag} {zlib.crc32(file.head)}"
+    opener = remote_opener(url, file.size, partial(HttpConnection, file), file.is_one_block)
+    entry = Entry(path, location_of(url), file.size, opener, identity, stamp=file.etag or file.modified)
+    return Listing(_as_path(url, location_of(url).rpartition("/")[0]), [entry], {})
 
 
 def _list_file_system(url: str) -> Listing:
     _require_package(url)
     file_system = FileSystem(url)
-    found = host_at(url).request(lambda: file_system.call(partial(_search, file_system), math.inf), url)
+    root, named, folders = host_of(url).request(file_system.search, url)
 
-    def entry(name: str, info: dict[str, Any]) -> Entry:
-        location = location_of(found.system.unstrip_protocol(name))
-        if info["size"] is None:
-            raise InputError(f"{location} has no size. Download it, or pipe it in.")
-        source: Source
-        if _protocol(url) == "hf":
-            source = HttpSource(url, partial(HubReply, found.system, name), info["size"])
-        else:
-            source = FileSystemSource(url, file_system, name, info["size"], stamp_of(info))
-        path = _place(url, name)
-        return Entry(path, location, info["size"], partial(open_remote, source), path, stamp_of(info))
-
-    def entries(infos: Infos, base: str) -> list[Entry]:
+    def entries(infos: Infos, folder: str) -> list[Entry]:
         return [
-            entry(name, info)
+            _entry(url, file_system, name, info)
             for name, info in infos.items()
             if info["type"] == "file" and name[-1] != "/"
-            if name == file_system.path or "/." not in name[len(base) :]
+            if name == file_system.path or "/." not in name[len(folder) :]  # A hidden file must be named.
         ]
 
-    below = {_place(url, name): entries(infos, name) for name, infos in found.folders.items()}
-    return Listing(_place(url, found.root), entries(found.named, found.root), below)
+    below = {_as_path(url, folder): entries(infos, folder) for folder, infos in folders.items()}
+    return Listing(_as_path(url, root), entries(named, root), below)
 
 
-def _search(file_system: FileSystem, system: Any) -> _Found:
-    with failing_loudly(system):
-        path = file_system.path
-        system.invalidate_cache()  # Or a second run in this process would not see new files.
-        if wildcard := _WILDCARD.search(path):
-            root = path[: wildcard.start()].rpartition("/")[0]
-            named = system.glob(path, detail=True)
-        else:
-            named = {path: system.info(path)}
-            root = path if named[path]["type"] == "directory" else path.rpartition("/")[0]
-        folders = [name for name, info in named.items() if info["type"] == "directory"]
-        return _Found(system, root, named, {name: system.find(name, detail=True) for name in folders})
+def _entry(url: str, file_system: FileSystem, name: str, info: dict[str, Any]) -> Entry:
+    location = location_of(file_system.system.unstrip_protocol(name))
+    size = info["size"]
+    if size is None:
+        raise InputError(f"{location} has no size. Download it, or pipe it in.")
+    if _protocol(url) == "hf":
+        file = HttpFile(partial(hub_get, file_system.system, name), size)
+        opener = remote_opener(url, size, partial(HttpConnection, file))
+    else:
+        opener = remote_opener(url, size, partial(FileSystemConnection, file_system, name, dict(info)))
+    path = _as_path(url, name)
+    return Entry(path, location, size, opener, identity=path, stamp=stamp_of(info))
 
 
 def _require_package(url: str) -> None:
@@ -116,7 +90,7 @@ def _protocol(url: str) -> str:
     return url.partition("://")[0].lower()
 
 
-def _place(url: str, name: str) -> str:
-    """The path that stands for `name` among all inputs, local ones too."""
+def _as_path(url: str, name: str) -> str:
+    """Returns the path that stands for `name` among all inputs, local ones too."""
     within = location_of(name).partition("://")[2] if "://" in name else name
     return posixpath.normpath(f"/{_protocol(url)}/{within}")
