@@ -44,12 +44,13 @@ class Server(FaultyServer):
         self.query = f"Signature={SECRET}%2B"
         self.fault = self._choose
         self.chosen: Counter[str | int] = Counter()
-        self._choice = random.Random(seed)
+        self._random = random.Random(seed)
         self._kinds = cycle([*FAULTS, "outage"])
         self._down_until = 0.0
         self._lock = threading.Lock()
 
     def reply_to(self, request: Request) -> Reply:
+        """Ignores the range of a request for a file that has "stream" in its name."""
         if "stream" in request.path:
             del request.headers["Range"]
         return super().reply_to(request)
@@ -59,7 +60,7 @@ class Server(FaultyServer):
             if time.monotonic() < self._down_until:
                 self.chosen["dropped within an outage"] += 1
                 return "dropped"
-            if self._choice.random() >= 0.1:
+            if self._random.random() >= 0.1:
                 return None
             kind = next(self._kinds)
             self.chosen[kind] += 1
@@ -70,10 +71,13 @@ class Server(FaultyServer):
 
 
 def in_formats(texts: list[str]) -> dict[str, bytes]:
+    """Returns the files to serve, by name. Each holds all of the texts."""
     lines = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
     table = pa.table({"text": texts})
-    pq.write_table(table, parquet := io.BytesIO(), row_group_size=50)
-    pyarrow.csv.write_csv(table, csv := io.BytesIO())
+    parquet = io.BytesIO()
+    pq.write_table(table, parquet, row_group_size=50)
+    csv = io.BytesIO()
+    pyarrow.csv.write_csv(table, csv)
     return {
         "a.jsonl": lines,
         "b.jsonl.gz": gzip.compress(lines),
@@ -90,6 +94,7 @@ def in_formats(texts: list[str]) -> dict[str, bytes]:
 @click.option("--block", default=4096, show_default=True, help="The bytes in one request.")
 @click.option("--seed", default=0, show_default=True)
 def main(texts: Path, kills: int, seconds: float, block: int, seed: int) -> None:
+    """Runs the trial, and prints the faults that it met."""
     files = in_formats(harness.read_texts(texts))
     with tempfile.TemporaryDirectory() as folder, Server(files, seed) as server:
         copies = [Path(folder) / name for name in files]

@@ -13,13 +13,13 @@ from urllib.parse import unquote
 
 PAGE = b"<!DOCTYPE html>\n<html><body>Down for maintenance.</body></html>\n"
 
-# What can befall one request. A fault may also be any status, as a number.
+# These faults can befall one request. A fault may also be any status, as a number.
 FAULTS = (
     "headers only",  # The connection closes after the headers.
     "cut",  # It closes at the end of a line in the middle of the body.
     "short",  # The body and its Content-Length both end at that line, and the other headers do not.
-    "page",  # A 200 with a maintenance page.
-    "plain page",  # The same, as plain text.
+    "page",  # The reply is a 200 with a maintenance page.
+    "plain page",  # The same page comes as plain text.
     "wrong range",  # The range that is sent begins a byte late, and says so.
     "no ranges",  # The whole file is sent, as by a server without ranges.
     "dropped",  # The connection is reset before any reply.
@@ -31,6 +31,8 @@ FAULTS = (
 
 @dataclass
 class Request:
+    """A request as the server received it."""
+
     method: str
     path: str
     query: str
@@ -46,6 +48,8 @@ class Request:
 
 @dataclass
 class Reply:
+    """A reply before any fault has broken it off."""
+
     status: int
     body: bytes = b""
     headers: dict = field(default_factory=dict)
@@ -63,7 +67,7 @@ class FaultyServer(ThreadingHTTPServer):
         self.fault = lambda request: None
         self.has_ranges = True
         self.has_etags = True
-        self.framing = "length"  # Or "chunked", or "close" for a body that ends with its connection.
+        self.framing = "length"  # It may be "chunked", or "close" for a body that ends with its connection.
         self.query = None  # If set, it is a signature: only a GET with this very query is served.
         self.requests = []
         self.faults = Counter()
@@ -78,10 +82,10 @@ class FaultyServer(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request, client_address):
-        """Clients hang up, and are killed."""
+        """Stays silent, since clients hang up and are killed."""
 
     def reply_to(self, request):
-        """What a healthy server says."""
+        """Returns the reply of a healthy server."""
         if self.query is not None and (request.method, request.query) != ("GET", self.query):
             return Reply(403)
         content = self.files.get(unquote(request.path).lstrip("/"))
@@ -90,7 +94,8 @@ class FaultyServer(ThreadingHTTPServer):
         headers = {"ETag": f'"{zlib.crc32(content):x}"'} if self.has_etags else {}
         if not (request.range and self.has_ranges):
             return Reply(200, content, headers)
-        start, end = request.range[0], min(request.range[1], len(content))
+        start, end = request.range
+        end = min(end, len(content))
         if start >= len(content):
             return Reply(416, b"", {"Content-Range": f"bytes */{len(content)}"})
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
@@ -147,9 +152,13 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "HEAD":
             return
         is_broken_off = fault in ("headers only", "cut", "stall")
-        body = b"" if fault == "headers only" else _first_half(reply.body) if is_broken_off else reply.body
+        body = _first_half(reply.body) if is_broken_off else reply.body
+        if fault == "headers only":
+            body = b""
         if framing == "chunked":
-            body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n" * (not is_broken_off)
+            body = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+            if not is_broken_off:
+                body += b"0\r\n\r\n"
         self.wfile.write(body)
         if fault == "stall":
             with suppress(OSError):
@@ -161,12 +170,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _first_half(body):
-    """It ends with a whole line, where there is one, so that no malformed record gives the cut away."""
+    """Cuts after a whole line, where there is one, so that no malformed record gives the cut away."""
     half = body[: len(body) // 2]
     return half[: half.rfind(b"\n") + 1] or half
 
 
 def in_turn(*faults, when=lambda request: True):
-    """A `fault` for the server: these befall the next requests for which `when` holds, and then none do."""
+    """Returns a `fault` for the server, by which these befall the next requests for which `when` holds."""
     left = iter(faults)
     return lambda request: next(left, None) if when(request) else None

@@ -28,17 +28,17 @@ def as_csv(texts):
 
 
 WRITERS = {
-    "jsonl": lambda texts: "".join(json.dumps({"text": each}, ensure_ascii=False) + "\n" for each in texts),
-    "json": lambda texts: json.dumps([{"text": each} for each in texts], ensure_ascii=False),
+    "jsonl": lambda texts: "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts),
+    "json": lambda texts: json.dumps([{"text": text} for text in texts], ensure_ascii=False),
     "csv": as_csv,
-    "txt": lambda texts: "".join(each + "\n" for each in texts),
+    "txt": lambda texts: "".join(text + "\n" for text in texts),
 }
 
 
 def save(folder, suffix, texts):
     if suffix == "wet":
         page = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
-        return written(folder / "x.wet", "".join(page.format(len(each.encode()), each) for each in texts))
+        return written(folder / "x.wet", "".join(page.format(len(text.encode()), text) for text in texts))
     if suffix != "parquet":
         return written(folder / f"x.{suffix}", WRITERS[suffix](texts))
     pq.write_table(pa.table({"text": texts}), folder / "x.parquet")
@@ -151,7 +151,7 @@ def test_an_invalid_byte_fails_a_context_and_not_an_id(name, scorer, tmp_path):
         head, line = (
             (b"id,q,text\n", b"%s,%s,a\n") if "csv" in name else (b"", b'{"id":"%s","q":"%s","text":"a"}\n')
         )
-        written(tmp_path / name, head + b"".join(line % each for each in records))
+        written(tmp_path / name, head + b"".join(line % record for record in records))
     score_corpus(scorer, tmp_path / name, tmp_path / "run", context="{q} ")
     good, bad = rows(tmp_path / "run").to_pylist()
     assert (good["status"], good["id"][:4], bad["status"], bad["tokens"]) == ("ok", "caf\\", "error", 0)

@@ -64,7 +64,7 @@ def test_a_path_leads_into_an_archive_here_or_at_a_url(tmp_path):
 
 
 def test_a_run_over_an_archive_resumes_in_shards_and_answers_questions(scorer, tmp_path):
-    records = [{"text": "x" * (at + 1), "kind": f"k{at % 2}"} for at in range(20)]
+    records = [{"text": "x" * (row + 1), "kind": f"k{row % 2}"} for row in range(20)]
     members = {f"{name}.jsonl": "\n".join(map(json.dumps, records)) for name in "ab"}
     data, run = tmp_path / "data", tmp_path / "run"
     zipped(data / "x.zip", members)

@@ -13,16 +13,16 @@ LINES = [f'{{"text": "{text}"}}\n'.encode() for text in random_texts(3000, 200)]
 PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 
-def flipped(data, at):
-    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+def flipped(data, offset):
+    return data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1 :]
 
 
-@pytest.mark.parametrize("at", [0, 60])
+@pytest.mark.parametrize("offset", [0, 60])
 @pytest.mark.parametrize("suffix", PACKERS)
-def test_a_damaged_later_stream_is_not_taken_for_the_end(suffix, at, tmp_path):
+def test_a_damaged_later_stream_is_not_taken_for_the_end(suffix, offset, tmp_path):
     stream = PACKERS[suffix](b"".join(LINES[:50]))
     with pytest.raises(CorruptDataError):
-        read(written(tmp_path / f"x.jsonl.{suffix}", stream + flipped(stream, at) + stream))
+        read(written(tmp_path / f"x.jsonl.{suffix}", stream + flipped(stream, offset) + stream))
 
 
 def test_padding_between_xz_streams_is_passed_over(tmp_path):

@@ -22,10 +22,15 @@ def table(rows, **dialect):
 @pytest.mark.parametrize("above", ["", "Export of 3 May, all text\n\n", "Text\n", "sep=;\n"])
 @pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")])
 def test_a_file_as_people_save_it_reads_as_the_clean_one(delimiter, above, encoding, ending, tmp_path):
-    rows = [["ID", " Text", "n"], *([f"00{at}", text, 1] for at, text in enumerate(TEXTS)), [], ["", "", ""]]
+    rows = [
+        ["ID", " Text", "n"],
+        *([f"00{row}", text, 1] for row, text in enumerate(TEXTS)),
+        [],
+        ["", "", ""],
+    ]
     content = above + table(rows, delimiter=delimiter, lineterminator=ending, quoting=csv.QUOTE_NONNUMERIC)
     found = documents(written(tmp_path / "x.csv", content.encode(encoding)))
-    assert found.select(["id", "text"]).to_pydict() == {"id": [f"00{at}" for at in range(7)], "text": TEXTS}
+    assert found.select(["id", "text"]).to_pydict() == {"id": [f"00{row}" for row in range(7)], "text": TEXTS}
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -60,7 +65,7 @@ def test_an_open_quote_in_a_tsv_swallows_no_row(plain_rows, tmp_path):
         '"never closed',
         "last",
     ]
-    content = "id\ttext\n" + "".join(f"{at}\t{text}\n" for at, text in enumerate(texts))
+    content = "id\ttext\n" + "".join(f"{row}\t{text}\n" for row, text in enumerate(texts))
     assert read(written(tmp_path / "x.tsv", content)) == texts
 
 
@@ -155,7 +160,7 @@ def with_backslashes(text):
 def test_quotes_escaped_by_a_backslash_ask_for_the_option(name, delimiter, header, plain_rows, tmp_path):
     texts = ["plain"] * plain_rows + QUOTING
     cells = [text if text == "plain" else with_backslashes(text) for text in texts]
-    lines = [f"{at}{delimiter}{cell}" if "id" in header else cell for at, cell in enumerate(cells)]
+    lines = [f"{row}{delimiter}{cell}" if "id" in header else cell for row, cell in enumerate(cells)]
     path = written(tmp_path / name, "\n".join([header.replace(",", delimiter), *lines]))
     with pytest.raises(UnreadableError if plain_rows else InputError, match="--quoting backslash"):
         read(path)

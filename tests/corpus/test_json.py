@@ -37,7 +37,7 @@ def test_a_bad_line_is_an_error_row_among_good_ones(line, words, place, tmp_path
 @pytest.mark.parametrize("frame", ["{}", "[{}]"])
 def test_fields_that_are_not_used_do_no_harm(frame, tmp_path):
     metas = ["NaN", '"\\ud83d"', "null", "{}", "9" * 5000]
-    records = (",\n" if "[" in frame else "\n").join(f'{{"text": "a", "meta": {each}}}' for each in metas)
+    records = (",\n" if "[" in frame else "\n").join(f'{{"text": "a", "meta": {meta}}}' for meta in metas)
     path = written(tmp_path / "x.json", frame.format(records))
     assert read(path) == ["a"] * 5
     assert read(path, keep_columns="meta", column="input.meta") == ["NaN", "\\ud83d", None, "{}", "9" * 5000]
@@ -45,7 +45,7 @@ def test_fields_that_are_not_used_do_no_harm(frame, tmp_path):
 
 def test_ids_survive_as_strings(tmp_path):
     ids = ["7", '"007"', '"NA"', "1" * 30, "1.50", "null", '{"a": [1, "b"]}', '"\\ud83d"']
-    path = written(tmp_path / "x.jsonl", "\n".join(f'{{"text": "a", "id": {each}}}' for each in ids))
+    path = written(tmp_path / "x.jsonl", "\n".join(f'{{"text": "a", "id": {value}}}' for value in ids))
     assert read(path, column="id") == ["7", "007", "NA", "1" * 30, "1.50", None, '{"a": [1, "b"]}', "\\ud83d"]
 
 
@@ -61,8 +61,8 @@ def test_a_json_file_may_hold_lines_an_array_or_indented_objects(tmp_path):
         "\n".join(map(json.dumps, records)),
         json.dumps(records),
         "\n " + json.dumps(records, indent=2).replace("\n", "\r\n"),
-        "".join(json.dumps([each]) for each in records),
-        "\n".join(json.dumps(each, indent=2) for each in records),
+        "".join(json.dumps([record]) for record in records),
+        "\n".join(json.dumps(record, indent=2) for record in records),
     ):
         assert read(written(tmp_path / "x.json.gz", gzip.compress(content.encode()))) == ["a", "b"]
     assert read(written(tmp_path / "x.json", "[ ]")) == []
@@ -71,7 +71,7 @@ def test_a_json_file_may_hold_lines_an_array_or_indented_objects(tmp_path):
 def test_a_jsonl_file_may_be_indented_but_its_lines_are_not_taken_for_arrays(tmp_path):
     records, path = [{"text": "a"}, {"text": "b"}], tmp_path / "x.jsonl"
     assert read(written(path, json.dumps(records, indent=2))) == ["a", "b"]
-    assert read(written(path, "\n".join(json.dumps(each, indent=2) for each in records))) == ["a", "b"]
+    assert read(written(path, "\n".join(json.dumps(record, indent=2) for record in records))) == ["a", "b"]
     assert read(written(path, '{\n{"text": "b"}')) == [None, "b"]
     with pytest.raises(UnreadableError, match="--format json"):
         read(written(path, json.dumps(records)))

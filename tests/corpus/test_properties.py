@@ -44,23 +44,23 @@ def awkward_texts(choice):
 
 def as_jsonl(texts, choice):
     ending, escapes = choice.choice(["\n", "\r\n"]), choice.random() < 0.5
-    return ["", *(json.dumps({"text": each}, ensure_ascii=escapes) + ending for each in texts)]
+    return ["", *(json.dumps({"text": text}, ensure_ascii=escapes) + ending for text in texts)]
 
 
 def as_array(texts, choice):
     indent = choice.choice([None, 1])
-    elements = [json.dumps({"text": each}, ensure_ascii=False, indent=indent) for each in texts]
-    return ["[", *(each + "," for each in elements[:-1]), elements[-1] + "]"]
+    elements = [json.dumps({"text": text}, ensure_ascii=False, indent=indent) for text in texts]
+    return ["[", *(element + "," for element in elements[:-1]), elements[-1] + "]"]
 
 
 def as_objects(texts, _):
-    return ["", *(json.dumps({"text": each}, indent=2) + "\n" for each in texts)]
+    return ["", *(json.dumps({"text": text}, indent=2) + "\n" for text in texts)]
 
 
 def as_table(texts, choice, delimiters=",;|"):
     names = choice.choice([["text"], ["id", "text"], ["text", "id"], ["n", "text", "id"]])
     delimiter, quoting = choice.choice(delimiters), choice.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-    rows = [[text if name == "text" else at for name in names] for at, text in enumerate(texts)]
+    rows = [[text if name == "text" else number for name in names] for number, text in enumerate(texts)]
     parts = []
     for row in [names, *rows]:
         csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerow(row)
@@ -70,13 +70,13 @@ def as_table(texts, choice, delimiters=",;|"):
 
 def as_wet(texts, _):
     head = "WARC/1.0\r\nWARC-Type: {}\r\nContent-Length: {}\r\n\r\n{}\r\n\r\n"
-    pages = [head.format("conversion", len(each.encode()), each) for each in texts]
+    pages = [head.format("conversion", len(text.encode()), text) for text in texts]
     return [head.format("warcinfo", 2, "hi"), *pages]
 
 
 def as_lines(texts, choice):
     ending = choice.choice(["\n", "\r\n", "\r"])
-    return ["", *(each + ending for each in texts)]
+    return ["", *(text + ending for text in texts)]
 
 
 # Each gives what comes before the records, and then each record.
@@ -108,11 +108,11 @@ def outcome(format, data, **options):
     """The texts, with None for a failed row, and what ended the file early."""
     texts = []
     try:
-        for piece in read_chunks(
+        for chunk in read_chunks(
             source(format, data), ReadingOptions(split="line", **options), document_schema({})
         ):
-            if piece.rows:
-                texts += piece.documents(np.array(piece.rows))["text"].to_pylist()
+            if chunk.rows:
+                texts += chunk.documents(np.array(chunk.rows))["text"].to_pylist()
     except UnreadableError as damage:
         assert not isinstance(damage.__context__, SLIPS), data
         assert str(damage).isprintable(), data
@@ -122,10 +122,10 @@ def outcome(format, data, **options):
 
 def damaged(data, choice):
     """The data with one fault, and where that is."""
-    at = choice.randrange(len(data))
-    flipped = bytes([data[at] ^ 1 << choice.randrange(8)])
-    ends = [b"", flipped + data[at + 1 :], data[at + 1 :], choice.choice(INSERTED) + data[at:]]
-    return data[:at] + choice.choice(ends), at
+    offset = choice.randrange(len(data))
+    flipped = bytes([data[offset] ^ 1 << choice.randrange(8)])
+    ends = [b"", flipped + data[offset + 1 :], data[offset + 1 :], choice.choice(INSERTED) + data[offset:]]
+    return data[:offset] + choice.choice(ends), offset
 
 
 def rounds():
@@ -138,10 +138,10 @@ def test_awkward_texts_are_read_back_and_copied_exactly(kind):
     for choice in rounds():
         texts, encoding = awkward_texts(choice), choice.choice(["utf-8", "utf-8-sig", "utf-16"])
         if format == "text":
-            texts = ["x" + each.translate(dict.fromkeys(b"\0\r\n")) for each in texts]
+            texts = ["x" + text.translate(dict.fromkeys(b"\0\r\n")) for text in texts]
         if format in ("csv", "tsv"):  # Alone in its row, white space is a blank line, and "text" a header.
             texts = [
-                each + "x" * (each.isspace() or each in ("\ufeff", "text", "\ufefftext")) for each in texts
+                text + "x" * (text.isspace() or text in ("\ufeff", "text", "\ufefftext")) for text in texts
             ]
         data = "".join(write(texts, choice)).encode("utf-8" if format == "wet" else encoding)
         options = {}
@@ -161,48 +161,48 @@ def test_damage_spares_the_records_before_it_and_hides_no_other(kind, capfd):
     format, write = WRITERS[kind]
     for choice in rounds():
         fillers = ["", " é", ', "so"', "\n]"][: 3 if format == "text" else 4]
-        texts = [f"record {at}{choice.choice(fillers)}" for at in range(8)]
-        parts = [each.encode() for each in write(texts, choice)]
-        data, at = damaged(whole := b"".join(parts), choice)
+        texts = [f"record {row}{choice.choice(fillers)}" for row in range(8)]
+        parts = [part.encode() for part in write(texts, choice)]
+        data, offset = damaged(whole := b"".join(parts), choice)
         found, damage = outcome(format, data)
         if "--quoting" in str(damage):
             found, damage = outcome(format, data, quoting="csv")
         if format == "text" and b"\0" in data:
             assert "NUL" in str(damage), data
             continue
-        before = max(sum(end <= at for end in accumulate(map(len, parts))) - 1, 0)
+        before = max(sum(end <= offset for end in accumulate(map(len, parts))) - 1, 0)
         assert found[:before] == texts[:before], data
         if damage is None and None not in found and not whole.startswith(data):
             # A fault may change its record or join it to the next, and leave a valid file.
             joined = format in ("csv", "tsv", "text")
             assert len(found) >= len(texts) - joined, data
-            assert len(set(texts) - set(found)) <= 1 + joined or at < len(parts[0]), data
+            assert len(set(texts) - set(found)) <= 1 + joined or offset < len(parts[0]), data
             assert format != "wet" or sum(map(len, found)) >= sum(map(len, texts)) - 1, data
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("kind", PACKERS)
 def test_damaged_compression_never_passes_in_silence(kind):
-    texts = [f"record {at}" for at in range(20)]
-    lines = [each.encode() for each in as_jsonl(texts, random.Random(0))]
+    texts = [f"record {row}" for row in range(20)]
+    lines = [line.encode() for line in as_jsonl(texts, random.Random(0))]
     first, second = PACKERS[kind](b"".join(lines[:11])), PACKERS[kind](b"".join(lines[11:]))
     for choice in rounds():
-        data, at = damaged(first + second, choice)
+        data, offset = damaged(first + second, choice)
         found, damage = outcome("jsonl", data)
         if data != first and data:
             assert damage or found == texts, data
-        if at >= len(first):
+        if offset >= len(first):
             assert found[:10] == texts[:10], data
         if not isinstance(damage, CorruptDataError):
             assert found == texts[: len(found)], data
 
 
 def test_damaged_parquet_keeps_each_row_in_its_place():
-    texts = [f"record {at}" for at in range(30)]
+    texts = [f"record {row}" for row in range(30)]
     table = pa.table({"text": texts})
     pq.write_table(table, out := io.BytesIO(), row_group_size=10, write_page_checksum=True)
     for choice in rounds():
         data, _ = damaged(out.getvalue(), choice)
         found, damage = outcome("parquet", data)
         assert damage or len(found) == len(texts), data
-        assert all(each in (text, None) for each, text in zip(found, texts, strict=False)), data
+        assert all(got in (text, None) for got, text in zip(found, texts, strict=False)), data

@@ -90,7 +90,7 @@ def server():
         yield server
 
 
-def list_names(url):
+def input_at(url):
     (source,) = find_inputs([url], None, lambda _: False)
     return source
 
@@ -115,17 +115,17 @@ def test_a_faulty_reply_is_asked_for_again(fault, when, server, monkeypatch):
     monkeypatch.setattr(clients, "STALL_SECONDS", 0.1 if fault == "stall" else 20)
     times = 1 if fault == "plain page" and when is not in_mid_file else 2
     server.fault = in_turn(*[fault] * times, when=when)
-    assert content(list_names(f"{server.url}/a.jsonl")) == LINES
+    assert content(input_at(f"{server.url}/a.jsonl")) == LINES
     assert server.faults[fault]
 
 
 def test_a_stray_refusal_among_other_faults_is_not_final(server):
     server.fault = in_turn(503, "cut", 403, 503, 404, 403, when=in_mid_file)
-    assert content(list_names(f"{server.url}/a.jsonl")) == LINES
+    assert content(input_at(f"{server.url}/a.jsonl")) == LINES
 
 
 def test_a_healthy_server_gets_one_request_for_each_block(server):
-    content(list_names(f"{server.url}/a.jsonl"))
+    content(input_at(f"{server.url}/a.jsonl"))
     assert [request.range[0] for request in server.requests] == [0, *range(0, len(LINES), BLOCK)]
 
 
@@ -136,7 +136,7 @@ def test_an_empty_file_has_no_range(server):
 
 def test_an_outage_of_ten_minutes_costs_only_time(server, clock, caplog, monkeypatch):
     monkeypatch.setattr(retries, "QUIET_SECONDS", 0)
-    source = list_names(f"{server.url}/a.jsonl")
+    source = input_at(f"{server.url}/a.jsonl")
     server.fault = lambda request: 503 if in_mid_file(request) and clock.seconds < 600 else None
     assert content(source) == LINES
     assert clock.seconds >= 600
@@ -158,7 +158,7 @@ def test_an_outage_of_ten_minutes_costs_only_time(server, clock, caplog, monkeyp
 def test_a_failure_at_the_start_is_named_soon(fault, words, seconds, server, clock):
     server.fault = lambda request: fault
     with pytest.raises(InputError, match=words):
-        list_names(f"{server.url}/a.jsonl")
+        input_at(f"{server.url}/a.jsonl")
     assert clock.seconds < seconds
 
 
@@ -168,14 +168,14 @@ def test_a_mistyped_host_fails_soon(clock, monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
     with pytest.raises(InputError, match=r"https://localhost/a\.jsonl could not be listed.*not known"):
-        list_names("https://localhost/a.jsonl")
+        input_at("https://localhost/a.jsonl")
     assert clock.seconds < 11
 
 
 @pytest.mark.parametrize("seconds_per_request", [0, 20])
 def test_many_files_share_one_wait(seconds_per_request, server, clock, monkeypatch):
     monkeypatch.setattr(retries, "OUTAGE_SECONDS", 300)
-    source = list_names(f"{server.url}/a.jsonl")
+    source = input_at(f"{server.url}/a.jsonl")
 
     def fail(request):
         clock.seconds += seconds_per_request
@@ -190,7 +190,7 @@ def test_many_files_share_one_wait(seconds_per_request, server, clock, monkeypat
 
 def test_one_file_that_always_fails_does_not_cost_the_others(server, monkeypatch):
     monkeypatch.setattr(retries, "OUTAGE_SECONDS", 60)
-    bad, good = list_names(f"{server.url}/a.csv"), list_names(f"{server.url}/a.jsonl")
+    bad, good = input_at(f"{server.url}/a.csv"), input_at(f"{server.url}/a.jsonl")
     server.fault = lambda request: 500 if request.path == "/a.csv" else None
     with pytest.raises(UnreadableError, match="500"):
         content(bad)
@@ -204,7 +204,7 @@ def test_a_resume_mends_what_a_lost_network_left(name, server, scorer, tmp_path,
     reads = []
 
     def fetch(self, start, end, original=file._RemoteFile._fetch):
-        """Only the run itself fails, in the second half of the file, and not the looks before it."""
+        """Only the run itself fails, in the second half of the file, and not the checks before it."""
         is_lost = self._whole and any(reads) and start <= 0.6 * len(stored) < end
         server.fault = lambda request: "dropped" if is_lost else None
         reads.append(self._whole)
@@ -228,7 +228,7 @@ def test_a_resume_mends_what_a_lost_network_left(name, server, scorer, tmp_path,
 )
 def test_a_file_that_is_replaced_in_mid_run_is_not_spliced(has_etags, other, server, clock):
     server.has_etags = has_etags
-    with list_names(f"{server.url}/a.jsonl").open(whole=True) as opened:
+    with input_at(f"{server.url}/a.jsonl").open(whole=True) as opened:
         opened.read(BLOCK)
         server.files["a.jsonl"] = other
         with pytest.raises(UnreadableError, match="replaced"):
@@ -238,14 +238,14 @@ def test_a_file_that_is_replaced_in_mid_run_is_not_spliced(has_etags, other, ser
 
 def test_a_stream_is_not_taken_up_again_in_a_newer_file(server):
     server.reply_to = lambda request: Reply(200, LINES, {"Last-Modified": "Monday"})
-    source = list_names(f"{server.url}/a.jsonl")
+    source = input_at(f"{server.url}/a.jsonl")
     server.reply_to = lambda request: Reply(200, LINES, {"Last-Modified": "Tuesday"})
     with pytest.raises(UnreadableError, match="replaced"):
         content(source)
 
 
 def test_a_page_that_is_served_by_ranges_is_waited_out(server, monkeypatch):
-    source = list_names(f"{server.url}/a.jsonl")
+    source = input_at(f"{server.url}/a.jsonl")
     page = Reply(206, PAGE, {"Content-Type": "text/html", "Content-Range": f"bytes 0-63/{len(PAGE)}"})
     pages, healthy = repeat(page, 9), server.reply_to
     server.reply_to = lambda request: next(pages, None) or healthy(request)
@@ -258,7 +258,7 @@ def test_a_server_without_ranges_gives_a_plain_stream(name, framing, server, mon
     monkeypatch.setattr(file, "RUN_BLOCK", 1 << 20 if name == "a.parquet" else BLOCK)
     server.has_ranges, server.has_etags, server.framing = False, False, framing
     server.fault = in_turn("cut", "plain page")
-    source = list_names(f"{server.url}/{name}")
+    source = input_at(f"{server.url}/{name}")
     server.fault = in_turn("cut", "plain page", "page", "headers only")
     server.requests.clear()
     assert content(source) == FILES[name]
@@ -270,7 +270,7 @@ def test_large_parquet_needs_ranges(server, monkeypatch):
     monkeypatch.setattr(http, "RUN_BLOCK", BLOCK)
     server.has_ranges = False
     with pytest.raises(InputError, match=r"sends no ranges\. Download it"):
-        list_names(f"{server.url}/a.parquet")
+        input_at(f"{server.url}/a.parquet")
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
@@ -284,7 +284,7 @@ def test_replies_that_are_compressed_unasked_are_decoded(least_bytes, encoding, 
         return Reply(reply.status, pack(reply.body), reply.headers | {"Content-Encoding": encoding})
 
     server.reply_to = reply_to
-    assert content(list_names(f"{server.url}/{name}")) == FILES[name]
+    assert content(input_at(f"{server.url}/{name}")) == FILES[name]
 
 
 def test_a_gzip_file_that_is_labelled_as_an_encoding_keeps_its_bytes(server):
@@ -293,7 +293,7 @@ def test_a_gzip_file_that_is_labelled_as_an_encoding_keeps_its_bytes(server):
         return Reply(reply.status, reply.body, reply.headers | {"Content-Encoding": "gzip"})
 
     server.reply_to = reply_to
-    assert content(list_names(f"{server.url}/a.jsonl.gz")) == FILES["a.jsonl.gz"]
+    assert content(input_at(f"{server.url}/a.jsonl.gz")) == FILES["a.jsonl.gz"]
 
 
 def test_a_signed_url_works_with_a_fresh_signature_and_shows_nowhere(
@@ -323,7 +323,7 @@ def test_a_signed_url_works_with_a_fresh_signature_and_shows_nowhere(
     shown = [
         caplog.text,
         repr(expired),
-        repr(list_names(url + "2")),
+        repr(input_at(url + "2")),
         *traceback.format_exception(refusal.value),
     ]
     stored = [path.read_bytes().decode("latin-1") for path in (tmp_path / "run").iterdir()]
@@ -362,7 +362,7 @@ def test_a_url_is_shown_without_its_secrets(url, shown):
 @pytest.mark.parametrize("fault", [503, "stall"])
 def test_shutting_an_executor_down_ends_its_waits(fault, server, monkeypatch):
     monkeypatch.undo()
-    source, waiting = list_names(f"{server.url}/a.jsonl"), threading.Event()
+    source, waiting = input_at(f"{server.url}/a.jsonl"), threading.Event()
     server.fault = lambda request: waiting.set() or fault
     executor = CancellingExecutor(1, "test")
     future = executor.submit(content, source)
@@ -374,11 +374,11 @@ def test_shutting_an_executor_down_ends_its_waits(fault, server, monkeypatch):
 def test_an_interruption_ends_the_looks_that_are_waiting(server, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(retries, "OUTAGE_SECONDS", 10)
-    first, second = list_names(f"{server.url}/a.csv"), list_names(f"{server.url}/a.jsonl")
+    first, second = input_at(f"{server.url}/a.csv"), input_at(f"{server.url}/a.jsonl")
     waiting, endings = threading.Event(), []
     server.fault = lambda request: waiting.set() or 503
 
-    def look(source):
+    def first_read(source):
         if source is first:
             waiting.wait()
             raise KeyboardInterrupt
@@ -388,16 +388,16 @@ def test_an_interruption_ends_the_looks_that_are_waiting(server, monkeypatch):
             endings.append(type(ending))
 
     with pytest.raises(KeyboardInterrupt):
-        map_inputs(look, [first, second])
+        map_inputs(first_read, [first, second])
     assert endings == [Cancelled]
 
 
 def test_the_stamp_is_the_etag_or_else_the_time_of_modification(server):
-    assert list_names(f"{server.url}/a.jsonl").stamp == f"{zlib.crc32(LINES):x}"
+    assert input_at(f"{server.url}/a.jsonl").stamp == f"{zlib.crc32(LINES):x}"
     server.has_etags = False
-    assert list_names(f"{server.url}/a.jsonl").stamp is None
+    assert input_at(f"{server.url}/a.jsonl").stamp is None
     server.reply_to = lambda request: Reply(200, LINES, {"Last-Modified": "today"})
-    assert list_names(f"{server.url}/a.jsonl").stamp == "today"
+    assert input_at(f"{server.url}/a.jsonl").stamp == "today"
 
 
 class Flaky(MemoryFileSystem):
@@ -467,7 +467,7 @@ def test_the_hub_is_listed_and_read_through_faults(monkeypatch):
         # Or huggingface_hub would ask the real Hub how to fill in its User-Agent.
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         hub.fault = in_turn(503, "page")
-        source = list_names("hf://datasets/me/data")
+        source = input_at("hf://datasets/me/data")
         hub.fault = in_turn("short", "page", 503, "dropped", "cut", "wrong range", when=in_mid_file)
         assert (content(source), source.stamp) == (LINES, "blob")
         assert hub.faults.total() == 8

@@ -86,7 +86,7 @@ def test_kept_columns_keep_their_type_or_are_strings_where_files_disagree(save, 
 
 
 def test_a_cut_file_is_damage(save):
-    path = save({"text": [str(each) * 50 for each in range(100)]})
+    path = save({"text": [str(row) * 50 for row in range(100)]})
     with pytest.raises(UnreadableError):
         read(written(path, path.read_bytes()[:-30]))
 
@@ -163,12 +163,12 @@ def test_a_saved_data_set_gives_its_listed_files_and_not_their_caches(tmp_path):
 @pytest.mark.parametrize("path", sorted(DATA.glob("**/*.parquet")), ids=lambda path: path.stem)
 def test_public_files_read_as_pyarrow_reads_them(path):
     table = pq.read_table(path)
-    names = [each.name for each in table.schema if each.type in (pa.string(), pa.binary())]
+    names = [field.name for field in table.schema if field.type in (pa.string(), pa.binary())]
     assert names
     for name in names:
         found = documents(path, text_column=name, keep_columns=table.column_names)
         assert found["text"].to_pylist() == table[name].cast(pa.string()).to_pylist()
-        assert all(found[f"input.{each}"] == table[each] for each in table.column_names if each != "id")
+        assert all(found[f"input.{name}"] == table[name] for name in table.column_names if name != "id")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -189,14 +189,14 @@ def test_an_arrow_file_cut_while_it_is_read_gives_its_rows_so_far(
     new_writer, large_batch, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("fastppl.corpus.formats.arrow._LARGE_BATCH_BYTES", large_batch)
-    batch = pa.record_batch({"text": [f"{at:100}" for at in range(3000)]})
+    batch = pa.record_batch({"text": [f"{row:100}" for row in range(3000)]})
     path = tmp_path / "x.arrow"
     with new_writer(str(path), batch.schema) as writer:
         writer.write_table(pa.Table.from_batches([batch] * 2))
     (source,) = find_inputs([path], None, lambda _: False)
     texts = []
     with pytest.raises(UnreadableError):
-        for piece in read_chunks(source, ReadingOptions(), document_schema({})):
+        for chunk in read_chunks(source, ReadingOptions(), document_schema({})):
             os.truncate(path, 100)
-            texts += piece.documents(np.array(piece.rows))["text"].to_pylist()
+            texts += chunk.documents(np.array(chunk.rows))["text"].to_pylist()
     assert texts == batch["text"].to_pylist()

@@ -22,7 +22,7 @@ def small_places(monkeypatch):
     monkeypatch.setattr("fastppl.corpus.formats.records.CHUNK_ROWS", 256)
 
 
-def look(path, limit=None, **options):
+def sample_of(path, limit=None, **options):
     return sample_corpus(find_inputs([path], None, lambda _: False), ReadingOptions(**options), limit)
 
 
@@ -50,7 +50,7 @@ def test_a_large_file_is_sampled_from_end_to_end(tmp_path):
         tmp_path / "x.arrow",
         write(tmp_path / "x.txt", TEXTS),
     ):
-        found = look(path, split="line")
+        found = sample_of(path, split="line")
         assert tenths(found) == set(range(10))
         assert set(found.texts) <= set(TEXTS)
         assert found.text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.03)
@@ -60,13 +60,13 @@ def test_a_large_file_is_sampled_from_end_to_end(tmp_path):
 def test_files_that_are_in_the_same_order_are_not_all_sampled_at_their_start(suffix, tmp_path):
     for number in range(40):
         write(tmp_path / f"{number:02}.{suffix}", [json.dumps({"text": text}) for text in TEXTS[number::40]])
-    assert tenths(look(tmp_path)) == set(range(10))
+    assert tenths(sample_of(tmp_path)) == set(range(10))
 
 
 def test_many_files_are_sampled_from_first_to_last(tmp_path):
     for start in range(0, len(TEXTS), 400):
         write_jsonl(tmp_path / f"{start:05}.jsonl", TEXTS[start : start + 400])
-    found = look(tmp_path)
+    found = sample_of(tmp_path)
     assert tenths(found) == set(range(10))
     assert found.text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.03)
 
@@ -75,18 +75,20 @@ def test_many_files_are_sampled_from_first_to_last(tmp_path):
 def test_the_text_in_a_large_compressed_file_is_estimated_from_its_start(name, tmp_path, monkeypatch):
     monkeypatch.setattr(sys.modules[sample_corpus.__module__], "SAMPLE_READ_BYTES", 2_000_000)
     lines = TEXTS if "txt" in name else [json.dumps({"text": text, "meta": "x" * 90}) for text in TEXTS]
-    assert look(write(tmp_path / name, lines)).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
+    assert sample_of(write(tmp_path / name, lines)).text_bytes == pytest.approx(
+        sum(map(len, TEXTS)), rel=0.08
+    )
 
 
 def test_only_the_rows_within_the_limit_are_sampled(tmp_path):
-    assert tenths(look(write_jsonl(tmp_path / "x.jsonl", TEXTS), limit=8000)) == {0, 1}
+    assert tenths(sample_of(write_jsonl(tmp_path / "x.jsonl", TEXTS), limit=8000)) == {0, 1}
 
 
 def test_records_larger_than_a_place_are_still_sampled(tmp_path):
     books = [" ".join(TEXTS[start : start + 1000]) for start in range(0, len(TEXTS), 1000)]
     for index, book in enumerate(books):
         write(tmp_path / f"{index:02}.jsonl.gz", [json.dumps({"text": book})])
-    found = look(tmp_path)
+    found = sample_of(tmp_path)
     assert tenths(found) == set(range(10))
     assert found.text_bytes == pytest.approx(sum(map(len, books)), rel=0.03)
 
@@ -94,9 +96,9 @@ def test_records_larger_than_a_place_are_still_sampled(tmp_path):
 def test_zstd_that_begins_with_a_skippable_frame_is_sampled(tmp_path):
     path = write(tmp_path / "x.jsonl.zst", [json.dumps({"text": text}) for text in TEXTS])
     path.write_bytes(bytes.fromhex("502a4d18 04000000 00000000") + path.read_bytes())
-    assert look(path).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
+    assert sample_of(path).text_bytes == pytest.approx(sum(map(len, TEXTS)), rel=0.08)
 
 
 def test_the_sample_is_empty_only_if_the_input_is(tmp_path):
     rows = [json.dumps({"text": "", "meta": text}) for text in TEXTS]
-    assert look(write(tmp_path / "x.jsonl.gz", [*rows, '{"text": "at last"}'])).texts == ["at last"]
+    assert sample_of(write(tmp_path / "x.jsonl.gz", [*rows, '{"text": "at last"}'])).texts == ["at last"]
