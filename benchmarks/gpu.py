@@ -62,7 +62,7 @@ def check(folder: Path, device: str, precision: str, window: int | None, tokens:
     random = np.random.default_rng(0)
     ids = random.integers(0, scorer.bundle.manifest.vocabulary, (2, window + 1))
     batch = Batch(ids[:, :-1].copy(), np.arange(2 * window), ids[:, 1:].ravel())
-    ours = scorer._streams.open(1)[0].run(batch)
+    ours = scorer._scheduler.open(1)[0].run(batch)
     errors = np.abs(ours - pytorch(folder, "fp32")(ids).cpu().numpy())
     line = f"{folder.name}, {precision} on {device}: error {errors.mean():.1e} (at most {errors.max():.1e})"
 

@@ -19,8 +19,9 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     import onnxruntime as ort
 
     from fastppl import Scorer
-    from fastppl.engine.batches import assemble
-    from fastppl.exporter import Tokenizer, session_options
+    from fastppl.engine.batches import assemble_batch
+    from fastppl.exporter.runtime import session_options
+    from fastppl.exporter.tokenizer.codec import Tokenizer
     from fastppl.kernels import KernelSession, runnable_target
 
     scorer = Scorer(model, precision=precision)
@@ -37,8 +38,8 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
             options.enable_profiling = True
             options.profile_file_prefix = str(prefix)
             session = ort.InferenceSession(bundle.graph(precision), options)
-        for chosen in scorer.group(windows.end - windows.start):
-            batch = assemble(np.concatenate(ids), windows, chosen, scorer.windowing.start_token)
+        for chosen in scorer.group_windows(windows.end - windows.start):
+            batch = assemble_batch(np.concatenate(ids), windows, chosen, scorer.windowing.start_token)
             session.run(["log_probs"], vars(batch))
         del session  # onnxruntime writes the profile when the session ends.
         events = json.loads(next(Path(folder).iterdir()).read_bytes())

@@ -26,8 +26,8 @@ def run(model: str, source: Path, sizes: str = "cpu") -> str:
 
     Session.__init__ = lambda *_, **__: None
     Session.run = lambda _, batch, options=None: np.full(len(batch.targets), -1, np.float32)
-    devices._BATCH["cpu"] = devices._BATCH[sizes]
-    devices._POOL["cpu"] = devices._POOL[sizes]
+    devices._BATCH_TOKENS["cpu"] = devices._BATCH_TOKENS[sizes]
+    devices._POOL_BYTES["cpu"] = devices._POOL_BYTES[sizes]
     scorer = Scorer(model, device="cpu")
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()

@@ -100,7 +100,7 @@ REFERENCE_TEXT = "Größe, 大小 and size 📏 are one thing in three scripts. 
 def token_log_probs(scorer, ids):
     """log p(ids[i] | ids[:i]) for each i from 1."""
     ids = np.asarray(ids, np.int64)
-    return scorer._streams.open(1)[0].run(Batch(ids[None, :-1], np.arange(len(ids) - 1), ids[1:]))
+    return scorer._scheduler.open(1)[0].run(Batch(ids[None, :-1], np.arange(len(ids) - 1), ids[1:]))
 
 
 def random_texts(count, longest, seed=0):

@@ -32,7 +32,7 @@ def interrupt(progress):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_any_combination_gives_the_rows_of_a_plain_scorer(seed, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastppl.engine.backends.devices._POOL", {"cpu": 1})
+    monkeypatch.setattr("fastppl.engine.backends.devices._POOL_BYTES", {"cpu": 1})
     choice = random.Random(seed).choice
     protocol, precision = choice([("document", "fp32"), ("document", "int8"), ("lm-eval", "fp32")])
     scoring = {"protocol": protocol, "precision": precision, "window": choice([16, 160])}

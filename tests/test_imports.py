@@ -22,8 +22,13 @@ MAY_IMPORT = {
 }
 
 
+# The exporter's own __init__ is for users. The scorer may also import these of its modules.
+EXPORTER_MODULES = {"api", "bundle", "cache", "graph.device_tests", "probe", "progress", "runtime"}
+EXPORTER_MODULES |= {"tokenizer.codec", "tokenizer.start_token", "tokenizer.unknown_text"}
+
+
 def imports(place):
-    """The full name of all that the place's files import from other places, inside functions too."""
+    """The parts of the full name of all that the place imports from other places, inside functions too."""
     base = ROOT if place == "exporter" else ROOT / "scorer"
     files = [*base.glob(f"{place}.py"), *base.glob(f"{place}/**/*.py")]
     assert files
@@ -31,18 +36,22 @@ def imports(place):
         package = ".".join(("fastppl", *file.parent.relative_to(base).parts))
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                source = [] if isinstance(node, ast.Import) else ["." * node.level + (node.module or "")]
+                prefix = ""
+                if isinstance(node, ast.ImportFrom):
+                    prefix = resolve_name("." * node.level + (node.module or ""), package) + "."
                 for alias in node.names:
-                    name = ".".join([*(resolve_name(each, package) for each in source), alias.name]).split(
-                        "."
-                    )
+                    name = (prefix + alias.name).split(".")
                     if name[0] == "fastppl" and name[1:2] != [place]:
                         yield name
 
 
+def is_public(name):
+    return len(name) <= 3 or (name[1] == "exporter" and ".".join(name[2:-1]) in EXPORTER_MODULES)
+
+
 @pytest.mark.parametrize("place", MAY_IMPORT)
 def test_a_place_imports_only_what_the_table_allows_and_only_public_names(place):
-    assert [name for name in imports(place) if name[1] not in MAY_IMPORT[place] or len(name) > 3] == []
+    assert [name for name in imports(place) if name[1] not in MAY_IMPORT[place] or not is_public(name)] == []
 
 
 def test_the_table_has_every_place():

@@ -19,7 +19,7 @@ def device_test_graph(half: bool) -> bytes:
     return graph.serialize(graph.widen(graph.Gemm(x, as_floats(2 * np.eye(8), half))), "y", [1, 8])
 
 
-def stock_matmul(precision: str) -> tuple[Callable[[], object], int]:
+def onnxruntime_matmul(precision: str) -> tuple[Callable[[], object], int]:
     """Returns a function that runs onnxruntime's own product, and its number of multiply-adds."""
     from .builder import ScratchGraph
 

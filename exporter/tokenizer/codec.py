@@ -79,7 +79,7 @@ class TokenDecoder:
         decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
         return [decode(self._bytes.get(token, b"")) for token in ids]
 
-    def joined(self, ids: Iterable[int]) -> bytes:
+    def spelled_bytes(self, ids: Iterable[int]) -> bytes:
         """Returns the bytes that these tokens spell."""
         return b"".join(self._bytes.get(token, b"") for token in ids)
 

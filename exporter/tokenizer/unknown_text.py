@@ -30,7 +30,7 @@ class UnknownTextFinder:
         model = content["model"]
         self.unknown_id: int | None = model.get("unk_id", token_ids(content).get(model.get("unk_token")))
         self._encode = tokenizer.encode
-        self._spelling = TokenDecoder(path)
+        self._decoder = TokenDecoder(path)
         self._kept: set[str] = set()  # These characters were found not to be dropped.
 
     def has_unknown_token(self, ids: TokenIds) -> bool:
@@ -42,7 +42,7 @@ class UnknownTextFinder:
         for piece in pieces:
             for character in set(piece) - self._kept:
                 is_visible = unicodedata.category(character)[0] in _VISIBLE_CATEGORIES
-                if is_visible and not self._spelling.joined(self._encode(character).tolist()).strip():
+                if is_visible and not self._decoder.spelled_bytes(self._encode(character).tolist()).strip():
                     return True
                 self._kept.add(character)
         return False

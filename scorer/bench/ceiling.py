@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ..engine import Scorer
-from ..exporter import stock_matmul
+from ..exporter.graph.device_tests import onnxruntime_matmul
 from ..kernels import CompileError, fused_matmul, runnable_target
 
 
@@ -17,7 +17,7 @@ def tokens_ceiling(scorer: Scorer, precision: str, threads: int, seconds: float 
 
 def product_ceiling(precision: str, threads: int, seconds: float = 1.0) -> float:
     """Returns the multiply-adds a second of our fastest product, in the cache, on every thread."""
-    products = [stock_matmul(precision)]
+    products = [onnxruntime_matmul(precision)]
     if precision == "int8" and (target := runnable_target()):
         with suppress(CompileError):  # The scorer has then taken the stock graph.
             products.append(fused_matmul(target))

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..engine import TokenIds, Windowing
+from ..engine import Windowing
 from ..errors import InputError
+from ..exporter.tokenizer.codec import TokenIds
 
 _MIN_WINDOWS_PER_THREAD = 4
 _MAX_PIECES_PER_THREAD = 2000

@@ -39,7 +39,7 @@ def report(run: str, by: str | None, html: Path | None, inputs: str | None, as_j
         pages.check_page_path(html)
     result = analysis.report(analysis.Run(run, inputs), by, charts=bool(html))
     if html:
-        pages.report_page(result, html)
+        pages.write_report_page(result, html)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..exporter import LANES, TokenIds
+from ..exporter.bundle import LANES
+from ..exporter.tokenizer.codec import TokenIds
 from .windows import Indices, Windows
 
 LogProbs = NDArray[np.float32]  # [scored], or with signals [scored, 3]: log-probability, mean and variance
@@ -81,7 +82,7 @@ def pack_end_to_end(lengths: Indices, budget: int, streams: int, long_from: int 
     return sorted(groups, key=lambda group: -lanes[group].sum())
 
 
-def assemble(tokens: TokenIds, windows: Windows, group: Indices, start_token: int | None) -> Batch:
+def assemble_batch(tokens: TokenIds, windows: Windows, group: Indices, start_token: int | None) -> Batch:
     """Returns the batch of the windows whose indices are in `group`, padded to the longest of them."""
     first = group[0]
     if len(group) == 1 and windows.end[first] - windows.start[first] >= _MIN_LENGTH:

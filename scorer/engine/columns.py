@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import UsageError
-from ..exporter import TokenDecoder, TokenIds
+from ..exporter.tokenizer.codec import TokenDecoder, TokenIds
 from ..metrics import LN2
 from ..options import ScoringOptions
 from .batches import LogProbs

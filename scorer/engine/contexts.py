@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..exporter import TokenDecoder, TokenIds, Tokenizer
+from ..exporter.tokenizer.codec import TokenDecoder, TokenIds, Tokenizer
 from .long_texts import Text, encode_joined
 from .windows import Windowing
 
@@ -54,13 +54,13 @@ class ContextEncoder:
         shortest = min(len(alone), len(ids))
         differing = np.flatnonzero(alone[:shortest] != ids[:shortest])
         count = int(differing[0]) if len(differing) else shortest
-        rest = self._decoder.joined(alone[count:].tolist())
-        ending = self._decoder.joined(alone[-_CHARACTER_BYTES:].tolist()).decode(errors="replace")
+        rest = self._decoder.spelled_bytes(alone[count:].tolist())
+        ending = self._decoder.spelled_bytes(alone[-_CHARACTER_BYTES:].tolist()).decode(errors="replace")
         if not ending[-1:].isspace():
             rest += context[len(context.rstrip()) :].encode()  # Some tokenizers strip the end of a text.
         offset = 0
         while offset < len(rest) and count < len(ids):
-            piece = self._decoder.joined([ids[count]])
+            piece = self._decoder.spelled_bytes([ids[count]])
             if not rest.startswith(piece, offset):
                 while not rest.startswith(piece, offset):
                     piece = piece[:-1]  # What remains is the context's share of the token.

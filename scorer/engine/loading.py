@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import exporter
 from ..errors import UsageError
-from ..exporter import FIRST_RULES, RULES, Bundle, BundleManifest, ModelError, Tokenizer
+from ..exporter import Bundle, ModelError, load_bundle
+from ..exporter.bundle import FIRST_RULES, RULES, BundleManifest, is_bundle
+from ..exporter.tokenizer.codec import Tokenizer
+from ..exporter.tokenizer.start_token import start_of_first_format
 from ..options import ScoringOptions
 from .backends.devices import Device, open_on_best_device
 from .backends.gpu import check_device
@@ -39,13 +41,15 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
     rules = RULES if asked.rules is None else asked.rules
     if rules not in range(FIRST_RULES, RULES + 1):
         raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
-    named_bundle = Bundle.open(Path(model)).manifest if exporter.is_bundle(Path(model)) else None
+    named_bundle = Bundle.open(Path(model)).manifest if is_bundle(Path(model)) else None
     default_precision = named_bundle.precision if named_bundle else "fp32"
     precision = asked.precision or default_precision
     open_on = partial(_open_on_device, model, replace(asked, precision=precision, rules=rules))
     opened = open_on_best_device(asked.device, precision, named_bundle, open_on)
     if precision == "int8":
-        _check_int8_start(opened, is_automatic=asked.start_token == "auto", is_bundle=bool(named_bundle))
+        _check_int8_start(
+            opened, is_automatic=asked.start_token == "auto", is_users_bundle=bool(named_bundle)
+        )
     if opened.bundle.is_first_format and rules != FIRST_RULES:
         _warn_of_first_format(opened.bundle.folder)
     return opened
@@ -56,7 +60,7 @@ def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device
     if device.is_gpu:
         check_device(device, asked.precision)
     load = partial(
-        exporter.load_bundle,
+        load_bundle,
         model,
         revision=asked.revision,
         precision=asked.precision,
@@ -116,7 +120,7 @@ def _choose_start_token(
         if protocol.start == "once":
             token = model.harness_token
         elif bundle.is_first_format and asked.rules != FIRST_RULES:
-            token = exporter.start_of_first_format(bundle, tokenizer.affixes()[0])
+            token = start_of_first_format(bundle, tokenizer.affixes()[0])
         if token is None:
             raise UsageError(
                 "The model names no BOS or EOS token, or only an ordinary word piece or an id that it lacks. "
@@ -131,7 +135,7 @@ def _choose_start_token(
     raise UsageError(f"--start-token is {wanted!r}; give an id below {model.vocabulary}{alternative}.")
 
 
-def _check_int8_start(opened: OpenModel, *, is_automatic: bool, is_bundle: bool) -> None:
+def _check_int8_start(opened: OpenModel, *, is_automatic: bool, is_users_bundle: bool) -> None:
     """Refuses any start token but the one that the int8 graph has built in, with its position in fp32."""
     built_in = opened.bundle.manifest.start_token
     chosen = opened.windowing.first_input
@@ -146,7 +150,7 @@ def _check_int8_start(opened: OpenModel, *, is_automatic: bool, is_bundle: bool)
                 f"{built_in} into its int8 graph. That marks a chat turn, and plain text begins with "
                 f"{chosen}. Export its model again, or use --precision fp32."
             )
-        if opened.options.rules == FIRST_RULES and is_bundle:
+        if opened.options.rules == FIRST_RULES and is_users_bundle:
             raise ModelError(
                 f"This run begins each window with token {chosen}, and the int8 graph of "
                 f"{opened.bundle.folder} with {built_in}. Name the model, or the bundle that began the run."

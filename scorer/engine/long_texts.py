@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ..exporter import TokenIds
+from ..exporter.tokenizer.codec import TokenIds
 
 Text = str | memoryview  # A text of more than PART_BYTES is a view of its UTF-8.
 Encode = Callable[[str], TokenIds]

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..metrics import ratio_columns
-from .batches import Batch, LogProbs, assemble
+from .batches import Batch, LogProbs, assemble_batch
 from .columns import INPUT_COLUMNS, TokenColumns
 from .tokenize import EncodedDocuments
 from .windows import Indices, Windowing, starts_of
@@ -79,7 +79,7 @@ class Pool:
     def tagged_batches(self) -> Iterator[tuple[tuple["Pool", Indices | None], Batch | None]]:
         """Yields each batch, tagged with this pool and its group of windows. None marks the pool's end."""
         for group in self.groups:
-            yield (self, group), assemble(self._encoded.tokens, self._windows, group, self._first_input)
+            yield (self, group), assemble_batch(self._encoded.tokens, self._windows, group, self._first_input)
         yield (self, None), None
 
     def record(self, group: Indices, log_probs: LogProbs) -> None:

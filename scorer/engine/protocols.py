@@ -26,7 +26,7 @@ class Protocol:
     empty_words: bool = False  # Whitespace at either end of a text counts for a word.
     unit: Literal["document", "all rows", "one file"] = "document"  # This is what is scored as one text.
 
-    def joined(self, texts: Sequence[str | None]) -> str:
+    def join_texts(self, texts: Sequence[str | None]) -> str:
         """Returns the one text that is scored, for a protocol whose unit is not the document."""
         if self.unit == "all rows":
             return "\n\n".join(text or "" for text in texts)
@@ -54,8 +54,3 @@ _ALL = (
     ),
 )
 PROTOCOLS = {protocol.name: protocol for protocol in _ALL}
-
-
-def protocol_named(name: str) -> Protocol:
-    """Returns the protocol of a name that `ScoringOptions` has accepted."""
-    return PROTOCOLS[name]

@@ -14,13 +14,15 @@ import pyarrow as pa
 
 from ..drift import Drift
 from ..errors import InputError, UsageError
-from ..exporter import FUSED_VERSION, PRECISIONS, ModelError, encodes_any_text, is_bundle
+from ..exporter import ModelError
+from ..exporter.bundle import FUSED_VERSION, PRECISIONS, is_bundle
+from ..exporter.tokenizer.unknown_text import encodes_any_text
 from ..kernels import runnable_target
 from ..options import ScoringOptions, documents_options
 from .backends.int8_graphs import FUSED
 from .batches import Batch, group_by_length, pack_end_to_end
 from .columns import SCORES_SCHEMA, TokenColumns, as_documents
-from .drift import measure_drift
+from .drift_measurement import measure_drift
 from .loading import open_model
 from .pools import NOT_FINITE, Pool, split_into_pools
 from .tokenize import Encoder
@@ -62,7 +64,7 @@ class Scorer:
         self.int8_graph = self.options.int8_graph
         self.chose_start_token = asked.start_token == "auto"
         self.encodes_any_text = encodes_any_text(self.tokenizer)
-        self._streams = opened.scheduler
+        self._scheduler = opened.scheduler
         self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
         self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, self.encodes_any_text)
         self._token_columns = TokenColumns(self.bundle.tokenizer, self.options)
@@ -118,12 +120,12 @@ class Scorer:
         expected_batches = self.threads if len(first_pools) > 1 else len(first_pools[0].groups)
         pools = chain(iter(first_pools), pools)
         del first_pools  # They are freed once they are scored.
-        self._streams.open(expected_batches)
+        self._scheduler.open(expected_batches)
         on_batch(0, 0.0)
 
         work = chain.from_iterable(map(Pool.tagged_batches, pools))
         last_rows_time = time.monotonic()
-        with closing(self._streams.run(work, expected_batches)) as results:
+        with closing(self._scheduler.run(work, expected_batches)) as results:
             for (pool, group), log_probs in results:
                 if group is not None and log_probs is not None:
                     pool.record(group, log_probs)
@@ -147,7 +149,7 @@ class Scorer:
         for row in rows:
             if row["error"]:
                 raise InputError(f"--protocol {protocol.name} needs every row, and in one {row['error']}.")
-        return as_documents([protocol.joined([row["text"] for row in rows])])
+        return as_documents([protocol.join_texts([row["text"] for row in rows])])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -168,11 +170,11 @@ class Scorer:
 
     def load(self) -> None:
         """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
-        self._streams.open(self.threads)
+        self._scheduler.open(self.threads)
 
     def unload(self) -> None:
         """Frees the weights until they are needed again."""
-        self._streams.close()
+        self._scheduler.close()
 
     def with_options(self, **options: Any) -> "Scorer":
         """Returns a new scorer of the same model. `options` are keywords of `Scorer` that are to differ."""
@@ -190,7 +192,7 @@ class Scorer:
         """The bytes of text that keep one thread or GPU busy for some seconds."""
         return self.device.pool_bytes(self.bundle.manifest, self.windowing.stride / self.windowing.window)
 
-    def group(self, lengths: Indices) -> list[Indices]:
+    def group_windows(self, lengths: Indices) -> list[Indices]:
         """Returns the indices of the windows in each batch, for windows of these `lengths` in tokens."""
         model = self.bundle.manifest
         budget = self.device.batch_tokens(model)
@@ -200,12 +202,12 @@ class Scorer:
 
     def _make_pool(self, documents: pa.Table) -> Pool:
         encoded = self._encoder.encode(documents)
-        return Pool(documents, encoded, self.windowing, self.group, self._token_columns)
+        return Pool(documents, encoded, self.windowing, self.group_windows, self._token_columns)
 
     def _refuse_broken_model(self, scores: pa.Table) -> None:
         """Raises ModelError if no document got a number, and neither does the shortest of inputs."""
         if not scores["tokens"].to_numpy().any() and NOT_FINITE in scores["error"].to_pylist():
-            session, _ = self._streams.open(1)
+            session, _ = self._scheduler.open(1)
             if not np.isfinite(session.run(Batch.of_one_token(self.windowing.start_token or 0))).all():
                 raise ModelError(f"{self.bundle.manifest.source} gives NaN or infinity for every text.")
 

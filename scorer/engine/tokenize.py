@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..exporter import Bundle, TokenIds, Tokenizer, UnknownTextFinder
+from ..exporter import Bundle
+from ..exporter.tokenizer.codec import TokenIds, Tokenizer
+from ..exporter.tokenizer.unknown_text import UnknownTextFinder
 from . import long_texts
 from .contexts import ContextEncoder
 from .long_texts import Text

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 # Activations are [panels, channels, LANES]: a panel is LANES tokens, and each has one lane of a vector.
-from ..exporter import LANES as LANES
+from ..exporter.bundle import LANES as LANES
 
 ROWS = 8  # A tile is ROWS by LANES. Its sums take half of AVX-512's registers.
 LOG2_E = 1.4426950408889634

@@ -17,7 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..exporter import ModelError, cached_bytes, show_elapsed
+from ..exporter import ModelError
+from ..exporter.cache import cached_bytes
+from ..exporter.progress import show_elapsed
 from .layout import LANES, ROWS
 from .targets import Target
 

@@ -50,7 +50,7 @@ def join_inputs(
             raise InputError(
                 f"--protocol {protocol.name} joins the inputs, which are over the limit of 256 MiB."
             )
-    table = pa.table({"text": pa.array([protocol.joined(texts)], pa.large_string())})
+    table = pa.table({"text": pa.array([protocol.join_texts(texts)], pa.large_string())})
     stream = io.BytesIO()
     with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ..corpus import Input, UnreadableError, document_schema, in_bitmap, map_inputs, reread
-from ..engine import FIRST_RULES, Scorer
+from ..engine import Scorer
 from ..errors import InputError, OutputError
+from ..exporter.bundle import FIRST_RULES
 from ..options import ALL_OPTIONS
 from ..store import Ledger, Parts, RunFolder, RunManifest, StoredInput
 from .edits import edited_inputs

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..corpus import check_inputs
 from ..drift import Drift
-from ..engine import Scorer, protocol_named
+from ..engine import PROTOCOLS, Scorer
 from ..errors import UsageError
 from ..metrics import Totals
 from ..options import JobOptions, ReadingOptions, ScoringOptions, declared, documents_options, keywords_for
@@ -88,7 +88,7 @@ def score_corpus(
     if isinstance(model, Scorer) and model_keywords:
         raise UsageError(f"Give {', '.join(model_keywords)} to the Scorer itself.")
     scoring = model.options if isinstance(model, Scorer) else ScoringOptions(**model_keywords)
-    protocol = protocol_named(scoring.protocol)
+    protocol = PROTOCOLS[scoring.protocol]
     refuse_record_options(protocol, options)
     shard = Shard.parse(job_options.shard)
     cluster = None

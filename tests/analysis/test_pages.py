@@ -6,7 +6,7 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.analysis import Band, Run, compare, report, select
-from fastppl.analysis.pages import check_page_path, report_page, write_comparison_page
+from fastppl.analysis.pages import check_page_path, write_comparison_page, write_report_page
 from fastppl.errors import OutputError, UsageError
 from helpers import fastppl, random_texts, rows, write_jsonl, written
 
@@ -48,7 +48,7 @@ def test_documents_stay_text(pages):
 @pytest.mark.parametrize("texts", [[], [""], ["one"]])
 def test_a_page_is_made_of_next_to_nothing_and_replaces_only_a_page(texts, scorer, tmp_path):
     score_corpus(scorer, source := write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run")
-    report_page(report(run := Run(tmp_path / "run"), "file", charts=True), tmp_path / "page.html")
+    write_report_page(report(run := Run(tmp_path / "run"), "file", charts=True), tmp_path / "page.html")
     check_page_path(tmp_path / "page.html")
     if any(texts):
         source.unlink()

@@ -36,7 +36,7 @@ def test_each_token_has_its_id_its_text_and_its_log_probability(model, scorer):
 @pytest.mark.parametrize("name", ["gpt2", "gemma2"])
 def test_signals_follow_from_the_whole_distribution(name, device, precision, tmp_path):
     bundle = export(make_checkpoint(tmp_path, name), tmp_path / "bundle", device=device, precision=precision)
-    text, session = "eleven toks", Scorer(bundle.folder)._streams.open(1)[0]
+    text, session = "eleven toks", Scorer(bundle.folder)._scheduler.open(1)[0]
     places, every = np.divmod(np.arange(len(text) * VOCABULARY), VOCABULARY)
     log_p = (
         session.run(Batch(np.array([[END, *text.encode()[:-1]]]), places, every))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fastppl.engine import long_texts
-from fastppl.exporter import Tokenizer
+from fastppl.exporter.tokenizer.codec import Tokenizer
 from helpers import byte_tokenizer, written
 
 PAIRS = ["a b", "b a", "ab ab", "a a", "aa aa", "1 1", "11 1", "_ a", "_ _", "_a b", "b _", "é é"]

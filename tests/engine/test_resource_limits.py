@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from fastppl import Scorer
-from fastppl.exporter import free_memory
+from fastppl.exporter.runtime import free_memory
 from helpers import written
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs affinity and cgroups")
@@ -56,7 +56,7 @@ def test_threads_follow_the_quota_of_any_enclosing_cgroup(membership, files, thr
 def test_a_memory_limit_leaves_fewer_streams(membership, file, model, large_host):
     for limit, streams in (1 << 60, 4), (1 << 20, 1):
         large_host(membership, {file: limit})
-        assert Scorer(model, threads=4)._streams.open(4)[1] == streams
+        assert Scorer(model, threads=4)._scheduler.open(4)[1] == streams
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,7 @@ def test_any_sequence_or_column_is_taken_and_a_bare_string_is_not(scorer):
 def test_rows_keep_their_order_across_pools(scorer, monkeypatch):
     texts = random_texts(1500, 60)
     whole = scorer.score(texts)
-    monkeypatch.setattr("fastppl.engine.backends.devices._POOL", {"cpu": 1})
+    monkeypatch.setattr("fastppl.engine.backends.devices._POOL_BYTES", {"cpu": 1})
     assert len(list(scorer.stream(as_documents(texts)))) > 1
     assert scorer.score(texts)["tokens"].to_pylist() == [len(text) for text in texts]
     np.testing.assert_allclose(nll(scorer, texts), whole["nll"], rtol=1e-6)
@@ -211,7 +211,7 @@ def test_the_windows_of_one_long_document_run_side_by_side(model, monkeypatch):
         return run(*arguments)
 
     monkeypatch.setattr(Session, "run", run_in_pairs)
-    monkeypatch.setattr("fastppl.engine.backends.devices._BATCH", {"cpu": 128})
+    monkeypatch.setattr("fastppl.engine.backends.devices._BATCH_TOKENS", {"cpu": 128})
     assert Scorer(model, window=128, threads=2).score(["x" * 512])["tokens"].to_pylist() == [512]
 
 

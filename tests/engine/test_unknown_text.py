@@ -83,7 +83,7 @@ def test_the_summary_and_the_report_count_those_documents_and_pool_the_others(ru
     assert report.totals.interval["bits_per_byte"] == pytest.approx(summary.interval["bits_per_byte"])
     assert all(row["bits_per_byte"] for row in (*report.highest, *report.lowest))
     assert "leaves out 2 documents" in describe(summary, None, {})
-    pages.report_page(report, folder / "report.html")
+    pages.write_report_page(report, folder / "report.html")
     assert "leaves out 2 document" in (folder / "report.html").read_text()
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from fastppl import Scorer
-from fastppl.exporter import ModelError, checksums, export, load_bundle, received_bundle
+from fastppl.exporter import ModelError, checksums, export, load_bundle
+from fastppl.exporter.api import received_bundle
 from helpers import command, make_checkpoint
 
 

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from fastppl import Scorer
-from fastppl.exporter import FIRST_RULES, RULES, ModelError, Tokenizer
+from fastppl.exporter import ModelError
+from fastppl.exporter.bundle import FIRST_RULES, RULES
 from fastppl.exporter.checkpoint.locate import Checkpoint
+from fastppl.exporter.tokenizer.codec import Tokenizer
 from fastppl.exporter.tokenizer.tokenizer_json import TokenizerJson
 from helpers import byte_tokenizer, make_checkpoint
 from reference.tokenizer_cases import CASES, LEGACY, METASPACE, TEXTS, TOKEN_IDS, write_case

@@ -47,7 +47,9 @@ def rig(monkeypatch):
     rig = Rig()
     monkeypatch.setattr(providers, "start_session", rig.start)
     monkeypatch.setattr(providers, "seems_present", lambda kind: kind in rig.present)
-    monkeypatch.setattr("fastppl.engine.backends.devices._BATCH", {"cpu": 512, "cuda": 2048, "webgpu": 1024})
+    monkeypatch.setattr(
+        "fastppl.engine.backends.devices._BATCH_TOKENS", {"cpu": 512, "cuda": 2048, "webgpu": 1024}
+    )
     return rig
 
 

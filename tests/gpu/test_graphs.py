@@ -12,7 +12,9 @@ from configs import CONFIGS
 from fastppl import Scorer
 from fastppl.engine.backends.cpu import Session
 from fastppl.engine.batches import Batch
-from fastppl.exporter import ModelError, export, mean_error, session_options
+from fastppl.exporter import ModelError, export
+from fastppl.exporter.probe import mean_error
+from fastppl.exporter.runtime import session_options
 from helpers import REFERENCE_TEXT, VALUES, make_checkpoint, reference_ids, token_log_probs
 
 
@@ -28,7 +30,7 @@ def test_fp32_matches_transformers_and_fp16_is_near(name, device, tmp_path, monk
     )
     np.testing.assert_allclose(token_log_probs(scorer, ids), expected, atol=1e-4)
     assert scorer.score([REFERENCE_TEXT])["nll"][0].as_py() == pytest.approx(nll, rel=1e-6)
-    session, _ = scorer._streams.open(1)
+    session, _ = scorer._scheduler.open(1)
     assert mean_error(lambda inputs: session.run(Batch(**inputs)), [bundle.manifest.probe]) < 2e-5
     half = Session(bundle, "fp16", 1).run(Batch(ids[None, :-1], np.arange(len(ids) - 1), ids[1:]))
     error = np.abs(half - expected).mean()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fastppl.exporter import cached_bytes
+from fastppl.exporter.cache import cached_bytes
 from fastppl.kernels import library, runnable_target
 
 

@@ -12,7 +12,7 @@ import pytest
 from fastppl import Scorer, score_corpus
 from fastppl.corpus import sample_corpus
 from fastppl.drift import Drift, PooledDrift
-from fastppl.engine.drift import sample
+from fastppl.engine.drift_measurement import sample_texts
 from fastppl.errors import DriftError
 from fastppl.run.drift_guard import DriftGuard
 from helpers import fastppl, random_texts, rows, write_jsonl
@@ -27,7 +27,7 @@ def test_drift_is_signed_overall_and_absolute_by_document():
 @pytest.mark.parametrize(("count", "length"), [(1, 10**6), (3, 5000), (500, 5000), (5000, 20)])
 def test_the_sample_is_about_2000_tokens_from_all_over(count, length):
     texts = [f"{index:04}".ljust(length, "x") for index in range(count)]
-    chosen = sample(texts, lambda text: np.zeros(len(text) // 4))
+    chosen = sample_texts(texts, lambda text: np.zeros(len(text) // 4))
     assert 2000 <= sum(len(text) // 4 for text in chosen) < 2200
     assert {int(text[:4]) * min(count, 5) // count for text in chosen} == set(range(min(count, 5)))
 

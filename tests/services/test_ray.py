@@ -74,7 +74,7 @@ def test_the_rows_of_a_node_killed_mid_run_are_scored_again(
 ):
     from fastppl.run.cluster.dispatch import Dispatcher
 
-    monkeypatch.setattr("fastppl.engine.backends.devices._POOL", {"cpu": 4096})
+    monkeypatch.setattr("fastppl.engine.backends.devices._POOL_BYTES", {"cpu": 4096})
     monkeypatch.delattr(Scorer, "stream")  # The driver scores nothing itself.
     doomed, collect = [cluster.grow()], Dispatcher._collect
 

@@ -10,8 +10,9 @@ import pytest
 
 from configs import CONFIGS
 from fastppl import Scorer
-from fastppl.exporter import ModelError, Tokenizer, export
+from fastppl.exporter import ModelError, export
 from fastppl.exporter.probe import built_in_passages
+from fastppl.exporter.tokenizer.codec import Tokenizer
 from helpers import (
     END,
     REFERENCE_TEXT,

@@ -39,7 +39,7 @@ def check_page_path(path: Path) -> None:
                 raise OutputError(f"{path} already exists, and is not a page of fastppl's. Name a new file.")
 
 
-def report_page(report: Report, path: Path) -> None:
+def write_report_page(report: Report, path: Path) -> None:
     """Writes the page of a report that was made with `charts`."""
     metric = report.ranked_by
     largest = _largest_groups(report.groups, metric).items()

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import onnxruntime as ort
 
-from ...exporter import Bundle, ModelError, session_options
+from ...exporter import Bundle, ModelError
+from ...exporter.runtime import session_options
 from ...kernels import KernelSession, OrtError, runnable_target
 from ..batches import Batch, LogProbs
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from ...errors import DeviceError, UsageError
-from ...exporter import PRECISIONS, BundleManifest, ModelError
+from ...exporter import ModelError
+from ...exporter.bundle import PRECISIONS, BundleManifest
 from . import providers
 
 Opened = TypeVar("Opened")
 
 # These are the tokens in a batch, and the bytes of text in a pool for each thread or GPU, for a model of up
 # to _SMALL_MODEL_WEIGHTS. A pool has enough windows to find like lengths, and is some seconds of work.
-_BATCH = {"cpu": 512, "cuda": 16384, "webgpu": 4096}
-_POOL = {"cpu": 48 << 10, "cuda": 2 << 20, "webgpu": 256 << 10}
+_BATCH_TOKENS = {"cpu": 512, "cuda": 16384, "webgpu": 4096}
+_POOL_BYTES = {"cpu": 48 << 10, "cuda": 2 << 20, "webgpu": 256 << 10}
 _SMALL_MODEL_WEIGHTS = 150_000_000
 _MIN_POOL_BYTES = 2 << 10
 
@@ -53,16 +54,18 @@ class Device:
     def batch_tokens(self, model: BundleManifest) -> int:
         """Returns the most tokens that a batch of several windows may hold."""
         if model.whole_logits:
-            return _BATCH[self.kind] // 8
+            return _BATCH_TOKENS[self.kind] // 8
         if self.is_gpu and model.matmul_weights > 4 * _SMALL_MODEL_WEIGHTS:
-            return _BATCH[self.kind] // 2  # A large model fills a GPU sooner, and leaves it less memory.
-        return _BATCH[self.kind]
+            return (
+                _BATCH_TOKENS[self.kind] // 2
+            )  # A large model fills a GPU sooner, and leaves it less memory.
+        return _BATCH_TOKENS[self.kind]
 
     def pool_bytes(self, model: BundleManifest, scored_share: float) -> int:
         """Returns the bytes of text in a pool, if each window scores this share of its tokens."""
         least = 16 * self.batch_tokens(model) if self.is_gpu else _MIN_POOL_BYTES
         relative_speed = min(_SMALL_MODEL_WEIGHTS / model.matmul_weights, 1)
-        return max(int(_POOL[self.kind] * relative_speed * scored_share), least)
+        return max(int(_POOL_BYTES[self.kind] * relative_speed * scored_share), least)
 
 
 def open_on_best_device(

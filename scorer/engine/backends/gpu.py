@@ -11,7 +11,9 @@ import numpy as np
 import onnxruntime as ort
 
 from ...errors import DeviceError, cause_of
-from ...exporter import Bundle, Probe, device_test_graph, mean_error
+from ...exporter import Bundle
+from ...exporter.graph.device_tests import device_test_graph
+from ...exporter.probe import Probe, mean_error
 from ..batches import Batch, LogProbs
 from ..windows import Indices
 from . import providers

@@ -11,7 +11,9 @@ import onnxruntime as ort
 
 from ... import kernels
 from ...errors import DeviceError, UsageError
-from ...exporter import Bundle, ModelError, cached_bytes, show_elapsed
+from ...exporter import Bundle, ModelError
+from ...exporter.cache import cached_bytes
+from ...exporter.progress import show_elapsed
 from ..batches import Batch
 from .cpu import FusedSession, Session, release_freed_memory
 

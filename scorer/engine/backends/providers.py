@@ -10,7 +10,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ...errors import DeviceError, cause_of
-from ...exporter import session_options
+from ...exporter.runtime import session_options
 
 _CUDA = "CUDAExecutionProvider"
 _WEBGPU = "WebGpuExecutionProvider"

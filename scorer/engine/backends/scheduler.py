@@ -6,7 +6,8 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from ...exporter import Bundle, allowed_cpus, free_memory
+from ...exporter import Bundle
+from ...exporter.runtime import allowed_cpus, free_memory
 from ...options import ScoringOptions
 from ..batches import Batch, LogProbs
 from .cpu import FusedSession, RunOptions, Session, release_freed_memory

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ...exporter import FUSED_DOMAIN, STOP_INPUT
+from ...exporter.bundle import FUSED_DOMAIN, STOP_INPUT
 from ..layout import Api
 from ..library import load_library
 from ..operators import OPERATORS

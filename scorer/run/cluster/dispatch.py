@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from ...engine import ModelError, Scorer, split_into_pools
+from ...engine import Scorer, split_into_pools
 from ...errors import ClusterError, cause_of
+from ...exporter import ModelError
 from .fleet import Actor, Fleet
 
 MAX_ATTEMPTS = 4

@@ -10,7 +10,8 @@ import ray
 
 from ...engine import Scorer
 from ...errors import ClusterError
-from ...exporter import allowed_cpus, received_bundle
+from ...exporter.api import received_bundle
+from ...exporter.runtime import allowed_cpus
 from ...options import ScoringOptions
 
 BundleChunks = list[tuple[str, Any]]  # Each is a file's name, and Ray's reference to a part of its bytes.

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..drift import Drift
 from ..errors import DeviceError
-from ..exporter import TokenIds
+from ..exporter.tokenizer.codec import TokenIds
 from .backends.devices import Device
 from .columns import as_documents
 
@@ -29,7 +29,7 @@ log = logging.getLogger("fastppl")
 def measure_drift(scorer: "Scorer", texts: Iterable[str | None], reopen: Callable[..., "Scorer"]) -> Drift:
     """Does the work of `Scorer.drift`. `reopen` opens the scorer's bundle again, with other options."""
     valid_texts = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
-    sampled = sample(valid_texts, scorer.tokenizer.encode)
+    sampled = sample_texts(valid_texts, scorer.tokenizer.encode)
     scorer.unload()
     is_document_protocol = scorer.options.protocol == "document"
 
@@ -57,7 +57,7 @@ def measure_drift(scorer: "Scorer", texts: Iterable[str | None], reopen: Callabl
     return Drift.between(exact, reduced)
 
 
-def sample(texts: Sequence[str], encode: Callable[[str], TokenIds]) -> list[str]:
+def sample_texts(texts: Sequence[str], encode: Callable[[str], TokenIds]) -> list[str]:
     """Returns the beginnings of texts from all over `texts`, with about 2,000 tokens in all."""
     sampled: list[str] = []
     tokens_left = _SAMPLE_TOKENS
