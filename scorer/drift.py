@@ -1,10 +1,18 @@
 """Drift: how far a reduced precision moves the scores of a sample of text, against fp32."""
 
+import math
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+
+_SAMPLE_TOKENS = 2000
+# The first text is taken at length, to try late positions; the others short, so that many are tried.
+_FIRST_TOKENS = 600
+_OTHER_TOKENS = 140
+_MAX_CHARS_PER_TOKEN = 16
 
 
 @dataclass(frozen=True)
@@ -75,3 +83,20 @@ class PooledDrift:
             failed=self.drift.failed + other.drift.failed,
         )
         return PooledDrift(drift, self.rows + other.rows, text_bytes)
+
+
+def sample_texts(texts: Sequence[str], encode: Callable[[str], Sized]) -> list[str]:
+    """Returns the beginnings of texts from all over `texts`, with about 2,000 tokens in all."""
+    sampled: list[str] = []
+    tokens_left = _SAMPLE_TOKENS
+    # Ordered by multiples of the golden ratio, any first few indices are spread evenly.
+    for index in np.argsort((np.arange(len(texts)) * 0.6180339887 + 0.5) % 1):
+        if tokens_left <= 0:
+            break
+        wanted = max(_OTHER_TOKENS if sampled else _FIRST_TOKENS, tokens_left // (len(texts) - len(sampled)))
+        text = texts[index][: wanted * _MAX_CHARS_PER_TOKEN]
+        tokens = len(encode(text))
+        if tokens:
+            sampled.append(text[: math.ceil(len(text) * wanted / tokens)])
+            tokens_left -= len(encode(sampled[-1]))
+    return sampled

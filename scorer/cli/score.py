@@ -43,8 +43,8 @@ def score(
     MODEL is a Hugging Face Hub id, a checkpoint or ONNX folder, or a bundle from `fastppl export`. Each INPUT
     is a file, folder, glob or URL, or - for stdin. If a run is interrupted, the same command resumes it.
 
-    The exit status is 0 if all was scored, 1 if it could not run, 2 for wrong usage, and 3 if some rows or
-    files failed.
+    The exit status is 0 if all was scored, 1 if it could not run, 2 for wrong usage, 3 if some rows or files
+    failed, and 130 or 143 if a signal stopped it.
     """
     if bool(inputs) == bool(texts):
         raise click.UsageError("Give either INPUT files or --text.")

@@ -1,5 +1,6 @@
 """`Scorer`: a loaded model that turns texts into rows of scores."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,17 +13,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..drift import Drift
-from ..errors import InputError, UsageError
+from ..drift import Drift, sample_texts
+from ..errors import DeviceError, InputError, UsageError
 from ..exporter import ModelError
 from ..exporter.bundle import FUSED_VERSION, PRECISIONS, is_bundle
 from ..exporter.tokenizer.unknown_text import encodes_any_text
 from ..kernels import runnable_target
 from ..options import ScoringOptions, documents_options
+from .backends.devices import Device
 from .backends.int8_graphs import FUSED
 from .batches import Batch, group_by_length, pack_end_to_end
 from .columns import SCORES_SCHEMA, TokenColumns, as_documents
-from .drift_measurement import measure_drift
 from .loading import open_model
 from .pools import NOT_FINITE, Pool, split_into_pools
 from .tokenize import Encoder
@@ -35,6 +36,8 @@ _EARLY_ROWS_SECONDS = 0.5  # Rows that need not be in order leave an unfinished 
 # These are round figures for int8's speed over fp32's: the fused graph's with AVX-512 VNNI, and the stock's.
 _BEST_SPEEDUP = 3.5
 _USUAL_SPEEDUP = 2.0
+
+log = logging.getLogger("fastppl")
 
 
 @documents_options(ScoringOptions)
@@ -94,7 +97,19 @@ class Scorer:
         Returns:
             A `Drift`, with the `signed` and the `mean_absolute` change in cross-entropy, where 0.01 is 1%.
         """
-        return measure_drift(self, texts, partial(Scorer, self.bundle.folder))
+        valid_texts = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
+        sample = sample_texts(valid_texts, self.tokenizer.encode)
+        self.unload()
+        exact = None
+        try:
+            exact = self._as_document_scorer("fp32", self.device).score(sample)
+        except DeviceError as error:  # fp16 is often chosen because fp32 does not fit.
+            log.info("Scoring the sample in fp32 on the CPU. %s", error)
+        if exact is None:  # Outside the `except` block, the failed session has been freed.
+            exact = self._as_document_scorer("fp32", Device("cpu")).score(sample)
+        is_document_protocol = self.options.protocol == "document"
+        reduced = self if is_document_protocol else self._as_document_scorer(self.precision, self.device)
+        return Drift.between(exact, reduced.score(sample))
 
     def stream(
         self,
@@ -199,6 +214,20 @@ class Scorer:
         if self.int8_graph == FUSED:
             return pack_end_to_end(lengths, budget, self.threads, model.long_from)
         return group_by_length(lengths, budget, model.long_from)
+
+    def _as_document_scorer(self, precision: str, device: Device) -> "Scorer":
+        """Returns a scorer that takes each text as a document, and begins its windows as this one does."""
+        return Scorer(
+            self.bundle.folder,
+            precision=precision,
+            device=str(Device(device.kind, device.cards[:1])),
+            threads=self.threads,
+            window=self.windowing.window,
+            stride=self.windowing.stride if self.options.protocol == "document" else None,
+            start_token=self.windowing.first_input,
+            int8_graph=self.int8_graph,
+            rules=self.options.rules,
+        )
 
     def _make_pool(self, documents: pa.Table) -> Pool:
         encoded = self._encoder.encode(documents)

@@ -14,7 +14,7 @@ from fastppl.cli import fastppl
 from helpers import ADDS_BOS, make_checkpoint, random_texts, read, write_jsonl, written
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("C*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 # A local file stands in for each data set on the Hub.
 LOCAL_FILES = {

@@ -11,8 +11,7 @@ import pytest
 
 from fastppl import Scorer, score_corpus
 from fastppl.corpus import sample_corpus
-from fastppl.drift import Drift, PooledDrift
-from fastppl.engine.drift_measurement import sample_texts
+from fastppl.drift import Drift, PooledDrift, sample_texts
 from fastppl.errors import DriftError
 from fastppl.run.drift_guard import DriftGuard
 from helpers import fastppl, random_texts, rows, write_jsonl

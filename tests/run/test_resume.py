@@ -61,7 +61,7 @@ def test_a_resume_reads_no_finished_file_no_saved_record_and_no_score(
 ):
     with pytest.raises(KeyboardInterrupt):
         score_corpus(scorer, dump, run := tmp_path / "run", **stop_at(0.8))
-    left, calls = 1002 - len(rows(run)), {"open": [], "iter_batches": [], "record": []}
+    left, calls = 1002 - len(rows(run)), {"open": [], "iter_batches": [], "parse_record": []}
 
     def watch(owner, name):
         original = getattr(owner, name)
@@ -69,11 +69,11 @@ def test_a_resume_reads_no_finished_file_no_saved_record_and_no_score(
 
     watch(Input, "open")
     watch(pq.ParquetFile, "iter_batches")
-    watch(json_records, "record")
+    watch(json_records, "parse_record")
     assert score_corpus(scorer, dump, run).complete
     assert [call[0].name for call in calls["open"] if call[-1].get("whole")] == ["b.jsonl"]
     assert {tuple(call[3]) for call in calls["iter_batches"]} == {("file", "row")}
-    assert len(calls["record"]) == left
+    assert len(calls["parse_record"]) == left
 
 
 def test_finished_rows_are_saved_while_a_long_document_is_still_scored(model, tmp_path, monkeypatch):

@@ -77,11 +77,11 @@ def find_header(raws: Iterator[bytes | BadRecord], reading: ReadingOptions) -> H
 def record_chunks(raws: Iterator[bytes | BadRecord], reading: ReadingOptions) -> Iterator[RecordChunk]:
     """Groups the records of a file into chunks that can be parsed."""
     are_strings, raws = _look_for_strings(raws)
-    parse = partial(record, reading.text_column, reading.labels, are_strings)
+    parse = partial(parse_record, reading.text_column, reading.labels, are_strings)
     return in_chunks(raws, parse, len, len(reading.labels))
 
 
-def record(text_column: str, label_paths: list[str], are_strings: bool, raw: bytes) -> Record:
+def parse_record(text_column: str, label_paths: list[str], are_strings: bool, raw: bytes) -> Record:
     """Parses one record. `are_strings` tells that its file holds bare strings, each of which is a text."""
     row = _parse_object(raw, text_column, label_paths, are_strings)
     if isinstance(row, str):
