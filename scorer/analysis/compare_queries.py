@@ -78,8 +78,19 @@ class JoinedRuns:
         return differences
 
     def rank_correlation(self, index: int) -> float | None:
-        """Returns Spearman's correlation of the documents' metric in a run and in the baseline."""
-        return statistics.rank_correlation(self._db, self._pairs(index), "baseline", "value")
+        """Returns Spearman's correlation of the documents' metric in a run and in the baseline, or None."""
+
+        def rank(value: str) -> str:
+            """Equal values share the sum of their lowest and their highest rank. $1 is the number of rows."""
+            return f"rank() over (order by {value}) + cume_dist() over (order by {value}) * $1"
+
+        db = self._db
+        pairs = f"{self._pairs(index)} where value is not null"
+        count = db.scalar(f"select count(*) from {pairs}")
+        db.query(f"create table ranks as select {rank('baseline')} as x, value as y from {pairs}", count)
+        correlation = db.scalar(f"select corr(x, y) from (select x, {rank('y')} as y from ranks)", count)
+        db.query("drop table ranks")
+        return None if correlation is None or math.isnan(correlation) else min(max(float(correlation), -1), 1)
 
     def most_different(self, index: int) -> list[dict[str, Any]]:
         """Returns the documents whose metric in a run is furthest from that in the baseline."""

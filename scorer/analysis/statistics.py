@@ -100,18 +100,3 @@ def histogram(db: Database, table: str, value: str, low: float, high: float) -> 
     sql = f"select {bin_number} as bin, count(*) from {table} where {value} is not null group by bin"
     counts = dict(db.query(sql, low, (high - low) / _BINS))
     return Histogram(low, high, [counts.get(number, 0) for number in range(_BINS)])
-
-
-def rank_correlation(db: Database, table: str, first: str, second: str) -> float | None:
-    """Returns Spearman's correlation, if it is defined. Equal values share the mean of their ranks."""
-
-    def rank(value: str) -> str:
-        """Adds the lowest and the highest rank of the equal values. $1 is the number of rows."""
-        return f"rank() over (order by {value}) + cume_dist() over (order by {value}) * $1"
-
-    pairs = f"{table} where {first} is not null and {second} is not null"
-    count = db.scalar(f"select count(*) from {pairs}")
-    db.query(f"create table ranks as select {rank(first)} as x, {second} as y from {pairs}", count)
-    correlation = db.scalar(f"select corr(x, y) from (select x, {rank('y')} as y from ranks)", count)
-    db.query("drop table ranks")
-    return None if correlation is None or math.isnan(correlation) else min(max(float(correlation), -1), 1)
