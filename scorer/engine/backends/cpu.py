@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ...exporter import Bundle, ModelError
-from ...exporter.runtime import session_options
+from ...exporter.runtime import cpu_session
 from ...kernels import KernelSession, OrtError, runnable_target
 from ..batches import Batch, LogProbs
 
@@ -30,9 +30,8 @@ class Session:
 
     def __init__(self, bundle: Bundle, precision: str, threads: int, signals: bool = False) -> None:
         graph = bundle.graph(precision, signals)
-        options = session_options(threads, optimize=bundle.manifest.route != "native")
         try:
-            self._session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            self._session = cpu_session(graph, threads, optimize=bundle.manifest.route != "native")
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"onnxruntime cannot load {graph}: {error}") from None
 

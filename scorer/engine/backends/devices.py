@@ -56,9 +56,8 @@ class Device:
         if model.whole_logits:
             return _BATCH_TOKENS[self.kind] // 8
         if self.is_gpu and model.matmul_weights > 4 * _SMALL_MODEL_WEIGHTS:
-            return (
-                _BATCH_TOKENS[self.kind] // 2
-            )  # A large model fills a GPU sooner, and leaves it less memory.
+            # A large model fills a GPU sooner, and leaves it less memory.
+            return _BATCH_TOKENS[self.kind] // 2
         return _BATCH_TOKENS[self.kind]
 
     def pool_bytes(self, model: BundleManifest, scored_share: float) -> int:

@@ -34,7 +34,7 @@ def load_int8_bundle(load: Callable[..., Bundle], keyword: str | None) -> tuple[
     requested = _requested_graph(keyword)
     if requested != STOCK:
         bundle = load(wants_fused=True)
-        if _chosen_graph(bundle, requested) == FUSED:
+        if _chosen_graph(bundle, must_be_fused=requested == FUSED) == FUSED:
             return bundle, FUSED
     return load(wants_fused=False), STOCK
 
@@ -55,16 +55,16 @@ def _requested_graph(keyword: str | None) -> str | None:
     return STOCK
 
 
-def _chosen_graph(bundle: Bundle, requested: str | None) -> str:
-    """Returns the `requested` graph, or else the faster of those that the bundle has."""
+def _chosen_graph(bundle: Bundle, must_be_fused: bool) -> str:
+    """Returns the faster of the graphs that the bundle has, unless it must be the fused one."""
     if not bundle.has_fused_graph:
-        if requested == FUSED:
+        if must_be_fused:
             raise ModelError(f"{bundle.folder} has no fused int8 graph. Export its model again.")
         return STOCK
-    if not _kernels_compile(is_required=requested == FUSED):
+    if not _kernels_compile(is_required=must_be_fused):
         return STOCK
-    if requested or not kernels.stock_may_be_faster():
-        return requested or FUSED
+    if must_be_fused or not kernels.stock_may_be_faster():
+        return FUSED
     machine = sorted(kernels.host_flags()), ort.__version__, kernels.kernel_fingerprint()
     conditions = (bundle.manifest.fingerprint, *machine)
     name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
