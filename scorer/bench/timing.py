@@ -4,7 +4,7 @@ import logging
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
@@ -60,10 +60,6 @@ class Bench:
             if not (timing.drift and timing.drift.objection(timing.precision, JobOptions().max_drift))
         ]
         return max(allowed, key=lambda timing: timing.tokens_per_second, default=None)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Returns what `fastppl bench --json` prints."""
-        return asdict(self)
 
 
 def time_settings(

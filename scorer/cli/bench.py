@@ -1,6 +1,7 @@
 """`fastppl bench`."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -65,7 +66,7 @@ def bench(
 
     result = time_settings(model, inputs, precision, threads, options.typed(values))
     if as_json:
-        print_json(result.to_dict())
+        print_json(asdict(result))
     else:
         click.echo(_table(result, "piped text" if inputs else "built-in text"))
 

@@ -24,13 +24,12 @@ from .inputs.urls import is_url
 from .io.compression import is_compressed
 from .io.errors import CorruptDataError, UnreadableError
 from .reader import check_inputs, copy_records, read_chunks
-from .text_sample import BYTES_PER_PLACE, SAMPLE_PLACES, SAMPLE_READ_BYTES, TextSample, sample_corpus
+from .text_sample import BYTES_PER_PLACE, SAMPLE_READ_BYTES, TextSample, sample_corpus
 
 __all__ = [
     "BYTES_PER_PLACE",
     "KEPT_PREFIX",
     "MAX_DOCUMENT_BYTES",
-    "SAMPLE_PLACES",
     "SAMPLE_READ_BYTES",
     "ChecksumTotals",
     "CorruptDataError",

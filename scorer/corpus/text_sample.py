@@ -32,7 +32,7 @@ _GOLDEN_RATIO = 0.6180339887  # Its multiples are spread evenly between whole nu
 class TextSample:
     """Takes chunks of records as they come, and keeps some dozens of texts at each of `places` places."""
 
-    def __init__(self, places: int) -> None:
+    def __init__(self, places: int = SAMPLE_PLACES) -> None:
         self.places = places
         self.rows = 0
         self._parsed_rows = 0
@@ -109,7 +109,7 @@ def sample_corpus(
 
 
 def _sample_start(samplers: list["_FileSampler"], limit: int | None, budget: float) -> TextSample:
-    sample = TextSample(SAMPLE_PLACES)
+    sample = TextSample()
     for sampler in samplers:
         for chunk in sampler.chunks():
             if limit is not None and sample.rows + chunk.rows >= limit:

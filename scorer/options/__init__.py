@@ -3,7 +3,7 @@
 from .declaration import declared, documents_options, flag_name, former_settings, keywords_for
 from .job import JobOptions
 from .reading import FORMAT_NAMES, ReadingOptions, template_parts
-from .scoring import ScoringOptions, StartToken
+from .scoring import ScoringOptions
 
 ALL_OPTIONS = declared(ScoringOptions, ReadingOptions, JobOptions)
 
@@ -13,7 +13,6 @@ __all__ = [
     "JobOptions",
     "ReadingOptions",
     "ScoringOptions",
-    "StartToken",
     "declared",
     "documents_options",
     "flag_name",

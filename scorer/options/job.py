@@ -66,9 +66,8 @@ class JobOptions(Options):
             raise UsageError(f"--seed is {self.seed!r}; give a whole number.")
         if not self.max_drift >= 0:
             raise UsageError(f"--max-drift is {self.max_drift}; give a fraction, such as 0.01 for 1%.")
-        if isinstance(self.drop_rows, str):
-            self._normalize("drop_rows", [self.drop_rows])
-        self._normalize("drop_rows", list(self.drop_rows))
+        names = [self.drop_rows] if isinstance(self.drop_rows, str) else list(self.drop_rows)
+        self._normalize("drop_rows", names)
 
     def settings(self) -> dict[str, Any]:
         """Returns the values that a run records. A run of every record has no sample, and so no seed."""

@@ -6,8 +6,6 @@ from typing import Literal
 from ..errors import UsageError
 from .declaration import Option, Options
 
-StartToken = int | Literal["auto", "none"] | None
-
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringOptions(Options):
@@ -60,7 +58,7 @@ class ScoringOptions(Options):
         "gives each token more context, and takes longer.",
         is_count=True,
     ).as_field()
-    start_token: StartToken = Option(
+    start_token: int | Literal["auto", "none"] | None = Option(
         "auto",
         "Begin each window with the token of this id. auto takes what the tokenizer puts before a text, or "
         "else the model's BOS or end-of-text token. none leaves each document's first token unscored.",

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ..corpus import SAMPLE_PLACES, Input, TextSample, sample_corpus
+from ..corpus import Input, TextSample, sample_corpus
 from ..drift import Drift, PooledDrift
 from ..errors import DriftError
 from ..store import Ledger, RunManifest, stopped_at_limit
@@ -65,7 +65,7 @@ class DriftGuard:
         self._update_manifest = update_manifest
         self._is_exact = job.scorer.precision == "fp32"
         self._is_last_stage = False
-        self._sample = TextSample(SAMPLE_PLACES)
+        self._sample = TextSample()
         self._check_seconds = _USUAL_CHECK_SECONDS
 
     def stages(self) -> Iterator[Iterator[pa.RecordBatch]]:
@@ -85,7 +85,7 @@ class DriftGuard:
         started = time.monotonic()
         stage = PooledDrift(self._job.scorer.drift(sample.texts), sample.rows, sample.text_bytes)
         self._check_seconds = time.monotonic() - started
-        self._sample = TextSample(SAMPLE_PLACES)
+        self._sample = TextSample()
         manifest = self._update_manifest(
             lambda old: replace(old, later_drift=old.later_drift + stage if old.later_drift else stage)
         )

@@ -37,10 +37,9 @@ def edited_inputs(
 
     def is_edited(source: Input) -> bool:
         sums = ChecksumTotals()
+        batches = reread(source, job.reading, schema, scored(source.name), ledger.rows[source.name])
         try:
-            for documents in reread(
-                source, job.reading, schema, scored(source.name), ledger.rows[source.name]
-            ):
+            for documents in batches:
                 sums.add(documents)
         except UnreadableError:
             _require_readable_bytes(source)

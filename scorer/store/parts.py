@@ -14,8 +14,6 @@ from ..errors import OutputError
 from .ledger import Ledger
 from .part_file import Part, encode_part
 
-RowsByFile = dict[str, NDArray[np.unsignedinteger]]
-
 _NAME = "part-" + "[0-9]" * 6 + "*.parquet"
 
 # A part that holds more files than this is read once for them all, and up to 256 such parts are cached.
@@ -79,7 +77,10 @@ class Parts:
                 original = next(
                     other for other in self.holding(file) if repeated[0] in self._rows(other, file)
                 )
-                raise _doubled(original, part, file)
+                raise OutputError(
+                    f"{original.path} and {part.path.name} hold the same rows of {file}. "
+                    "Move the copy out of the folder."
+                )
             np.bitwise_or.at(bits, rows >> 3, masks)
         return bits
 
@@ -111,16 +112,10 @@ class Parts:
         return read(part)[file].astype(np.int64)
 
 
-def _rows_by_file(part: Part) -> RowsByFile:
+def _rows_by_file(part: Part) -> dict[str, NDArray[np.unsignedinteger]]:
     table = pa.Table.from_batches(part.batches(["file", "row"]))
     grouped = table.group_by("file", use_threads=False).aggregate([("row", "list")])
     lists = grouped["row_list"].combine_chunks()
     rows = lists.flatten().to_numpy()
     rows = rows.astype(np.min_scalar_type(rows.max()))
     return dict(zip(grouped["file"].to_pylist(), np.split(rows, lists.offsets.to_numpy()[1:-1]), strict=True))
-
-
-def _doubled(first: Part, second: Part, file: str) -> OutputError:
-    return OutputError(
-        f"{first.path} and {second.path.name} hold the same rows of {file}. Move the copy out of the folder."
-    )
