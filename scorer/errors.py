@@ -24,7 +24,7 @@ class ClusterError(Failure):
 
 
 class DeviceError(Failure):
-    """A GPU cannot start, or gives wrong results."""
+    """A device cannot run the model, or gives wrong results."""
 
 
 class DriftError(Failure):

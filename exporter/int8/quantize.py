@@ -4,7 +4,8 @@ Three exact changes of a linear's input are each undone in its weights:
 - centring takes out the channels' means, where a bias is there to take them back;
 - smoothing evens out the channels, sharing their differences in size between input and weights;
 - mixing, by a Hadamard matrix, spreads a token's few large channels over their neighbours.
-All fold into the norm or linear before, but for mixing after a norm or an activation.
+Each folds into the norm or the linear before it. Only mixing after a norm or an activation needs a step of
+its own.
 """
 
 import math

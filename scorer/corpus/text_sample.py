@@ -20,8 +20,8 @@ from .inputs.input import Input
 from .io.text_stream import File, as_file, utf8_chunks
 
 SAMPLE_PLACES = 32
-BYTES_PER_PLACE = 1 << 20  # So much is read of a pipe, and at each place of a file that allows seeking.
-SAMPLE_READ_BYTES = 128 << 20  # So much is read, in all, of the files that must be read from their start.
+BYTES_PER_PLACE = 1 << 20  # A sample reads this much of a pipe, or at each place of a file that can seek.
+SAMPLE_READ_BYTES = 128 << 20  # A sample reads this much, in all, of files that it reads from their start.
 
 _TEXTS_PER_PLACE = 32
 _TEXT_CHARS = 50_000  # A longer text is cut short.
@@ -89,8 +89,8 @@ def sample_corpus(
 ) -> CorpusSample:
     """Samples all of the inputs, or their first `limit` records.
 
-    Of pipes it sees only the beginnings. So it does of inputs that are larger than SAMPLE_READ_BYTES and must
-    be read from their start, unless it is to read `to_the_end`.
+    It sees only the beginning of a pipe. Unless it is to read `to_the_end`, it also sees only the beginnings
+    of inputs that are larger than SAMPLE_READ_BYTES and must be read from their start.
     """
     samplers = [_FileSampler(source, reading) for source in inputs]
     budget = math.inf if to_the_end else SAMPLE_READ_BYTES

@@ -209,7 +209,7 @@ class _StoredRun:
         return changed, repaired.difference(changed)
 
     def is_dispensable(self, name: str) -> bool:
-        """Whether the input is empty or unreadable, and has given no row."""
+        """Tells whether the input is empty or unreadable, and has given no row."""
         size = self._manifest.inputs[name].size
         return not self.ledger.rows[name] and (not size or bool(self.ledger.failure(name, size)))
 
@@ -261,7 +261,7 @@ class _StoredRun:
         )
 
     def _completes(self, source: Input) -> bool:
-        """Whether this looks like the whole of a file that was cut short."""
+        """Tells whether this looks like the whole of a file that was cut short."""
         stored = self._manifest.inputs[source.name]
         return (
             self.ledger.failure(source.name, stored.size) is not None

@@ -112,7 +112,7 @@ def deferred_error(error: Exception) -> Iterator[Any]:
 def in_chunks(
     raws: Iterable[Raw | BadRecord], parse: Callable[[Raw], Record], size: Callable[[Raw], int], labels: int
 ) -> Iterator[RecordChunk]:
-    """Groups records into chunks, also the last before an error. `parse` gives so many labels, or none."""
+    """Groups records into chunks, also those just before an error. `labels` counts the label columns."""
     parse_chunk = partial(_parse_chunk, parse, labels)
     chunk: list[Raw | BadRecord] = []
     chunk_bytes = 0

@@ -29,9 +29,9 @@ class Connection(Protocol):
 Connect = Callable[[bool], Connection]  # It is given `whole`, as `Input.open` is, and makes no request.
 
 
-def remote_opener(url: str, size: int, connect: Connect, at_once: bool = False) -> Callable[[bool], File]:
-    """Returns the `opener` of a remote input. With `at_once`, any read fetches all of the file."""
-    return lambda whole: io.BufferedReader(_RemoteFile(url, size, connect, at_once, whole))
+def remote_opener(url: str, size: int, connect: Connect, one_block: bool = False) -> Callable[[bool], File]:
+    """Returns the `opener` of a remote input. With `one_block`, any read fetches all of the file."""
+    return lambda whole: io.BufferedReader(_RemoteFile(url, size, connect, one_block, whole))
 
 
 def require_length(content: bytes, expected: int) -> bytes:
