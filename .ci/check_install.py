@@ -18,8 +18,8 @@ source = {
     for path in (ROOT / folder).rglob("*")
     if path.is_file() and path.suffix != ".pyc"
 }
-installed = {str(each) for each in files("fastppl") if each.suffix != ".pyc" and each.parts[0] != ".."}
-installed = {each for each in installed if ".dist-info/" not in each}
+installed = {str(path) for path in files("fastppl") if path.suffix != ".pyc" and path.parts[0] != ".."}
+installed = {path for path in installed if ".dist-info/" not in path}
 assert installed == source, installed ^ source
 
 COMMANDS = """

@@ -126,12 +126,12 @@ def documents(*patterns, format=None, **options):
     """All that the inputs give to the engine."""
     inputs, reading = find_inputs(patterns, format, is_run_folder), ReadingOptions(**options)
     headers = check_inputs(inputs, reading)
-    for each in headers:
-        if isinstance(each, Exception):
-            raise each
+    for header in headers:
+        if isinstance(header, Exception):
+            raise header
     schema = document_schema(kept_types(headers, reading, None))
-    found = (piece for each in inputs for piece in read_chunks(each, reading, schema) if piece.rows)
-    return pa.Table.from_batches([piece.documents(np.array(piece.rows)) for piece in found], schema)
+    chunks = (chunk for source in inputs for chunk in read_chunks(source, reading, schema) if chunk.rows)
+    return pa.Table.from_batches([chunk.documents(np.array(chunk.rows)) for chunk in chunks], schema)
 
 
 def read(*patterns, column="text", **options):

@@ -20,7 +20,7 @@ def save(path, records):
         pq.write_table(pa.Table.from_pylist(records), path, row_group_size=25)
     elif path.suffix == ".csv":
         with path.open("w", newline="") as file:
-            csv.writer(file).writerows([list(records[0]), *(each.values() for each in records)])
+            csv.writer(file).writerows([list(records[0]), *(record.values() for record in records)])
     else:
         write_jsonl(path, records)
 
@@ -44,14 +44,14 @@ def test_any_combination_gives_the_rows_of_a_plain_scorer(seed, model, tmp_path,
         records = [{"kind": choice("xyz"), "text": "t" + text} for text in random_texts(120, 60, number)]
         save(path := folder / f"{number}.{choice(['jsonl', 'csv', 'parquet'])}", records)
         taken += [records[row] for row in random_sample(path.name, np.arange(120), sample)]
-    texts, kinds = zip(*((each["text"], each["kind"]) for each in taken[:limit]), strict=True)
+    texts, kinds = zip(*((record["text"], record["kind"]) for record in taken[:limit]), strict=True)
 
     job, options = (scorer, folder, tmp_path / "run"), {"sample": sample, "limit": limit, "context": context}
     with suppress(KeyboardInterrupt):
         score_corpus(*job, **options, max_drift=1, shard=choice([None, "1/3"]), on_progress=interrupt)
     for shard in choice([[None], ["0/2", "1/2"]]):
         summary = score_corpus(*job, **options, max_drift=1, shard=shard)
-    found, expected = rows(job[2]), scorer.score(texts, context and [f"{each}: " for each in kinds])
+    found, expected = rows(job[2]), scorer.score(texts, context and [f"{kind}: " for kind in kinds])
     for name in expected.column_names:
         if pa.types.is_floating(expected[name].type):
             np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-5)

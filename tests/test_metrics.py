@@ -39,7 +39,7 @@ def test_a_billion_terms_agree_in_any_order_and_split():
     pieces = []
     for _ in range(10):
         cuts = np.sort(random.integers(0, len(terms), 200))
-        pieces += [Totals.from_log_probs(each) for each in np.split(random.permutation(terms), cuts)] * 100
+        pieces += [Totals.from_log_probs(part) for part in np.split(random.permutation(terms), cuts)] * 100
     random.shuffle(pieces)
     shards = [reduce(add, pieces[start::7]) for start in range(7)]
     for totals in (whole, reduce(add, shards)):

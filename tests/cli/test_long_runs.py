@@ -90,10 +90,10 @@ save = part_writer.PartWriter._save
 part_writer.PartWriter._save = lambda writer, held: save(writer, held) or held and os.kill(os.getpid(), 9)
 """
     three = [start(*job, "--shard", f"{at}/3", setup=die if at == 1 else "") for at in range(3)]
-    assert [(each.communicate(timeout=120), each.returncode)[1] for each in three] == [0, -9, 0]
+    assert [(shard.communicate(timeout=120), shard.returncode)[1] for shard in three] == [0, -9, 0]
     assert 2000 < len(rows(run)) < 3000
     two = [start(*job, "--shard", f"{at}/2", "--json") for at in range(2)]
-    assert any([json.loads(each.communicate(timeout=120)[0])["complete"] for each in two])  # noqa: C419
+    assert any([json.loads(shard.communicate(timeout=120)[0])["complete"] for shard in two])  # noqa: C419
     assert_same_rows(run, plain)
 
 

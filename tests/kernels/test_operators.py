@@ -43,7 +43,7 @@ class Tokens:
 
 
 def run(target, kind, *operands, threads=1, stop=None, **attributes):
-    """Reangles each output of one node as [tokens, channels], leaving out the kernel's scratch memory."""
+    """Returns each output of one node as [tokens, channels], leaving out the kernel's scratch memory."""
     names = [f"in{index}" for index in range(len(operands))]
     given = dict(zip(names, operands, strict=True))
     feed = {name: operand.panels for name, operand in given.items() if isinstance(operand, Tokens)}
@@ -99,7 +99,7 @@ def assert_quantizes(target, words, steps, expected, group):
 
 
 def random_codes(random, target, tokens, channels, group):
-    """Reangles the operands codes and steps, and the activations that they stand for."""
+    """Returns the operands codes and steps, and the activations that they stand for."""
     codes = random.integers(-127, 128, (tokens, channels))
     codes[0], codes[1] = 127, -127
     steps = random.uniform(0.005, 0.02, (tokens, -(-channels // group))).astype(np.float32)
@@ -109,7 +109,7 @@ def random_codes(random, target, tokens, channels, group):
 
 
 def random_linear(random, inputs, outputs):
-    """Reangles the operands weight, scale and bias, and their function. No pair of weights exceeds 127."""
+    """Returns the operands weight, scale and bias, and their function. No pair of weights exceeds 127."""
     weight = random.integers(-63, 64, (inputs, outputs)).astype(np.int8)
     weight[:, 0] = 63 + np.arange(inputs) % 2
     scale = (random.uniform(0.02, 0.08, outputs) / math.sqrt(inputs)).astype(np.float32)
@@ -333,7 +333,7 @@ def test_every_target_gives_the_same_bits(target):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
-def test_no_operator_angles_nan_into_a_number(target, poison):
+def test_no_operator_turns_nan_into_a_number(target, poison):
     x = normal(np.random.default_rng(1), 64, 48)
     x[40, 7] = poison
     figures = through_every_operator(target, x)

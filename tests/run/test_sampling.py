@@ -31,9 +31,8 @@ def test_the_sample_comes_before_the_limit_and_the_shard(limit, scorer, dump, st
     job = scorer, dump, tmp_path / "run"
     with pytest.raises(KeyboardInterrupt):
         score_corpus(*job, **options, **stop_at(0.5))
-    assert [score_corpus(*job, **options, shard=each) for each in ("0/2", "0/2", "1/2")][
-        -1
-    ].complete == plain.complete
+    summaries = [score_corpus(*job, **options, shard=shard) for shard in ("0/2", "0/2", "1/2")]
+    assert summaries[-1].complete == plain.complete
     assert_same_rows(tmp_path / "run", tmp_path / "plain")
     with pytest.raises(OutputError, match="seed was 7"):
         score_corpus(*job, **options | {"seed": 8})

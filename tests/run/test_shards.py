@@ -26,17 +26,17 @@ def test_every_row_belongs_to_one_shard(seed):
     names = [f"{at}.jsonl{choice.choice(['', '.gz'])}" for at in range(choice.randint(1, 12))]
     shards = portions({name: choice.choice([0, 1, 99, 10**12]) for name in names}, choice.randint(1, 9))
     for name in names:
-        assert (sum(each[name].takes(numbers) for each in shards if each[name].share) == 1).all()
+        assert (sum(shard[name].takes(numbers) for shard in shards if shard[name].share) == 1).all()
 
 
 def test_one_file_is_split_evenly_and_of_many_each_shard_opens_few():
     for step in (1, 2, 7):  # Whatever pattern the rows' lengths have.
-        counts = [each["x"].takes(np.arange(0, 7000 * step, step)).sum() for each in portions({"x": 1}, 7)]
+        counts = [shard["x"].takes(np.arange(0, 7000 * step, step)).sum() for shard in portions({"x": 1}, 7)]
         assert max(counts) - min(counts) <= 10
     sizes = {f"{at}.jsonl": 1000 + at for at in range(100)}
     for shard in portions(sizes, 10):
-        assert sum(each.share > 0 for each in shard.values()) <= 12
-        assert sum(each.share * sizes[name] for name, each in shard.items()) == pytest.approx(10495, rel=1e-3)
+        assert sum(part.share > 0 for part in shard.values()) <= 12
+        assert sum(part.share * sizes[name] for name, part in shard.items()) == pytest.approx(10495, rel=1e-3)
 
 
 @pytest.mark.parametrize("limit", [None, 600])

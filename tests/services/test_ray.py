@@ -146,8 +146,8 @@ def test_a_scorer_works_inside_ray_data(cluster, model):
 
     scorer, texts = Scorer(model, threads=1), random_texts(40, 30)
     with ray.init(cluster.address):
-        data = ray.data.from_items([{"text": each} for each in texts], override_num_blocks=2)
+        data = ray.data.from_items([{"text": text} for text in texts], override_num_blocks=2)
         scored = data.map_batches(lambda batch: scorer.score(batch["text"]), batch_size=20).take_all()
-    assert sorted(each["nll"] for each in scored) == pytest.approx(
+    assert sorted(row["nll"] for row in scored) == pytest.approx(
         sorted(scorer.score(texts)["nll"].to_pylist())
     )
