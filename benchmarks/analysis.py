@@ -21,7 +21,9 @@ def make_run(path: Path, rows: int, seed: int) -> None:
     """Writes a run of random scores. Runs of different seeds have the same documents."""
     from fastppl.metrics import ratio_columns
     from fastppl.options import ReadingOptions
-    from fastppl.store import CHECKSUM_COLUMNS, RunFolder, RunManifest, StoredInput
+    from fastppl.store.folder import RunFolder
+    from fastppl.store.ledger import CHECKSUM_COLUMNS
+    from fastppl.store.manifest import RunManifest, StoredInput
 
     def scores(start: int) -> pa.Table:
         text = np.random.default_rng(start)

@@ -39,8 +39,10 @@ class Trial:
         self.log = folder / "log.txt"
         random_models.make("small", folder / "model")
         model = export(folder / "model", folder / "bundle").folder
-        saving = f"store.part_writer.SAVE_SECONDS = {save_seconds}"
-        program = f"from fastppl import cli, store; {saving}; {setup}; cli.main()"
+        saving = f"part_writer.SAVE_SECONDS = {save_seconds}"
+        program = (
+            f"from fastppl import cli; from fastppl.store import part_writer; {saving}; {setup}; cli.main()"
+        )
         self._command = [sys.executable, "-c", program, "score", model]
 
     def kill_repeatedly(

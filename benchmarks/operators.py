@@ -22,7 +22,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
     from fastppl.engine.batches import assemble_batch
     from fastppl.exporter.runtime import session_options
     from fastppl.exporter.tokenizer.codec import Tokenizer
-    from fastppl.kernels import KernelSession, runnable_target
+    from fastppl.kernels.bridge.session import KernelSession, runnable_target
 
     scorer = Scorer(model, precision=precision)
     ids = list(map(Tokenizer(scorer.bundle.tokenizer).encode, read_texts(corpus, documents)))

@@ -9,13 +9,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from .engine import Scorer
+    from .engine.scorer import Scorer
     from .metrics import Totals
-    from .run import score_corpus
+    from .run.score import score_corpus
 
 __all__ = ["Scorer", "Totals", "score_corpus"]
 
-_HOMES = {"Scorer": ".engine", "Totals": ".metrics", "score_corpus": ".run"}
+_HOMES = {"Scorer": ".engine.scorer", "Totals": ".metrics", "score_corpus": ".run.score"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 import pytest
 
 from fastppl import Scorer
-from fastppl.kernels import runnable_target
+from fastppl.kernels.bridge.session import runnable_target
 from helpers import make_checkpoint
 
 

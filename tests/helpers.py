@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
 from configs import CONFIGS, CONTEXT, VOCABULARY, shapes
-from fastppl.corpus import check_inputs, document_schema, find_inputs, kept_types, read_chunks
+from fastppl.corpus.documents import document_schema, kept_types
+from fastppl.corpus.inputs.discovery import find_inputs
+from fastppl.corpus.reader import check_inputs, read_chunks
 from fastppl.engine.batches import Batch
 from fastppl.options import ReadingOptions
-from fastppl.store import is_run_folder
+from fastppl.store.folder import is_run_folder
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 VALUES = json.loads((Path(__file__).parent / "reference" / "values.json").read_bytes())

@@ -45,13 +45,16 @@ def imports(place):
                         yield name
 
 
-def is_public(name):
-    return len(name) <= 3 or (name[1] == "exporter" and ".".join(name[2:-1]) in EXPORTER_MODULES)
+def is_allowed(name, place):
+    """Nothing private may be imported, and of the exporter only its own names and EXPORTER_MODULES."""
+    _, package, *modules, last = name
+    is_offered = package != "exporter" or not modules or ".".join(modules) in EXPORTER_MODULES
+    return package in MAY_IMPORT[place] and is_offered and not last.startswith("_")
 
 
 @pytest.mark.parametrize("place", MAY_IMPORT)
 def test_a_place_imports_only_what_the_table_allows_and_only_public_names(place):
-    assert [name for name in imports(place) if name[1] not in MAY_IMPORT[place] or not is_public(name)] == []
+    assert [name for name in imports(place) if not is_allowed(name, place)] == []
 
 
 def test_the_table_has_every_place():

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..metrics import Totals
-from ..store import SUFFIXES, SingleFile
+from ..store.single_file import SUFFIXES, SingleFile
 from .compare_files import differing_settings, refuse_two_context_rules
 from .compare_queries import Differences, JoinedRuns
 from .database import open_database

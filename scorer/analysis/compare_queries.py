@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..metrics import LN2, METRICS, TEXT_UNITS, UNITS, Totals
-from ..store import SingleFile
+from ..store.single_file import SingleFile
 from . import statistics
 from .compare_files import different_text_error, pair_files
 from .database import Database, load_scores

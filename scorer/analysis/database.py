@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..arrow_utils import rebatch
-from ..corpus import as_strings
+from ..corpus.documents import as_strings
 from ..errors import OutputError, UsageError
 from ..metrics import UNITS
 from .run import FileRow, Run

@@ -9,9 +9,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..corpus import KEPT_PREFIX, find_column
+from ..corpus.documents import KEPT_PREFIX
+from ..corpus.formats.columns import find_column
 from ..errors import InputError, UsageError
-from ..store import REPAIR_ADVICE, Part, is_run_folder, read_run, stopped_at_limit
+from ..store.folder import is_run_folder, read_run
+from ..store.ledger import REPAIR_ADVICE
+from ..store.manifest import stopped_at_limit
+from ..store.part_file import Part
 from .run_inputs import RunInputs
 
 FileRow = tuple[str, int]  # A document is known by its file's name and its row in that file.

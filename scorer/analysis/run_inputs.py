@@ -10,22 +10,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import (
-    KEPT_PREFIX,
-    ChecksumTotals,
-    Input,
-    RowFilter,
-    UnreadableError,
-    check_inputs,
-    document_schema,
-    find_inputs,
-    in_bitmap,
-    list_names,
-    reread,
-)
+from ..corpus.checksums import ChecksumTotals, RowFilter, in_bitmap, reread
+from ..corpus.documents import KEPT_PREFIX, document_schema
+from ..corpus.formats.columns import list_names
+from ..corpus.inputs.discovery import find_inputs
+from ..corpus.inputs.input import Input
+from ..corpus.io.errors import UnreadableError
+from ..corpus.reader import check_inputs
 from ..errors import InputError, UsageError
 from ..options import ReadingOptions
-from ..store import Parts, RunManifest
+from ..store.manifest import RunManifest
+from ..store.parts import Parts
 
 
 class RunInputs:

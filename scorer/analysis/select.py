@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from ..corpus import KEPT_PREFIX
+from ..corpus.documents import KEPT_PREFIX
 from ..errors import InputError, UsageError
 from .database import Database, load_scores, open_database
 from .run import Run, refuse_inside_run

@@ -16,9 +16,13 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from ..corpus import Indices, Input, UnreadableError, copy_records
+from ..corpus.formats.records import Indices
+from ..corpus.inputs.input import Input
+from ..corpus.io.errors import UnreadableError
+from ..corpus.reader import copy_records
 from ..errors import InputError, OutputError
-from ..store import SELECTION_NOTE, is_selection, publish, write_atomically
+from ..store.atomic import publish, write_atomically
+from ..store.folder import SELECTION_NOTE, is_selection
 from .run import Run
 from .run_inputs import changed_input_error
 

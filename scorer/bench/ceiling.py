@@ -5,9 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ..engine import Scorer
+from ..engine.scorer import Scorer
 from ..exporter.graph.device_tests import onnxruntime_matmul
-from ..kernels import CompileError, fused_matmul, runnable_target
+from ..kernels.bridge.session import runnable_target
+from ..kernels.library import CompileError, fused_matmul
 
 
 def tokens_ceiling(scorer: Scorer, precision: str, threads: int, seconds: float = 1.0) -> float:

@@ -10,12 +10,16 @@ from typing import Any
 import psutil
 from loky import ProcessPoolExecutor
 
-from ..corpus import UnreadableError, check_inputs, sample_corpus
+from ..corpus.io.errors import UnreadableError
+from ..corpus.reader import check_inputs
+from ..corpus.text_sample import sample_corpus
 from ..drift import Drift
-from ..engine import Scorer, as_documents, possible_precisions
+from ..engine.columns import as_documents
+from ..engine.scorer import Scorer, possible_precisions
 from ..errors import DeviceError, InputError
 from ..options import JobOptions, ReadingOptions, ScoringOptions, keywords_for
-from ..run import Location, Progress, ProgressMeter, find_corpus
+from ..run.inputs import Location, find_corpus
+from ..run.progress import Progress, ProgressMeter
 from .ceiling import tokens_ceiling
 from .workload import Workload
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..engine import Windowing
+from ..engine.windows import Windowing
 from ..errors import InputError
 from ..exporter.tokenizer.codec import TokenIds
 

@@ -13,7 +13,7 @@ from .summary import INT8_GRAPHS
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
-    from ..bench import Bench, Timing
+    from ..bench.timing import Bench, Timing
 
 _OPTIONS = ["device", "revision", "trust_remote_code", "window", "stride", "start_token"]
 _OPTIONS += [name for name, option in declared(ReadingOptions).items() if not option.needs_records]
@@ -62,7 +62,7 @@ def bench(
     MODEL and INPUT are as for `fastppl score`. It scores a sample of INPUT, or built-in text without one, and
     writes no scores.
     """
-    from ..bench import time_settings
+    from ..bench.timing import time_settings
 
     result = time_settings(model, inputs, precision, threads, options.typed(values))
     if as_json:

@@ -45,7 +45,7 @@ def export(model: str, bundle: str, precision: str, device: str, as_json: bool, 
     exports a model into its cache by itself, so this is needed only to take one to another machine.
     """
     from .. import exporter
-    from ..engine import Device
+    from ..engine.backends.devices import Device
 
     kind = Device.parse(device, precision).kind
     written = exporter.export(model, bundle, precision=precision, device=kind, **keywords)

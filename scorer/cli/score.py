@@ -50,8 +50,8 @@ def score(
         raise click.UsageError("Give either INPUT files or --text.")
     if texts and output:
         raise click.UsageError("--text prints its scores; -o is for files.")
-    from ..engine import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
-    from ..run import score_corpus, score_texts
+    from ..engine.columns import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
+    from ..run.score import score_corpus, score_texts
 
     keywords = options.typed(values)
     rows: list[dict[str, Any]] = []

@@ -7,7 +7,7 @@ from .terminal import printable
 
 if TYPE_CHECKING:
     from ..metrics import Totals
-    from ..run import Summary
+    from ..run.score import Summary
 
 Rows = list[tuple[str, str]]  # Each row has a label and its text.
 
@@ -53,7 +53,7 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
         rows.append(("first error", summary.first_error))
     rows += [("failed file", str(failure)) for failure in summary.failed_files]
     if summary.failed_files:
-        from ..store import REPAIR_ADVICE
+        from ..store.ledger import REPAIR_ADVICE
 
         rows.append(("", f"{REPAIR_ADVICE}."))
     if output:
@@ -86,7 +86,7 @@ def _amount(totals: "Totals", complete: bool, settings: dict[str, Any]) -> str:
     if settings.get("sample"):
         notes.append(f"a sample of {100 * settings['sample']:g}%")
     if not complete:
-        from ..store import stopped_at_limit
+        from ..store.manifest import stopped_at_limit
 
         at_limit = stopped_at_limit(settings, totals.documents)
         notes.append("stopped at --limit" if at_limit else "the run is not complete")

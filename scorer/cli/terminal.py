@@ -11,7 +11,7 @@ from tqdm import tqdm
 from ..errors import escape_controls
 
 if TYPE_CHECKING:
-    from ..run import Progress
+    from ..run.progress import Progress
 
 _LOG_SECONDS = 30
 

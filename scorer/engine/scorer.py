@@ -18,7 +18,7 @@ from ..errors import DeviceError, InputError, UsageError
 from ..exporter import ModelError
 from ..exporter.bundle import FUSED_VERSION, PRECISIONS, is_bundle
 from ..exporter.tokenizer.unknown_text import encodes_any_text
-from ..kernels import runnable_target
+from ..kernels.bridge.session import runnable_target
 from ..options import ScoringOptions, documents_options
 from .backends.devices import Device
 from .backends.int8_graphs import FUSED

@@ -11,20 +11,3 @@ To add an operator:
 3. Test it against plain numpy in `tests/kernels/test_operators.py`.
 4. Have the exporter write its node into the fused graph.
 """
-
-from .bridge.c_api import OrtError
-from .bridge.session import KernelSession, runnable_target
-from .library import CompileError, fused_matmul, kernel_fingerprint, machine_code
-from .targets import host_flags, stock_may_be_faster
-
-__all__ = [
-    "CompileError",
-    "KernelSession",
-    "OrtError",
-    "fused_matmul",
-    "host_flags",
-    "kernel_fingerprint",
-    "machine_code",
-    "runnable_target",
-    "stock_may_be_faster",
-]

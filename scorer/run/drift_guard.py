@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ..corpus import Input, TextSample, sample_corpus
+from ..corpus.inputs.input import Input
+from ..corpus.text_sample import TextSample, sample_corpus
 from ..drift import Drift, PooledDrift
 from ..errors import DriftError
-from ..store import Ledger, RunManifest, stopped_at_limit
+from ..store.ledger import Ledger
+from ..store.manifest import RunManifest, stopped_at_limit
 from .feed import Feed
 from .job import Job
 

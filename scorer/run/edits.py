@@ -4,9 +4,13 @@ import logging
 import shlex
 from collections.abc import Callable, Sequence
 
-from ..corpus import ChecksumTotals, Input, RowFilter, UnreadableError, document_schema, reread, was_touched
+from ..corpus.checksums import ChecksumTotals, RowFilter, reread, was_touched
+from ..corpus.documents import document_schema
+from ..corpus.inputs.input import Input
+from ..corpus.io.errors import UnreadableError
 from ..errors import InputError
-from ..store import Ledger, ReadResult, RunManifest
+from ..store.ledger import Ledger, ReadResult
+from ..store.manifest import RunManifest
 from .job import Job
 
 _NOTICEABLE_BYTES = 100 << 20  # Reading less than this again is over too soon for a message.

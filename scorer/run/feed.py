@@ -8,18 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..corpus import (
-    CorruptDataError,
-    Indices,
-    Input,
-    UnreadableError,
-    are_set,
-    document_schema,
-    label_checksums,
-    read_chunks,
-    text_checksums,
-)
-from ..store import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, ReadResult, RunManifest
+from ..corpus.checksums import are_set, label_checksums, text_checksums
+from ..corpus.documents import document_schema
+from ..corpus.formats.records import Indices
+from ..corpus.inputs.input import Input
+from ..corpus.io.errors import CorruptDataError, UnreadableError
+from ..corpus.reader import read_chunks
+from ..store.ledger import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, ReadResult
+from ..store.manifest import RunManifest
 from .edits import drop_advice
 from .job import Job
 from .progress import ReadEstimate

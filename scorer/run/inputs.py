@@ -10,10 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..corpus import Input, as_patterns, find_inputs, is_url, refuse_duplicate_files
+from ..corpus.inputs.discovery import as_patterns, find_inputs
+from ..corpus.inputs.duplicates import refuse_duplicate_files
+from ..corpus.inputs.input import Input
+from ..corpus.inputs.urls import is_url
 from ..errors import InputError, UsageError, escape_controls
 from ..options import ALL_OPTIONS, flag_name
-from ..store import RunManifest, is_run_folder, is_selection
+from ..store.folder import is_run_folder, is_selection
+from ..store.manifest import RunManifest
 
 Location = str | os.PathLike[str]
 

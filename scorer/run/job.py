@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..corpus import Indices, Input
-from ..engine import Scorer
+from ..corpus.formats.records import Indices
+from ..corpus.inputs.input import Input
+from ..engine.scorer import Scorer
 from ..options import JobOptions, ReadingOptions
-from ..store import RunManifest
+from ..store.manifest import RunManifest
 from .joined_input import JoinedInput
 from .row_selection import WHOLE_SPAN, Portion, Shard, random_sample
 

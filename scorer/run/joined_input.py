@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import MAX_DOCUMENT_BYTES, Input, UnreadableError, document_schema, read_chunks
-from ..engine import Protocol
+from ..corpus.documents import document_schema
+from ..corpus.formats.records import MAX_DOCUMENT_BYTES
+from ..corpus.inputs.input import Input
+from ..corpus.io.errors import UnreadableError
+from ..corpus.reader import read_chunks
+from ..engine.protocols import Protocol
 from ..errors import InputError, UsageError
 from ..options import ALL_OPTIONS, ReadingOptions, flag_name
 

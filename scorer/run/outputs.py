@@ -9,9 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ..corpus import RowFilter, in_bitmap, is_compressed, is_url
+from ..corpus.checksums import RowFilter, in_bitmap
+from ..corpus.inputs.urls import is_url
+from ..corpus.io.compression import is_compressed
 from ..errors import UsageError
-from ..store import CHECKSUM_COLUMNS, SUFFIXES, Ledger, RunFolder, RunManifest, SingleFile
+from ..store.folder import RunFolder
+from ..store.ledger import CHECKSUM_COLUMNS, Ledger
+from ..store.manifest import RunManifest
+from ..store.single_file import SUFFIXES, SingleFile
 from .edits import edits_during_job
 from .feed import Bitmap
 from .inputs import Location

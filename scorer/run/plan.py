@@ -5,19 +5,16 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ..corpus import (
-    KEPT_PREFIX,
-    Input,
-    UnreadableError,
-    check_inputs,
-    document_schema,
-    kept_types,
-    list_names,
-    map_inputs,
-)
-from ..engine import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA, Scorer
+from ..corpus.documents import KEPT_PREFIX, document_schema, kept_types
+from ..corpus.formats.columns import list_names
+from ..corpus.inputs.input import Input, map_inputs
+from ..corpus.io.errors import UnreadableError
+from ..corpus.reader import check_inputs
+from ..engine.columns import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
+from ..engine.scorer import Scorer
 from ..errors import InputError
-from ..store import RunFolder, RunManifest, StoredInput
+from ..store.folder import RunFolder
+from ..store.manifest import RunManifest, StoredInput
 from .drift_guard import drift_before_scoring, enforce_drift_limit
 from .job import Job
 from .resume import InputChanges, check_resume, with_recorded_choices, with_stored_names

@@ -9,9 +9,11 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..corpus import BYTES_PER_PLACE, SAMPLE_READ_BYTES, Input, is_compressed
-from ..engine import Scorer, int8_speedup
-from ..store import Ledger
+from ..corpus.inputs.input import Input
+from ..corpus.io.compression import is_compressed
+from ..corpus.text_sample import BYTES_PER_PLACE, SAMPLE_READ_BYTES
+from ..engine.scorer import Scorer, int8_speedup
+from ..store.ledger import Ledger
 from .job import Job
 
 _USUAL_COMPRESSION = 2.5  # Only the progress shown depends on this.

@@ -11,12 +11,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..corpus import Input, UnreadableError, document_schema, in_bitmap, map_inputs, reread
-from ..engine import Scorer
+from ..corpus.checksums import in_bitmap, reread
+from ..corpus.documents import document_schema
+from ..corpus.inputs.input import Input, map_inputs
+from ..corpus.io.errors import UnreadableError
+from ..engine.scorer import Scorer
 from ..errors import InputError, OutputError
 from ..exporter.bundle import FIRST_RULES
 from ..options import ALL_OPTIONS
-from ..store import Ledger, Parts, RunFolder, RunManifest, StoredInput
+from ..store.folder import RunFolder
+from ..store.ledger import Ledger
+from ..store.manifest import RunManifest, StoredInput
+from ..store.parts import Parts
 from .edits import edited_inputs
 from .job import Job
 

@@ -16,7 +16,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..corpus import Indices, Input, is_compressed
+from ..corpus.formats.records import Indices
+from ..corpus.inputs.input import Input
+from ..corpus.io.compression import is_compressed
 from ..errors import UsageError
 
 WHOLE_SPAN = (0.0, 1.0)

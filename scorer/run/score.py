@@ -9,14 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..corpus import check_inputs
+from ..corpus.reader import check_inputs
 from ..drift import Drift
-from ..engine import PROTOCOLS, Scorer
+from ..engine.protocols import PROTOCOLS
+from ..engine.scorer import Scorer
 from ..errors import UsageError
 from ..metrics import Totals
 from ..options import JobOptions, ReadingOptions, ScoringOptions, declared, documents_options, keywords_for
-from ..store import FileFailure, RunFolder, is_run_folder
-from .cluster import Cluster
+from ..store.folder import RunFolder, is_run_folder
+from ..store.ledger import FileFailure
+from .cluster.connection import Cluster
 from .drift_guard import DriftGuard, enforce_drift_limit
 from .feed import Feed
 from .inputs import Location, find_corpus

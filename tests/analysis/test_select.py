@@ -13,7 +13,8 @@ from xopen import xopen
 from fastppl import score_corpus
 from fastppl.analysis import Band, Run, select, select_writer
 from fastppl.errors import InputError, OutputError, UsageError
-from fastppl.store import is_selection, publish
+from fastppl.store.atomic import publish
+from fastppl.store.folder import is_selection
 from helpers import fastppl, random_texts, read, rows, write_jsonl, written
 
 TEXTS = ["é", 'a "long" one,\nof two lines', "ab", "another long one"]

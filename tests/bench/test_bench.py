@@ -7,7 +7,7 @@ from fastppl.bench.timing import Bench, Timing
 from fastppl.bench.workload import Workload
 from fastppl.cli.bench import _table
 from fastppl.drift import Drift
-from fastppl.engine import Windowing
+from fastppl.engine.windows import Windowing
 from helpers import fastppl, random_texts, write_jsonl
 
 

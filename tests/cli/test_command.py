@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from fastppl import cli, score_corpus
 from fastppl.cli.terminal import ProgressBar
-from fastppl.run import Progress
+from fastppl.run.progress import Progress
 from helpers import fastppl, random_texts, write_jsonl
 
 SUMMARY = """documents empty failed complete tokens bytes chars words nll cross_entropy bits_per_token

@@ -12,7 +12,7 @@ import pytest
 from xopen import xopen
 
 from fastppl import score_corpus
-from fastppl.corpus import UnreadableError
+from fastppl.corpus.io.errors import UnreadableError
 from fastppl.errors import InputError
 from helpers import read, rows, written
 

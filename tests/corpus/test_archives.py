@@ -14,7 +14,9 @@ from click.testing import CliRunner
 
 from fastppl import score_corpus
 from fastppl.cli import fastppl
-from fastppl.corpus import UnreadableError, find_inputs, refuse_duplicate_files
+from fastppl.corpus.inputs.discovery import find_inputs
+from fastppl.corpus.inputs.duplicates import refuse_duplicate_files
+from fastppl.corpus.io.errors import UnreadableError
 from fastppl.errors import InputError, OutputError
 from helpers import assert_same_rows, read, write_jsonl, written
 

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import CorruptDataError, UnreadableError
+from fastppl.corpus.io.errors import CorruptDataError, UnreadableError
 from helpers import random_texts, read, written
 
 LINES = [f'{{"text": "{text}"}}\n'.encode() for text in random_texts(3000, 200)]

@@ -5,7 +5,9 @@ import random
 
 import pytest
 
-from fastppl.corpus import UnreadableError, copy_records, find_inputs
+from fastppl.corpus.inputs.discovery import find_inputs
+from fastppl.corpus.io.errors import UnreadableError
+from fastppl.corpus.reader import copy_records
 from fastppl.errors import InputError
 from fastppl.options import ReadingOptions
 from helpers import DATA, documents, read, written

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import find_inputs
+from fastppl.corpus.inputs.discovery import find_inputs
 from fastppl.errors import InputError, UsageError
 from helpers import read, write_jsonl, written
 

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from fastppl.corpus import UnreadableError
+from fastppl.corpus.io.errors import UnreadableError
 from fastppl.errors import InputError
 from helpers import documents, read, write_jsonl, written
 

@@ -16,14 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl.corpus import (
-    CorruptDataError,
-    Input,
-    UnreadableError,
-    copy_records,
-    document_schema,
-    read_chunks,
-)
+from fastppl.corpus.documents import document_schema
+from fastppl.corpus.inputs.input import Input
+from fastppl.corpus.io.errors import CorruptDataError, UnreadableError
+from fastppl.corpus.reader import copy_records, read_chunks
 from fastppl.options import ReadingOptions
 
 if sys.version_info >= (3, 14):

@@ -20,11 +20,13 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastppl import score_corpus
-from fastppl.corpus import UnreadableError, find_inputs, map_inputs
 from fastppl.corpus.inputs import archives
+from fastppl.corpus.inputs.discovery import find_inputs
+from fastppl.corpus.inputs.input import map_inputs
 from fastppl.corpus.inputs.remote import clients, file, http, retries
 from fastppl.corpus.inputs.urls import without_secrets
 from fastppl.corpus.io.cancellation import Cancelled, CancellingExecutor
+from fastppl.corpus.io.errors import UnreadableError
 from fastppl.errors import Failure, InputError
 from faulty_server import FAULTS, PAGE, FaultyServer, Reply, in_turn
 from helpers import assert_same_rows, random_texts, read, written

@@ -11,7 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import Input, UnreadableError, copy_records, document_schema, find_inputs, read_chunks
+from fastppl.corpus.documents import document_schema
+from fastppl.corpus.inputs.discovery import find_inputs
+from fastppl.corpus.inputs.input import Input
+from fastppl.corpus.io.errors import UnreadableError
+from fastppl.corpus.reader import copy_records, read_chunks
 from fastppl.errors import InputError
 from fastppl.options import ReadingOptions
 from helpers import DATA, documents, read, write_jsonl, written

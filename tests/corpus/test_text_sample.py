@@ -8,7 +8,8 @@ import pytest
 from pyarrow import feather
 from xopen import xopen
 
-from fastppl.corpus import find_inputs, sample_corpus
+from fastppl.corpus.inputs.discovery import find_inputs
+from fastppl.corpus.text_sample import sample_corpus
 from fastppl.options import ReadingOptions
 from helpers import write_jsonl
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from fastppl.corpus import UnreadableError
+from fastppl.corpus.io.errors import UnreadableError
 from helpers import DATA, documents, read, written
 
 

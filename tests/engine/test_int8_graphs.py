@@ -18,7 +18,7 @@ from fastppl.engine.batches import pack_end_to_end
 from fastppl.errors import DeviceError, UsageError
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.checksums import write_checksums
-from fastppl.kernels import runnable_target
+from fastppl.kernels.bridge.session import runnable_target
 from helpers import fastppl, make_checkpoint, random_texts, rows, write_jsonl
 
 pytestmark = pytest.mark.skipif(not runnable_target(), reason="This machine cannot run the kernels.")
@@ -28,7 +28,7 @@ TEXTS = [*random_texts(30, 400), *random_texts(30, 6, seed=1)]
 
 @pytest.fixture(autouse=True)
 def no_matrix_instructions(monkeypatch):
-    monkeypatch.setattr("fastppl.kernels.stock_may_be_faster", lambda: False)
+    monkeypatch.setattr(int8_graphs, "stock_may_be_faster", lambda: False)
 
 
 def nll(scorer, texts=TEXTS):
@@ -86,7 +86,7 @@ def test_a_machine_without_the_kernels_runs_the_stock_graph_and_mixes_no_run(mod
     source = write_jsonl(tmp_path / "in.jsonl", TEXTS)
     bundle = export(model, tmp_path / "bundle", precision="int8").folder
     score_corpus(bundle, source, tmp_path / "run", limit=10)
-    monkeypatch.setattr("fastppl.kernels.runnable_target", lambda: None)
+    monkeypatch.setattr(int8_graphs, "runnable_target", lambda: None)
     assert score_corpus(bundle, source).settings["int8_graph"] == "stock"
     with pytest.raises(DeviceError, match="needs the fused int8 graph"):
         score_corpus(bundle, source, tmp_path / "run")
@@ -147,7 +147,7 @@ def test_where_the_stock_graph_may_win_both_are_timed_once(faster, tmp_path, mon
         timed.append(measure(session, bundle))
         return 1 if isinstance(session, FusedSession) == (faster == "fused") else 2
 
-    monkeypatch.setattr("fastppl.kernels.stock_may_be_faster", lambda: True)
+    monkeypatch.setattr(int8_graphs, "stock_may_be_faster", lambda: True)
     monkeypatch.setattr(int8_graphs, "_time_window", seconds)
     assert [Scorer(model, precision="int8").int8_graph for _ in range(2)] == [faster, faster]
     assert len(timed) == 2

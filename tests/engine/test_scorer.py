@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from fastppl import Scorer, Totals
-from fastppl.engine import as_documents
 from fastppl.engine.backends.cpu import Session
+from fastppl.engine.columns import as_documents
 from fastppl.exporter import ModelError
 from helpers import ADDS_BOS, BOS, END, make_checkpoint, random_texts, reference_ids, token_log_probs
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from fastppl.exporter.cache import cached_bytes
-from fastppl.kernels import library, runnable_target
+from fastppl.kernels import library
+from fastppl.kernels.bridge.session import runnable_target
 
 
 @pytest.fixture

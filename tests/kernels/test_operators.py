@@ -10,7 +10,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from fastppl.kernels import KernelSession, OrtError, runnable_target
+from fastppl.kernels.bridge.c_api import OrtError
+from fastppl.kernels.bridge.session import KernelSession, runnable_target
 from fastppl.kernels.operators import OPERATORS
 from fastppl.kernels.targets import host_targets
 

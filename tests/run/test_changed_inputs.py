@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import Input
+from fastppl.corpus.inputs.input import Input
 from fastppl.errors import InputError, OutputError, UsageError
-from fastppl.store import RunFolder
+from fastppl.store.folder import RunFolder
 from helpers import assert_same_rows, rows, write_jsonl
 
 COUNT = 600

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from fastppl import Scorer, score_corpus
-from fastppl.corpus import sample_corpus
+from fastppl.corpus.text_sample import sample_corpus
 from fastppl.drift import Drift, PooledDrift, sample_texts
 from fastppl.errors import DriftError
 from fastppl.run.drift_guard import DriftGuard

@@ -9,8 +9,8 @@ import pytest
 from xopen import xopen
 
 from fastppl import Scorer, score_corpus
-from fastppl.corpus import Input
 from fastppl.corpus.formats import json_records
+from fastppl.corpus.inputs.input import Input
 from fastppl.engine.backends.cpu import Session
 from fastppl.errors import InputError, OutputError
 from helpers import assert_same_rows, make_checkpoint, random_texts, rows, write_jsonl, written

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import Input
+from fastppl.corpus.inputs.input import Input
 from fastppl.errors import OutputError, UsageError
 from fastppl.run.row_selection import Shard, assign_spans
-from fastppl.store import RunFolder
+from fastppl.store.folder import RunFolder
 from helpers import assert_same_rows, rows, write_jsonl
 
 

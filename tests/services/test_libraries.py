@@ -45,7 +45,8 @@ def test_pandas_polars_and_duckdb_read_a_run_while_it_grows(model, tmp_path):
         lambda: polars.read_parquet(f"{run}/*.parquet")["row"].to_list(),
         lambda: [row for (row,) in duckdb.sql(f"select row from '{run}/*.parquet'").fetchall()],
     )
-    code = "from fastppl import cli, store; store.part_writer.SAVE_SECONDS = 0.05; cli.main()"
+    code = "from fastppl import cli; from fastppl.store import part_writer; "
+    code += "part_writer.SAVE_SECONDS = 0.05; cli.main()"
     counts = []
     with subprocess.Popen([sys.executable, "-c", code, "score", model, source, "-o", run]) as process:
         while process.poll() is None:

@@ -92,7 +92,8 @@ def test_the_rows_of_a_node_killed_mid_run_are_scored_again(
 
 def test_a_cluster_run_that_is_stopped_goes_on_without_the_cluster(cluster, model, source, plain, tmp_path):
     job = "score", model, source, "-o", (run := tmp_path / "run")
-    code = "from fastppl import cli, store; store.part_writer.SAVE_SECONDS = 0.05; cli.main()"
+    code = "from fastppl import cli; from fastppl.store import part_writer; "
+    code += "part_writer.SAVE_SECONDS = 0.05; cli.main()"
     with subprocess.Popen([sys.executable, "-c", code, *job, "--ray", cluster.address]) as process:
         while not (any(run.glob("*.parquet")) and len(rows(run))) and process.poll() is None:
             time.sleep(0.05)

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
-from fastppl.corpus import UnreadableError, find_inputs
+from fastppl.corpus.inputs.discovery import find_inputs
 from fastppl.corpus.inputs.remote import file
+from fastppl.corpus.io.errors import UnreadableError
 from fastppl.errors import InputError
 from faulty_server import FaultyServer, Reply, in_turn
 from helpers import assert_same_rows, fastppl, random_texts, write_jsonl, written

@@ -9,8 +9,9 @@ import pytest
 from fastppl import score_corpus
 from fastppl.analysis import Run, report
 from fastppl.errors import OutputError
-from fastppl.store import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, Parts
+from fastppl.store.ledger import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger
 from fastppl.store.part_file import encode_part
+from fastppl.store.parts import Parts
 from helpers import random_texts, write_jsonl
 
 

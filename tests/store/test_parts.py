@@ -4,7 +4,8 @@ import queue
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastppl.store import LABEL_CHECKSUM, TEXT_CHECKSUM, part_writer
+from fastppl.store import part_writer
+from fastppl.store.ledger import LABEL_CHECKSUM, TEXT_CHECKSUM
 
 
 def test_saves_extend_a_part_and_a_reader_with_its_old_footer_still_reads_it(scorer, monkeypatch):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from fastppl import Scorer
-from fastppl.kernels import runnable_target
+from fastppl.kernels.bridge.session import runnable_target
 from helpers import fastppl, make_checkpoint, read, rows
 
 TINY = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 32, "vocab_size": 260}  # the stored model

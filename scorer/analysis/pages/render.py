@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...errors import OutputError
 from ...metrics import Totals
-from ...store import write_atomically
+from ...store.atomic import write_atomically
 from ...wording import HEADLINE_METRICS
 from ..compare import Comparison
 from ..report import QUANTILES, Report

@@ -8,7 +8,8 @@ import onnxruntime as ort
 
 from ...exporter import Bundle, ModelError
 from ...exporter.runtime import cpu_session
-from ...kernels import KernelSession, OrtError, runnable_target
+from ...kernels.bridge.c_api import OrtError
+from ...kernels.bridge.session import KernelSession, runnable_target
 from ..batches import Batch, LogProbs
 
 

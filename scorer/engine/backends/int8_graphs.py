@@ -9,11 +9,13 @@ from collections.abc import Callable
 import numpy as np
 import onnxruntime as ort
 
-from ... import kernels
 from ...errors import DeviceError, UsageError
 from ...exporter import Bundle, ModelError
 from ...exporter.cache import cached_bytes
 from ...exporter.progress import show_elapsed
+from ...kernels.bridge.session import runnable_target
+from ...kernels.library import CompileError, kernel_fingerprint, machine_code
+from ...kernels.targets import host_flags, stock_may_be_faster
 from ..batches import Batch
 from .cpu import FusedSession, Session, release_freed_memory
 
@@ -44,7 +46,7 @@ def _requested_graph(keyword: str | None) -> str | None:
     graph = keyword or os.environ.get("FASTPPL_INT8_GRAPH") or None
     if graph not in (None, FUSED, STOCK):
         raise UsageError(f"There is no int8 graph {graph!r}; choose {FUSED} or {STOCK}.")
-    if graph == STOCK or kernels.runnable_target():
+    if graph == STOCK or runnable_target():
         return graph
     if graph == FUSED:
         raise DeviceError(
@@ -63,9 +65,9 @@ def _chosen_graph(bundle: Bundle, must_be_fused: bool) -> str:
         return STOCK
     if not _kernels_compile(is_required=must_be_fused):
         return STOCK
-    if must_be_fused or not kernels.stock_may_be_faster():
+    if must_be_fused or not stock_may_be_faster():
         return FUSED
-    machine = sorted(kernels.host_flags()), ort.__version__, kernels.kernel_fingerprint()
+    machine = sorted(host_flags()), ort.__version__, kernel_fingerprint()
     conditions = (bundle.manifest.fingerprint, *machine)
     name = f"faster-graph/{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}"
     return cached_bytes(name, lambda: _faster_graph(bundle).encode()).decode()
@@ -73,13 +75,13 @@ def _chosen_graph(bundle: Bundle, must_be_fused: bool) -> str:
 
 def _kernels_compile(is_required: bool) -> bool:
     """Tells whether the kernels compile. A broken Numba costs only speed, unless they are required."""
-    target = kernels.runnable_target()
+    target = runnable_target()
     assert target is not None
     try:
-        kernels.machine_code(target)
-    except kernels.CompileError as error:
+        machine_code(target)
+    except CompileError as error:
         if is_required:
-            raise kernels.CompileError(f"{error} This run needs them. Install Numba again.") from None
+            raise CompileError(f"{error} This run needs them. Install Numba again.") from None
         log.warning("%s The slower stock graph is used. Install Numba again to mend this.", error)
         return False
     return True

@@ -1,5 +1,1 @@
 """Runs the model on a Ray cluster. The driver reads, deals out tasks, does the retries and writes."""
-
-from .connection import Cluster
-
-__all__ = ["Cluster"]

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
-from ...engine import Scorer
+from ...engine.scorer import Scorer
 from ...errors import ClusterError, UsageError
 
 

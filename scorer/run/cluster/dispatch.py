@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from ...engine import Scorer, split_into_pools
+from ...engine.pools import split_into_pools
+from ...engine.scorer import Scorer
 from ...errors import ClusterError, cause_of
 from ...exporter import ModelError
 from .fleet import Actor, Fleet

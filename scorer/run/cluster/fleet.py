@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...engine import Scorer
+from ...engine.scorer import Scorer
 from ...errors import ClusterError, UsageError
 from .worker import BundleChunks, Worker
 

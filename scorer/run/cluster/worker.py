@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from ...engine import Scorer
+from ...engine.scorer import Scorer
 from ...errors import ClusterError
 from ...exporter.api import received_bundle
 from ...exporter.runtime import allowed_cpus
