@@ -244,3 +244,14 @@ def test_progress_goes_on_from_the_share_that_is_saved(first, then, share, score
     score_corpus(*job, shard=first)
     score_corpus(*job, shard=then, on_progress=lambda progress: seen.append(progress.share))
     assert (seen[0], seen[-1]) == (pytest.approx(share, abs=0.02), pytest.approx(1))
+
+
+def test_a_run_with_a_setting_from_a_later_version_is_refused_and_keeps_it(scorer, dump, tmp_path):
+    score_corpus(scorer, dump, tmp_path / "run", shard="0/2")
+    path = tmp_path / "run" / "_run.json"
+    manifest = json.loads(path.read_bytes())
+    manifest["settings"]["skip_prefix"] = "#"
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(OutputError, match="a later fastppl has set skip_prefix"):
+        score_corpus(scorer, dump, tmp_path / "run", shard="1/2")
+    assert json.loads(path.read_bytes()) == manifest
