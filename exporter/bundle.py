@@ -14,7 +14,9 @@ FORMAT_VERSION = 2  # Format 1 has no checksums, and was exported under the firs
 # tokens. Raise their version with a change that alters scores. A run keeps the rules that it was begun under.
 RULES = 2
 FIRST_RULES = 1
-GRAPH_VERSION = 2  # Raise it with any change to what an export writes, so that cached bundles are made anew.
+# Raise this with a change to what an export writes, so that cached bundles are made anew. A run at a reduced
+# precision records it, and then resumes only with a bundle of the same version.
+GRAPH_VERSION = 2
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}
 MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
@@ -22,7 +24,7 @@ SIGNALS_SUFFIX = ".signals.onnx"
 
 # The fused int8 graph has operators of this domain, which `fastppl.kernels` implements.
 FUSED_DOMAIN = "fastppl"
-FUSED_VERSION = 1
+FUSED_VERSION = 1  # It does for that graph what GRAPH_VERSION does for all.
 LANES = 32  # Their activations are in panels of this many tokens.
 STOP_INPUT = "stop"  # The graph has this further input, a flag that each of those operators watches.
 

@@ -87,7 +87,7 @@ def _read_header(source: Input, reading: ReadingOptions) -> Header:
         refuse_lfs_pointer(content)
         refuse_archive(content)
         header = format.reader.check(content, reading)
-    is_empty = format.has_columns and not header.names
+    is_empty = not format.is_plain_text and not header.names
     missing = [name for name in reading.context_columns if name not in header.kept]
     if missing and not is_empty:
         raise ColumnError(f"has no column {missing[0]!r} for --context; it has {list_names(header.names)}.")

@@ -216,7 +216,7 @@ class _FileSampler:
     def _chunks_of(self, file: File, first: int = 0, in_parts: bool = False) -> Iterator[_TextChunk]:
         reading = self._reading
         content = self.source.content(file)
-        if in_parts and not self._format.has_columns and reading.split == "file":
+        if in_parts and self._format.is_plain_text and reading.split == "file":
             text = as_file(utf8_chunks(content, reading.encoding, translate_newlines=True))
             bytes_left = reading.max_bytes or MAX_DOCUMENT_BYTES
             while part := text.read(min(_TEXT_CHARS, bytes_left)):

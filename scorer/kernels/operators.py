@@ -25,7 +25,12 @@ _ABSENT = np.zeros((0, 0), np.float32)
 
 
 class Operator(NamedTuple):
-    """A kernel, the types of its node's outputs, and the function that gives its arguments."""
+    """A kernel, the types of its node's outputs, and the function that gives its arguments.
+
+    That function's keys are the names of the kernel's parameters, with the fields of a named tuple in its
+    place. Among the parameters, the node's inputs come before its outputs. Scratch memory is an output too,
+    both here and in the node that the exporter writes.
+    """
 
     kernel: str  # This is "module:function" within source/.
     outputs: tuple[type, ...]

@@ -34,7 +34,8 @@ class Option:
     # A run that is older than the option gets this value, or else the default. When a default changes, the
     # old one must therefore be written here.
     former: Any = ...
-    # This is what `compare` does when two runs differ in the option.
+    # `compare` notes or ignores a difference in the option. If the option changes which texts are read, it
+    # must refuse the runs, unless their texts prove to be the same.
     in_compare: Literal["note", "ignore", "refuse"] = "note"
 
     # An option that the inputs would ignore is an error. With `formats`, one input must have such a format.
@@ -58,6 +59,8 @@ class Options:
             value = getattr(self, name)
             if value is None and option.default is None:
                 continue
+            if option.default is False:
+                self._normalize(name, bool(value))
             if option.choices and value not in option.choices:
                 *others, last = option.choices
                 raise UsageError(f"{flag_name(name)} is {value!r}; give {', '.join(others)} or {last}.")

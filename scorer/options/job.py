@@ -52,7 +52,7 @@ class JobOptions(Options):
     drop_rows: Sequence[str] = Option(
         (),
         "Discard the run folder's rows of this input if it has been changed, replaced or removed, and go on. "
-        "The name may be a glob pattern, and several may be given.",
+        "The name may be a glob pattern, and the option may be repeated.",
         metavar="INPUT",
         repeatable=True,
         stored=False,

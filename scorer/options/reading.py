@@ -83,7 +83,8 @@ class ReadingOptions(Options):
     quoting: str = Option(
         "auto",
         "How a CSV or TSV file writes a quote inside a cell: csv doubles it, backslash (Spark) and r write "
-        '\\", and none means that no cell is quoted. auto takes csv for CSV, and what a TSV file shows.',
+        '\\", and none means that no cell is quoted. auto takes csv, or for TSV and one-column files '
+        "chooses between csv and none.",
         choices=("auto", "csv", "none", "backslash", "r"),
         formats=_DELIMITED,
         fits_any_format=lambda quoting: quoting == "auto",

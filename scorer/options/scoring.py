@@ -67,7 +67,8 @@ class ScoringOptions(Options):
     ).as_field()
     per_token: bool = Option(
         False,
-        "Also give the id, the text and the log-probability of every scored token.",
+        "Also give the id, the text and the log-probability of every scored token. For files, these go into "
+        "the output's rows, so there must be an output.",
         in_compare="ignore",
     ).as_field()
     signals: bool = Option(

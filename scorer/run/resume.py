@@ -154,7 +154,9 @@ def _setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         # A message may have asked for --quoting. The saved rows are then read again, to see that they stand.
         may_change.add("quoting")
     # A setting that this version lacks may have decided which rows the run holds.
-    changes = [f"a later fastppl has set {name}, which needs an upgrade" for name in before if name not in now]
+    changes = [
+        f"a later fastppl has set {name}, which needs an upgrade" for name in before if name not in now
+    ]
     for name, value in now.items():
         if name in may_change or before.get(name) == value:
             continue

@@ -87,9 +87,11 @@ def score_corpus(
     job_options = JobOptions(**keywords_for(JobOptions, options))
     not_for_model = declared(ReadingOptions, JobOptions)
     model_keywords = {name: value for name, value in options.items() if name not in not_for_model}
-    if isinstance(model, Scorer) and model_keywords:
-        raise UsageError(f"Give {', '.join(model_keywords)} to the Scorer itself.")
-    scoring = model.options if isinstance(model, Scorer) else ScoringOptions(**model_keywords)
+    scoring = ScoringOptions(**model_keywords)
+    if isinstance(model, Scorer):
+        if model_keywords:
+            raise UsageError(f"Give {', '.join(model_keywords)} to the Scorer itself.")
+        scoring = model.options
     protocol = PROTOCOLS[scoring.protocol]
     refuse_record_options(protocol, options)
     shard = Shard.parse(job_options.shard)

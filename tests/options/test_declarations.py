@@ -8,7 +8,7 @@ from fastppl import Scorer, score_corpus
 from fastppl.cli import fastppl
 from fastppl.corpus.formats import FORMATS
 from fastppl.engine.protocols import PROTOCOLS
-from fastppl.options import ALL_OPTIONS, FORMAT_NAMES
+from fastppl.options import ALL_OPTIONS, FORMAT_NAMES, ReadingOptions, declared
 from fastppl.store.manifest import with_absent_settings
 from helpers import write_jsonl
 
@@ -29,9 +29,14 @@ def test_help_describes_every_argument(public):
     assert {"model", "window", "precision"} <= inspect.signature(public).parameters.keys() <= described
 
 
-def test_an_unknown_keyword_is_refused(model, tmp_path):
+def test_a_reading_option_declares_the_formats_that_it_applies_to():
+    for_any_format = {name for name, option in declared(ReadingOptions).items() if not option.formats}
+    assert for_any_format == {"format", "max_bytes"}
+
+
+def test_an_unknown_keyword_is_refused(scorer, tmp_path):
     with pytest.raises(TypeError, match="windw"):
-        score_corpus(model, write_jsonl(tmp_path / "a.jsonl", ["one"]), windw=8)
+        score_corpus(scorer, write_jsonl(tmp_path / "a.jsonl", ["one"]), windw=8)
 
 
 def test_a_run_that_lacks_a_setting_gets_the_value_that_held_before_it():

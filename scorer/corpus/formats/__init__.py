@@ -5,7 +5,9 @@ To add a format:
 1. Write a module here with the three functions of `Reader`; wet.py is a short example. They are given the
    file's decompressed bytes, whether it is local, remote, piped or in a zip archive.
 2. Enter the module and its suffixes in `FORMATS` below.
-3. Add the format's name to `FORMAT_NAMES` in options/reading.py.
+3. Add the format's name to `FORMAT_NAMES` in options/reading.py, and to the table in docs/inputs.md.
+
+A format gives its records as named columns, even if it has only one, which should then be called `text`.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,7 +42,7 @@ class Format(NamedTuple):
 
     reader: Reader
     suffixes: str
-    has_columns: bool = True
+    is_plain_text: bool = False  # Only `text` is. Every other format must have named columns.
     is_random_access: bool = False  # The reader jumps about in a file, so none is compressed as a whole.
     member_per_record: bool = False  # Other programs need each record in a gzip member of its own.
     # With one of these, a large file is sampled at a few places. The first gives the rows of each row group.
@@ -61,7 +63,7 @@ FORMATS = {
     "csv": Format(CSV, ".csv"),
     "tsv": Format(TSV, ".tsv .tab"),
     "wet": Format(wet, ".wet", member_per_record=True),
-    "text": Format(text, f"{_PROSE} {_CODE}", has_columns=False, holds_lines=text.holds_lines),
+    "text": Format(text, f"{_PROSE} {_CODE}", is_plain_text=True, holds_lines=text.holds_lines),
 }
 
 _FORMAT_BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes.split()}

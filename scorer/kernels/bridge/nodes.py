@@ -95,7 +95,10 @@ class BoundNode:
 
     def __init__(self, library: Library, operator: str, arguments: Arguments, workers: int) -> None:
         names = library.parameters[operator]
-        assert set(names) == set(arguments) and len(names) <= MAX_ARGUMENTS
+        assert set(names) == set(arguments), (
+            f"{operator} and its kernel differ in {set(names) ^ set(arguments)}"
+        )
+        assert len(names) <= MAX_ARGUMENTS
         self._constants: list[Array] = []
         self._table = np.zeros(len(names), ARGUMENT)
         for row, name in zip(self._table, names, strict=True):
