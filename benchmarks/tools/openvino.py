@@ -50,4 +50,6 @@ def load(
         per_thread.request.wait()
         return per_thread.request.get_output_tensor(0).data
 
+    logits(np.zeros((1, 2), np.int64))  # OpenVINO can deadlock if two threads make its first call at once.
+
     return from_logits(Text(model, window), logits, threads, streams, batch)
