@@ -18,7 +18,7 @@ from ..corpus.inputs.input import Input
 from ..corpus.io.errors import UnreadableError
 from ..corpus.reader import check_inputs
 from ..errors import InputError, UsageError
-from ..options import ReadingOptions
+from ..options import ALL_OPTIONS, ReadingOptions
 from ..store.manifest import RunManifest
 from ..store.parts import Parts
 
@@ -50,7 +50,7 @@ class RunInputs:
     def reading_of(self, source: Input) -> ReadingOptions:
         """Returns the options with which the run read this input."""
         is_guessed = self._manifest.settings["rules"] == 1 and self.reading.quoting == "auto"
-        if not is_guessed or source.format not in ("csv", "tsv"):
+        if not is_guessed or source.format not in ALL_OPTIONS["quoting"].formats:
             return self.reading
         if source.name not in self._guessed_readings:
             self._guessed_readings[source.name] = self._find_guessed_reading(source)

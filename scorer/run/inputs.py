@@ -15,7 +15,7 @@ from ..corpus.inputs.duplicates import refuse_duplicate_files
 from ..corpus.inputs.input import Input
 from ..corpus.inputs.urls import is_url
 from ..errors import InputError, UsageError, escape_controls
-from ..options import ALL_OPTIONS, flag_name
+from ..options import ALL_OPTIONS, FORMAT_NAMES, flag_name
 from ..store.folder import is_run_folder, is_selection
 from ..store.manifest import RunManifest
 
@@ -55,7 +55,8 @@ def _refuse_ignored_options(inputs: Sequence[Input], keywords: Mapping[str, Any]
         is_mixed = len(others) < len(inputs)
         if not others or (is_mixed and not option.every_input):
             continue
-        reason = " and has no columns" if others[0].format == "text" and "parquet" in option.formats else ""
+        needs_columns = set(FORMAT_NAMES).difference(option.formats) == {"text"}
+        reason = " and has no columns" if needs_columns else ""
         advice = "name the other files with a glob" if is_mixed else f"leave {flag_name(name)} out"
         raise UsageError(
             f"{flag_name(name)} does not apply to {escape_controls(others[0].location)}, which is read as "

@@ -114,7 +114,7 @@ def check_resume(job: Job, folder: RunFolder, before: RunManifest) -> InputChang
     }
     has_new_quoting = job.reading.quoting != before.settings["quoting"]
     if has_new_quoting:
-        delimited = {source.name for source in old if source.format in ("csv", "tsv")}
+        delimited = {source.name for source in old if source.format in ALL_OPTIONS["quoting"].formats}
         to_read |= delimited
         untouched -= delimited
     changed, repaired = run.changed_and_repaired(old, to_read, untouched)
