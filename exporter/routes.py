@@ -82,6 +82,8 @@ def choose_route(checkpoint: Checkpoint, trust_remote_code: bool) -> Route:
     own_classes = config.get("auto_map", dict[str, object]())
     runs_own_code = trust_remote_code and any(name in own_classes for name in _MODEL_CLASSES)
     _refuse_other_tasks(checkpoint.name, config, family, runs_own_code)
+    if "quantization_config" in config or "quantization" in config:
+        raise ModelError(f"{checkpoint.name} has a quantization_config, so its weights are quantized.")
     why_torch = None if checkpoint.find(TOKENIZER) else "has no tokenizer.json"
     trusted = trust_remote_code and why_torch is not None
     if checkpoint.onnx_files:

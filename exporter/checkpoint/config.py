@@ -1,6 +1,5 @@
-"""Reads config.json so that no setting goes unnoticed."""
+"""Reads config.json as transformers does: a key that the family's class does not read has no effect."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -9,19 +8,6 @@ from ..errors import ModelError
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
-# These are for training, generation, other heads or bookkeeping. None changes a log-probability.
-_IGNORED = re.compile(
-    r"""_.* | .*_version | .*_token_id | .*dropout.* | .*pdrop | summary_.* | output_.* | return_dict.*
-    | architectures | model_type | name_or_path | (torch_)?dtype | initializer_range | use_cache
-    | gradient_checkpointing | torchscript | use_bfloat16 | tf_legacy_loss | chunk_size_feed_forward
-    | attn_implementation | cache_implementation | is_decoder
-    | id2label | label2id | num_labels | problem_type
-    | finetuning_task | task_specific_params | tokenizer_class | prefix | transformers\.js_config
-    | (max|min)_length | (max|min)_new_tokens | do_sample | early_stopping | num_beams | num_beam_groups
-    | num_return_sequences | temperature | top_k | top_p | typical_p | .*_penalty | bad_words_ids
-    | .*no_repeat_ngram_size | .*suppress_tokens | remove_invalid_values | unsloth_fixed""",
-    re.VERBOSE,
-)
 _COMMON_KEYS = {
     "context": """max_position_embeddings n_positions max_seq_len max_sequence_length max_target_positions
         context_length n_ctx""",
@@ -31,25 +17,28 @@ _COMMON_KEYS = {
 
 
 class Config:
-    """A config that notes which keys are read, so that it can refuse the rest. A null counts as absent."""
+    """A config, or a section of one. A null counts as absent.
 
-    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+    A value that no model could have is refused at once. The settings that are not implemented are gathered,
+    so that `refuse_unimplemented` names them all.
+    """
+
+    def __init__(self, values: Mapping[str, Any], prefix: str = "", parent: "Config | None" = None) -> None:
         self._values = {key: value for key, value in values.items() if value is not None}
         self._nulls = values.keys() - self._values.keys()
-        self._unread = set(self._values)
         self._prefix = prefix
+        self._unimplemented: list[str] = parent._unimplemented if parent else []
 
     def get(self, key: str, default: T) -> T:
         """Returns a setting, which must have the type of `default`."""
-        self.ignore(key)
-        value: T = self._values.get(key, default)
+        value: T = self._value(key, default)
         allowed = (int, float) if isinstance(default, float) else (type(default),)
         if type(value) not in allowed:
             raise self.refusal(key, f"it should be of type {type(default).__name__}")
         return value
 
     def __contains__(self, key: str) -> bool:
-        return key in self._values
+        return self._value(key, None) is not None
 
     def positive(self, key: str, default: Number) -> Number:
         """Returns a positive number. A `default` of zero makes the setting a required one."""
@@ -60,7 +49,7 @@ class Config:
 
     def optional(self, key: str, default: Number) -> Number | None:
         """Returns a positive number, or None for a null. A `default` of zero makes an absent key None too."""
-        is_off = key in self._nulls or (key not in self and not default)
+        is_off = key not in self and (key in self._nulls or not default)
         return None if is_off else self.positive(key, default)
 
     def list_of(self, key: str, count: int, kind: type | tuple[type, ...]) -> list[Any]:
@@ -71,40 +60,39 @@ class Config:
         return values
 
     def choice(self, key: str, default: str, options: Mapping[str, T]) -> T:
-        """Returns the one of `options` that a setting names."""
+        """Returns the one of `options` that a setting names. For any other name it notes a refusal."""
         value = self.get(key, default)
         if value not in options:
-            raise self.refusal(key, f"fastppl implements {', '.join(options)}")
-        return options[value]
+            self.note_unimplemented(key, ", ".join(options))
+        return options.get(value, options[default])
 
     def require(self, key: str, value: object) -> None:
-        """Accepts a setting only at the one value that is implemented."""
-        self.ignore(key)
-        if self._values.get(key, value) != value:
-            raise self.refusal(key, f"fastppl implements only {value!r}")
+        """Notes a refusal unless a setting is absent, or has the one value that is implemented."""
+        if self._value(key, value) != value:
+            self.note_unimplemented(key, "models without it" if value is None else repr(value))
 
-    def section(self, key: str) -> "Config":
+    def section(self, key: str, **overrides: object) -> "Config":
         """Returns the config that is nested under `key`, which is empty if the key is absent."""
-        return Config(self.get(key, {}), f"{self._prefix}{key}.")
+        return Config(self.get(key, dict[str, object]()) | overrides, f"{self._prefix}{key}.", self)
 
-    def ignore(self, *keys: str) -> None:
-        """Accepts these keys with any value."""
-        self._unread.difference_update(keys)
+    def note_unimplemented(self, key: str, implemented: str) -> None:
+        """Notes a setting that transformers acts on, and whose value is not among the `implemented`."""
+        self._unimplemented.append(f"{self._setting(key)}, but fastppl implements only {implemented}")
 
-    def refuse_unread(self) -> None:
-        """Raises ModelError if a key that might change the model's output has not been read."""
-        unknown = [key for key in self._unread if not _IGNORED.fullmatch(key)]
-        if unknown:
-            raise self.refusal(
-                min(unknown),
-                "fastppl does not implement that setting. If it has no effect on the model's output, "
-                "remove it from a local copy of the checkpoint",
-            )
+    def refuse_unimplemented(self) -> None:
+        """Raises ModelError, which names every setting that has been noted, if there is any."""
+        if self._unimplemented:
+            raise ModelError(f"config.json sets {'. It sets '.join(dict.fromkeys(self._unimplemented))}.")
 
     def refusal(self, key: str, reason: str) -> ModelError:
         """Returns the error that names a setting, its value, and the `reason` why that is refused."""
-        setting = f"{self._prefix}{key} = {self._values.get(key)!r:.200}"
-        return ModelError(f"config.json sets {setting}, but {reason}.")
+        return ModelError(f"config.json sets {self._setting(key)}, but {reason}.")
+
+    def _value(self, key: str, default: object) -> Any:
+        return self._values.get(key, default)
+
+    def _setting(self, key: str) -> str:
+        return f"{self._prefix}{key} = {self._values.get(key)!r:.200}"
 
 
 def common_size(values: Mapping[str, Any], size: str, default: int) -> int:

@@ -1,4 +1,8 @@
-"""The families that are exported without PyTorch."""
+"""The families that are exported without PyTorch.
+
+A family's reader must look at every key that its class in transformers acts on, since any other is ignored.
+tests/reference/test_config_keys.py holds the readers to that.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -35,11 +39,12 @@ FAMILIES = {
 def read_spec(values: Mapping[str, Any]) -> ModelSpec:
     """Reads a native family's config.json. Raises ModelError for a setting that is not implemented."""
     config = Config(values)
-    config.ignore("auto_map")
-    for key in ("is_encoder_decoder", "add_cross_attention", "tie_encoder_decoder"):
-        config.require(key, False)
-    config.require("is_causal", True)
-    config.require("pruned_heads", {})
+    # Every class of transformers acts on these keys, also in the text model of a multimodal checkpoint.
+    for section in (config, config.section("text_config")):
+        section.require("is_causal", True)
+        section.require("per_layer_config", {})
+    config.require("configuration_files", None)
+    config.require("transformers_weights", None)
     spec = FAMILIES[values["model_type"]].read_spec(config)
-    config.refuse_unread()
+    config.refuse_unimplemented()
     return spec

@@ -24,8 +24,6 @@ def read_spec(config: Config) -> ModelSpec:
         mlp_width=24576,
         activation=config.choice("hidden_act", "gelu", _ACTIVATIONS),
     )
-    if config.choice("hidden_activation", config.get("hidden_act", "gelu"), _ACTIVATIONS) != arch.activation:
-        raise config.refusal("hidden_activation", "hidden_act names another")
     config.require("use_bidirectional_attention", False)
     arch = replace(arch, embedding_gain=arch.width**0.5)
     bias = config.get("attention_bias", False)

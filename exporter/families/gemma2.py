@@ -19,7 +19,6 @@ def read_spec(config: Config) -> ModelSpec:
     model = read_later_gemma(config, vocabulary=256000, context=8192, logit_cap=30.0)
     arch = replace(model.arch, score_cap=config.optional("attn_logit_softcapping", 50.0))
     window = config.optional("sliding_window", 4096)
-    config.require("sliding_window_size", window)
     windows = read_windows(config, window, [index % 2 == 0 for index in range(arch.depth)])
     return replace(model, arch=arch, windows=windows).spec(config, tied=True)
 
@@ -38,7 +37,6 @@ def read_later_gemma(config: Config, vocabulary: int, context: int, logit_cap: f
         mlp_width=9216,
         activation=config.choice("hidden_activation", "gelu_pytorch_tanh", ACTIVATIONS),
     )
-    config.ignore("hidden_act")
     config.require("use_bidirectional_attention", False)
     scale = config.positive("query_pre_attn_scalar", 256.0) ** -0.5
     cap = config.optional("final_logit_softcapping", logit_cap)

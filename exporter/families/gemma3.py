@@ -23,7 +23,8 @@ def read_spec(config: Config) -> ModelSpec:
     local_rotary = read_rotary(section, arch, config.get("rope_local_base_freq", 1e4))
     section = rope.section("full_attention") if "full_attention" in rope else config.section("rope_scaling")
     global_rotary = read_rotary(section, arch, config.get("rope_theta", 1e6))
-    rope.refuse_unread()
+    if "full_attention" in rope:
+        config.require("rope_scaling", None)
     rotaries = [local_rotary if window else global_rotary for window in windows]
 
     model = replace(model, windows=windows, rotaries=rotaries, qk_norm_widths=(arch.head_size,) * 2)
@@ -35,9 +36,6 @@ def read_multimodal_spec(config: Config) -> ModelSpec:
     text = config.section("text_config")
     text.require("final_logit_softcapping", None)
     config.require("tie_word_embeddings", text.get("tie_word_embeddings", True))
-    config.ignore("vision_config", "mm_tokens_per_image")
-    config.ignore("boi_token_index", "eoi_token_index", "image_token_index")
     spec = read_spec(text)
-    text.refuse_unread()
     prefix = r"(model\.)?(language_model\.(model\.)?)?"
     return replace(spec, prefix=prefix, unused=r"(vision_tower|multi_modal_projector)\..*")

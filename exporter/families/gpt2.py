@@ -8,13 +8,14 @@ from .common import ACTIVATIONS, ModelSpec, head_size
 
 def read_spec(config: Config) -> ModelSpec:
     """Reads a GPT2Config."""
-    width = config.positive("n_embd", 768)
-    heads = config.positive("n_head", 12)
+    # Four sizes also have a name that all families share, and that name has precedence.
+    width = config.positive("hidden_size", config.positive("n_embd", 768))
+    heads = config.positive("num_attention_heads", config.positive("n_head", 12))
     arch = Architecture(
         vocabulary=config.positive("vocab_size", 50257),
-        context=config.positive("n_positions", 1024),
+        context=config.positive("max_position_embeddings", config.positive("n_positions", 1024)),
         width=width,
-        depth=config.positive("n_layer", 12),
+        depth=config.positive("num_hidden_layers", config.positive("n_layer", 12)),
         heads=heads,
         kv_heads=heads,
         head_size=head_size(config, width, heads, "n_head"),
@@ -26,8 +27,7 @@ def read_spec(config: Config) -> ModelSpec:
     tied = config.get("tie_word_embeddings", True)
     config.require("scale_attn_weights", True)
     config.require("scale_attn_by_inverse_layer_idx", False)
-    config.require("n_special", 0)
-    config.ignore("n_ctx", "predict_special_tokens", "reorder_and_upcast_attn")
+    config.require("add_cross_attention", False)
 
     def load(weights: Weights) -> Decoder:
         def conv1d(name: str, inputs: int, outputs: int) -> Linear:

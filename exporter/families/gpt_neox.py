@@ -15,9 +15,6 @@ def read_spec(config: Config) -> ModelSpec:
     heads = config.positive("num_attention_heads", 64)
     base = config.get("rotary_emb_base", 10000.0)
     share = config.get("rotary_pct", 0.25)
-    # transformers 4 writes both settings under a second name too.
-    config.require("rope_theta", base)
-    config.require("partial_rotary_factor", share)
     arch = Architecture(
         vocabulary=config.positive("vocab_size", 50432),
         context=config.positive("max_position_embeddings", 2048),
@@ -32,6 +29,7 @@ def read_spec(config: Config) -> ModelSpec:
         norm_epsilon=config.get("layer_norm_eps", 1e-5),
         parallel_residual=config.get("use_parallel_residual", True),
     )
+    config.require("head_dim", arch.head_size)
     rotary = read_rotary(rotary_section(config), arch, base, share)
     tied = config.get("tie_word_embeddings", False)
     bias = config.get("attention_bias", True)

@@ -8,7 +8,5 @@ from .llama_like import LlamaLike, read_architecture
 def read_spec(config: Config) -> ModelSpec:
     """Reads a LlamaConfig."""
     arch = read_architecture(config, vocabulary=32000, context=2048)
-    config.require("rope_interleaved", False)
-    config.ignore("is_llama_config", "max_sequence_length", "pretraining_tp")
     bias = config.get("attention_bias", False)
     return LlamaLike(arch, attention_bias=bias, mlp_bias=config.get("mlp_bias", False)).spec(config)

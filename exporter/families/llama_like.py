@@ -56,7 +56,7 @@ def read_windows(config: Config, window: int | None, sliding: Sequence[bool]) ->
     if "layer_types" in config:
         layer_types = config.list_of("layer_types", len(sliding), str)
         if set(layer_types) - {"full_attention", "sliding_attention"}:
-            raise config.refusal("layer_types", "fastppl implements full_attention and sliding_attention")
+            config.note_unimplemented("layer_types", "full_attention and sliding_attention")
         sliding = [layer_type == "sliding_attention" for layer_type in layer_types]
     return [window if is_sliding else None for is_sliding in sliding]
 

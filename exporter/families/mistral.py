@@ -9,6 +9,4 @@ def read_spec(config: Config) -> ModelSpec:
     """Reads a MistralConfig."""
     arch = read_architecture(config, vocabulary=32000, context=131072, kv_heads=8, mlp_width=14336)
     windows = read_windows(config, config.optional("sliding_window", 4096), [True] * arch.depth)
-    config.require("attention_bias", False)
-    config.require("mlp_bias", False)
     return LlamaLike(arch, windows).spec(config)

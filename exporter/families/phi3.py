@@ -16,10 +16,6 @@ def read_spec(config: Config) -> ModelSpec:
     extended = replace(arch, long_from=config.positive("original_max_position_embeddings", 4096))
     share = config.get("partial_rotary_factor", 1.0)
     rotary = read_rotary(rotary_section(config), extended, config.get("rope_theta", 1e4), share, _SCALINGS)
-    for key in ("attention_bias", "mlp_bias", "lm_head_bias"):
-        config.require(key, False)
-    for key in ("full_attn_mod", "interpolate_factor"):
-        config.require(key, 1)
     return LlamaLike(
         extended if rotary.long_frequencies else arch,
         windows=[config.optional("sliding_window", 0)] * arch.depth,

@@ -8,7 +8,6 @@ from .llama_like import LlamaLike, read_architecture, read_windows
 def read_spec(config: Config) -> ModelSpec:
     """Reads a Qwen2Config."""
     arch = read_architecture(config, vocabulary=151936, context=32768, kv_heads=32, mlp_width=22016)
-    config.require("use_mrope", False)
     return LlamaLike(arch, read_qwen_windows(config, arch.depth), qkv_bias=True).spec(config)
 
 

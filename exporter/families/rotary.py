@@ -31,11 +31,6 @@ def _default(settings: Config, plain: Unscaled) -> Rotary:
     return Rotary(tuple(_ONE / plain.periods))
 
 
-def _dynamic(settings: Config, plain: Unscaled) -> Rotary:
-    settings.ignore("factor")  # It acts only past the declared context, where no window reaches.
-    return _default(settings, plain)
-
-
 def _linear(settings: Config, plain: Unscaled) -> Rotary:
     return Rotary(tuple(_ONE / plain.periods / settings.positive("factor", 0.0)))
 
@@ -69,7 +64,6 @@ def _yarn(settings: Config, plain: Unscaled) -> Rotary:
     kept = 1 - ((np.arange(pairs, dtype=np.float32) - first) / (last - first or 0.001)).clip(0, 1)
     mscale = settings.get("mscale", 0.0)
     mscale_all_dim = settings.get("mscale_all_dim", 0.0)
-    settings.ignore("finetuned")
     default_gain = gain(mscale) / gain(mscale_all_dim) if mscale and mscale_all_dim else gain(1)
     frequencies = _ONE / (factor * plain.periods) * (1 - kept) + _ONE / plain.periods * kept
     return Rotary(tuple(frequencies), settings.positive("attention_factor", default_gain))
@@ -87,7 +81,7 @@ def longrope(settings: Config, plain: Unscaled) -> Rotary:
 
 SCALINGS: dict[str, Scaling] = {
     "default": _default,
-    "dynamic": _dynamic,
+    "dynamic": _default,  # It acts only past the declared context, where no window reaches.
     "linear": _linear,
     "llama3": _llama3,
     "yarn": _yarn,
@@ -96,8 +90,9 @@ SCALINGS: dict[str, Scaling] = {
 
 def rotary_section(config: Config) -> Config:
     """Returns the section of a config that holds its rotary settings."""
-    config.ignore("rope_scaling", "rope_parameters")
-    return config.section("rope_scaling" if config.get("rope_scaling", {}) else "rope_parameters")
+    key = "rope_scaling" if config.get("rope_scaling", {}) else "rope_parameters"
+    original = config.optional("original_max_position_embeddings", 0)  # At the top level, it has precedence.
+    return config.section(key, original_max_position_embeddings=original) if original else config.section(key)
 
 
 def read_rotary(
@@ -112,17 +107,16 @@ def read_rotary(
     `share` is the part of each head that is rotated. It is None where a family rotates each head whole.
     """
     base = settings.positive("rope_theta", float(base))
-    if share is None:
+    scaling = settings.choice("rope_type" if "rope_type" in settings else "type", "default", scalings)
+    dims = arch.head_size
+    if share is not None:
+        dims = int(arch.head_size * settings.get("partial_rotary_factor", float(share)))
+    elif scaling is not _default:  # Even in such a family, transformers' scalings read the share.
         settings.require("partial_rotary_factor", 1)
-    dims = int(arch.head_size * settings.get("partial_rotary_factor", float(share or 1)))
     if dims % 2 or not 0 < dims <= arch.head_size:
         reason = f"rotary positions on {dims} of {arch.head_size} channels cannot work"
         raise settings.refusal("partial_rotary_factor", reason)
     exponents = np.arange(0, dims, 2, dtype=np.float32) / np.float32(dims)
     periods = (base ** exponents.astype(np.float64)).astype(np.float32)
     original = settings.positive("original_max_position_embeddings", arch.context)
-    settings.ignore("type")
-    scaling = settings.choice("rope_type" if "rope_type" in settings else "type", "default", scalings)
-    rotary = scaling(settings, Unscaled(base, periods, arch.context, arch.long_from or original))
-    settings.refuse_unread()
-    return rotary
+    return scaling(settings, Unscaled(base, periods, arch.context, arch.long_from or original))

@@ -19,7 +19,6 @@ def read_spec(config: Config) -> ModelSpec:
     rotaries = [rotary if rope else None for rope in uses_rope]
     sliding = [config.get("use_sliding_window", False) and not rope for rope in uses_rope]
     windows = read_windows(config, config.optional("sliding_window", 0), sliding)
-    config.ignore("max_window_layers", "pretraining_tp")
     bias = config.get("attention_bias", False)
     mlp_bias = config.get("mlp_bias", False)
     return LlamaLike(arch, windows, rotaries, attention_bias=bias, mlp_bias=mlp_bias).spec(config, tied=True)

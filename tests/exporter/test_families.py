@@ -19,6 +19,9 @@ PHI = {"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}}
         {"model_type": "gemma3", "text_config": {"model_type": "gemma3_text"}, "vision_config": {}},
         {"model_type": "phi3", "full_attn_mod": 1, "interpolate_factor": 1, "lm_head_bias": False, **PHI},
         {"model_type": "smollm3", "max_window_layers": 28, "pretraining_tp": 2, "sliding_window": None},
+        {"model_type": "llama", "model_name": "x", "unsloth_optimized": True, "custom_pipelines": {}},
+        {"model_type": "mistral", "keys_to_ignore_at_inference": [], "num_steps": 8, "type_vocab_size": 16},
+        {"model_type": "gemma3", "hidden_size": 2560, "pretraining_tp": 1},
     ],
 )
 def test_leftover_keys_of_published_configs_change_nothing(config):
