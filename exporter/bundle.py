@@ -1,9 +1,11 @@
 """The bundle format: a folder with a manifest, a tokenizer and a graph for each precision."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from .cache import Lease, take_lease
+from .cache.names import MANIFEST
 from .checksums import CHECKSUMS, files_digest, first_mismatch, write_checksums
 from .errors import ModelError
 from .json_file import read_json, refuse_lfs_pointer
@@ -18,7 +20,6 @@ FIRST_RULES = 1
 # precision records it, and then resumes only with a bundle of the same version.
 GRAPH_VERSION = 2
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}
-MANIFEST = "fastppl.json"
 TOKENIZER = "tokenizer.json"
 SIGNALS_SUFFIX = ".signals.onnx"
 
@@ -70,15 +71,17 @@ class BundleManifest(GraphInfo):
 
 @dataclass(frozen=True)
 class Bundle:
-    """An exported model on disk."""
+    """An exported model on disk. One in the cache is not removed while this object or a copy lives."""
 
     folder: Path
     manifest: BundleManifest
     is_first_format: bool = False
+    lease: Lease | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
         """Returns the bundle in `folder`. Raises ModelError if any of its files is missing or damaged."""
+        lease = take_lease(folder)
         content = read_json(folder / MANIFEST)
         version = content.pop("format_version", None)
         if version not in (1, FORMAT_VERSION):
@@ -101,7 +104,7 @@ class Bundle:
         changed = first_mismatch(folder, (MANIFEST, *manifest.files)) if version > 1 else None
         if changed:
             raise _damaged(changed, "does not match its checksum" if changed.exists() else "is missing")
-        return cls(folder, manifest, is_first_format=version == 1)
+        return cls(folder, manifest, is_first_format=version == 1, lease=lease)
 
     @property
     def key(self) -> str:

@@ -11,6 +11,7 @@ import click
 
 from ..errors import Failure, UsageError
 from .bench import bench
+from .cache import cache
 from .compare import compare
 from .export import export
 from .report import report
@@ -55,7 +56,7 @@ def fastppl() -> None:
     """
 
 
-for command in (score, export, bench, report, compare, select):
+for command in (score, export, cache, bench, report, compare, select):
     fastppl.add_command(command)
 
 
