@@ -48,7 +48,7 @@ def compare(
 
     Each RUN is a run folder from `fastppl score -o RUN`, and is shown by its LABEL or its folder's name.
     Only the documents that every run has scored are compared: by cross-entropy, or by bits per byte if the
-    tokenizers differ.
+    tokenizers differ. For numbered checkpoints of one training, --html draws the trend over their steps.
     """
     if len(runs) < 2:
         raise click.UsageError("Name two runs or more.")

@@ -28,10 +28,12 @@ class Axis:
     def __call__(self, value: float) -> float:
         return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
 
-    def ticks(self) -> list[tuple[float, str]]:
-        """Returns the coordinates and the labels of some round values."""
-        decimals = max(-math.floor(math.log10(self._step()) + 1e-9), 0)
-        return [(self(value), f"{value:,.{decimals}f}") for value in self._round_values()]
+    def ticks(self, whole: bool = False) -> list[tuple[float, str]]:
+        """Returns the coordinates and the labels of some round values, or with `whole` of some counts."""
+        step = max(self._step(), 1) if whole else self._step()
+        decimals = max(-math.floor(math.log10(step) + 1e-9), 0)
+        values = [value for value in self._multiples(step) if value >= 0 or not whole]
+        return [(self(value), f"{value:,.{decimals}f}") for value in values]
 
     def perplexity_ticks(self) -> list[tuple[float, str]]:
         """Returns ticks for an axis of cross-entropy: round perplexities, or else those at its own ticks."""
@@ -40,13 +42,12 @@ class Axis:
             visible = [value for value in round_values if self.low <= math.log(value) <= self.high]
             if 3 <= len(visible) <= 9:
                 return [(self(math.log(value)), f"{value:,}") for value in visible]
-        return [(self(value), f"{to_perplexity(value):.4g}") for value in self._round_values()]
+        return [(self(value), f"{to_perplexity(value):.4g}") for value in self._multiples(self._step())]
 
     def _step(self) -> float:
         least = (self.high - self.low) / 7
         power = 10.0 ** math.floor(math.log10(least))
         return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
 
-    def _round_values(self) -> list[float]:
-        step = self._step()
+    def _multiples(self, step: float) -> list[float]:
         return [count * step for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]

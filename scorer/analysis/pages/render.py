@@ -15,6 +15,7 @@ from ...wording import HEADLINE_METRICS
 from ..compare import Comparison
 from ..report import QUANTILES, Report
 from ..run import refuse_inside_run
+from ..trainings import find_trainings
 from .axes import Axis
 from .excerpts import read_excerpts
 
@@ -55,19 +56,30 @@ def write_comparison_page(comparison: Comparison, path: Path) -> None:
     names = _largest_groups(baseline.groups, metric)
     groups = [[Estimate(name, *entry.group_differences[name][metric]) for name in names] for entry in others]
     excerpts = read_excerpts(baseline.run, [row for entry in others for row in entry.most_different])
-    trend = _trend(comparison)
-    _render("compare.html", path, comparison=comparison, trend=trend, groups=groups, excerpts=excerpts)
+    trainings = find_trainings({entry.label: entry.run for entry in comparison.entries})
+    in_trainings = {label for training in trainings for label in training.steps}
+    unrelated = [entry for entry in others if entry.label not in in_trainings]
+    _render(
+        "compare.html",
+        path,
+        comparison=comparison,
+        trainings=trainings,
+        levels=_levels(comparison),
+        differences=[Estimate(entry.label, *entry.differences[metric]) for entry in unrelated],
+        groups=groups,
+        excerpts=excerpts,
+    )
 
 
-def _trend(comparison: Comparison) -> list[Estimate]:
-    """Returns each run's metric, with the paired interval of its difference laid around it."""
+def _levels(comparison: Comparison) -> dict[str, Estimate]:
+    """Returns each run's metric by its label, with the paired interval of its difference laid around it."""
     baseline, *others = comparison.entries
     start = getattr(baseline.totals, comparison.metric)
-    trend = [Estimate(baseline.label, start, None)]
+    levels = {baseline.label: Estimate(baseline.label, start, None)}
     for entry in others:
         value, interval = entry.differences[comparison.metric].map(lambda change: start + change)
-        trend.append(Estimate(entry.label, value, interval))
-    return trend
+        levels[entry.label] = Estimate(entry.label, value, interval)
+    return levels
 
 
 def _largest_groups(groups: Mapping[str, Totals], metric: str) -> dict[str, Totals]:
