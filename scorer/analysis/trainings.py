@@ -42,6 +42,7 @@ class _NumberedName(NamedTuple):
 
 class _Checkpoint(NamedTuple):
     label: str
+    model: str
     fingerprint: str
     pattern: str
     epoch: int | None
@@ -73,12 +74,12 @@ def _read_checkpoint(label: str, run: Run) -> _Checkpoint | None:
     for name in (model, *(f"{model}@{revision}" for revision in revisions)):
         numbered = _read_numbers(name)
         if numbered:
-            return _Checkpoint(label, fingerprint, *numbered)
+            return _Checkpoint(label, name, fingerprint, *numbered)
     # One name may stand for several models, such as a folder to which each checkpoint was saved in turn.
     for name in (f"step{label}" if commit and label.isdecimal() else label, str(run.path)):
         numbered = _read_numbers(name)
         if numbered:
-            return _Checkpoint(label, fingerprint, model, numbered.epoch, numbered.step)
+            return _Checkpoint(label, model, fingerprint, model, numbered.epoch, numbered.step)
     return None
 
 
@@ -123,9 +124,10 @@ def _in_order(name: str, checkpoints: list[_Checkpoint]) -> Training | None:
     places = {checkpoint.label: (checkpoint.epoch or 0, checkpoint.step or 0) for checkpoint in checkpoints}
     distinct = sorted(set(places.values()))
     models = {(places[checkpoint.label], checkpoint.fingerprint) for checkpoint in checkpoints}
-    is_one_model = len({checkpoint.fingerprint for checkpoint in checkpoints}) == 1
+    # Labels alone do not turn one model into several checkpoints.
+    is_one_model = len({(checkpoint.model, checkpoint.fingerprint) for checkpoint in checkpoints}) == 1
     # Two models at one step are of two trainings, which nothing here tells apart.
-    if is_one_model or len(models) > len(distinct):
+    if is_one_model or len(distinct) < 2 or len(models) > len(distinct):
         return None
     labels = sorted(places, key=places.__getitem__)
     if checkpoints[0].step is None:

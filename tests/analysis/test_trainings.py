@@ -41,6 +41,7 @@ def steps(runs):
         ("a/checkpoint-2 b/checkpoint-1 a/checkpoint-1 b/checkpoint-3", [[1, 2], [1, 3]]),
         ("EleutherAI/pythia-70m EleutherAI/pythia-160m", []),
         ("gpt2 distilgpt2", []),
+        ("checkpoint-5 ./checkpoint-5", []),
         ("meta-llama/Llama-2-7b meta-llama/Llama-3-7b", []),
         ("out/seed-1 out/seed-2", []),
         ("seed-1/checkpoint-500 seed-2/checkpoint-1000", []),
@@ -65,6 +66,7 @@ def test_runs_that_were_scored_in_other_ways_make_other_trends():
 def test_labels_number_only_different_models_of_one_name():
     assert steps({"step1": run_of("gpt2"), "step2": run_of("gpt2")}) == []
     assert steps({"step1": run_of("gpt2"), "step2": run_of("distilgpt2")}) == []
+    assert steps({name: run_of(name, model_fingerprint="frozen") for name in ("step1", "step2")}) == [[1, 2]]
     saved_again = run_of("latest", "runs/step1/web", model_fingerprint="other")
     assert steps({"step2": run_of("latest"), "web": saved_again}) == [[1, 2]]
     twin = run_of("step-1", model_fingerprint="other")
