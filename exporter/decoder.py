@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "sigmoid", "silu"]
+
+UNIT_EPSILON = 1e-6  # The delta rule adds this to the squared length that it scales a query or a key by.
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,25 @@ class Rotary:
     frequencies: tuple[float, ...]  # [n], in radians for each position
     gain: float = 1.0  # It scales the rotated channels.
     long_frequencies: tuple[float, ...] = ()  # A window longer than `Architecture.long_from` takes these.
+
+
+@dataclass(frozen=True)
+class QueryGrowth:
+    """Scales the query at position p by 1 + rate * ln(1 + p // period), which sharpens late attention."""
+
+    rate: float
+    period: int
+
+
+@dataclass(frozen=True)
+class DeltaSizes:
+    """How many layers have a `DeltaRule` in place of softmax attention, and its sizes."""
+
+    layers: int
+    key_heads: int
+    value_heads: int  # Neighbouring value heads may share one head of queries and keys.
+    key_size: int
+    value_size: int
 
 
 @dataclass(frozen=True)
@@ -42,12 +63,21 @@ class Architecture:
     score_cap: float | None = None  # A soft cap c turns x into c tanh(x / c).
     logit_cap: float | None = None
     long_from: int | None = None  # A longer window takes other rotary frequencies, at all its positions.
+    query_growth: QueryGrowth | None = None
+    gated_attention: bool = False  # Every layer has an `OutputGate`.
+    delta: DeltaSizes | None = None
 
     @property
     def matmul_weights(self) -> int:
-        """The multiply-adds for one token, without those of attention's scores."""
-        layer = 2 * (self.heads + self.kv_heads) * self.head_size + (3 if self.gated else 2) * self.mlp_width
-        return self.width * (self.depth * layer + self.vocabulary)
+        """The multiply-adds for one token, without those of attention's scores and of a `DeltaRule`."""
+        output_linears = 2 if self.gated_attention else 1
+        attention = ((1 + output_linears) * self.heads + 2 * self.kv_heads) * self.head_size
+        rows = self.vocabulary + self.depth * (attention + (3 if self.gated else 2) * self.mlp_width)
+        if self.delta:
+            keys = self.delta.key_heads * self.delta.key_size
+            values = self.delta.value_heads * self.delta.value_size
+            rows += self.delta.layers * (2 * keys + (1 + output_linears) * values - attention)
+        return self.width * rows
 
 
 @dataclass(frozen=True)
@@ -73,6 +103,49 @@ class Norm:
 
 
 @dataclass(frozen=True)
+class DeltaRule:
+    """Linear attention, in which each value head keeps a state [key size, value size] of the earlier tokens.
+
+    The query, key and value each pass a causal convolution and SiLU. Each head of the first two is then
+    scaled to a length of 1. For each token in turn:
+
+        state *= exp(-decay_rate * softplus(decay(x) + decay_bias))
+        state += key ⊗ sigmoid(beta(x)) * (value - key · state)
+        result = norm(query · state / sqrt(key size))
+    """
+
+    key_heads: int
+    filters: tuple[Array, ...]  # [taps, channels] for the query, key and value. The last tap is the newest.
+    # These two stay in fp32, since they are tiny and an error in them lasts for many tokens.
+    decay: Linear  # [value heads, width]
+    beta: Linear  # [value heads, width]
+    decay_bias: Array  # [value heads]
+    decay_rate: Array  # [value heads]
+    norm: Norm  # It is over each value head.
+
+    @property
+    def value_heads(self) -> int:
+        """The number of value heads, which is a multiple of `key_heads`."""
+        return len(self.decay_rate)
+
+    @property
+    def key_size(self) -> int:
+        """The channels in a head of the query or the key."""
+        return int(self.filters[0].shape[1]) // self.key_heads
+
+
+@dataclass(frozen=True)
+class OutputGate:
+    """Multiplies attention's result by activation(linear(x)), where x is the input of q, k and v."""
+
+    linear: Linear
+    activation: Activation
+    # In int8, the product is then multiplied by these gains [channels], and mixed in groups of channels.
+    gain: Array | None = None
+    mix: Array | None = None
+
+
+@dataclass(frozen=True)
 class Layer:
     """The weights and settings of one transformer block."""
 
@@ -85,6 +158,8 @@ class Layer:
     gate: Linear | None = None
     rotary: Rotary | None = None
     window: int | None = None  # A query sees this many keys, its own included.
+    delta_rule: DeltaRule | None = None  # It takes the place of softmax attention.
+    output_gate: OutputGate | None = None
     # These norms come before the attention and the MLP.
     attention_norm: Norm | None = None
     mlp_norm: Norm | None = None

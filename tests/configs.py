@@ -91,7 +91,58 @@ CONFIGS = {
     "smollm3": _LLAMA
     | _SLIDING
     | {"model_type": "smollm3", "pad_token_id": None, "no_rope_layer_interval": 2},
+    "ministral3": _LLAMA
+    | {
+        "model_type": "ministral3",
+        "head_dim": 16,
+        "sliding_window": 100,
+        "rope_parameters": _YARN
+        | {"rope_theta": 200.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1},
+    },
+    "olmo3": _LLAMA
+    | {
+        "model_type": "olmo3",
+        "sliding_window": 30,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_theta": 500000,
+        "rope_scaling": _YARN | {"attention_factor": 1.2, "beta_fast": 4},
+    },
+    "qwen3_5": _LLAMA
+    | {
+        "model_type": "qwen3_5_text",
+        "head_dim": 16,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 12,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 300,
+            "partial_rotary_factor": 0.5,
+            "mrope_section": [2, 1, 1],
+            "mrope_interleaved": True,
+        },
+    },
 }
+
+
+def _delta_shapes(config):
+    width = config["hidden_size"]
+    heads = config["linear_num_value_heads"]
+    values = heads * config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    return {
+        "in_proj_qkv.weight": (channels, width),
+        "in_proj_z.weight": (values, width),
+        "in_proj_a.weight": (heads, width),
+        "in_proj_b.weight": (heads, width),
+        "conv1d.weight": (channels, 1, config.get("linear_conv_kernel_dim", 4)),
+        "A_log": (heads,),
+        "dt_bias": (heads,),
+        "norm.weight": (config["linear_value_head_dim"],),
+        "out_proj.weight": (width, values),
+    }
 
 
 def shapes(config):
@@ -123,11 +174,13 @@ def shapes(config):
         norms = {"input_layernorm": width, "post_attention_layernorm": width}
         attention = {"q": (q, width), "k": (kv, width), "v": (kv, width), "o": (width, q)}
         mlp = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
-        if kind in ("gemma2", "gemma3_text", "olmo2"):
+        if kind in ("gemma2", "gemma3_text", "olmo2", "olmo3"):
             norms |= {"pre_feedforward_layernorm": width, "post_feedforward_layernorm": width}
-        if kind in ("qwen3", "gemma3_text"):
+        if kind in ("qwen3", "qwen3_5_text", "gemma3_text"):
             norms |= {"self_attn.q_norm": size, "self_attn.k_norm": size}
-        if kind == "olmo2":
+        if kind == "qwen3_5_text":
+            attention["q"] = 2 * q, width
+        if kind in ("olmo2", "olmo3"):
             del norms["input_layernorm"], norms["pre_feedforward_layernorm"]
             norms |= {"self_attn.q_norm": q, "self_attn.k_norm": kv}
         if kind == "phi3":
@@ -143,6 +196,11 @@ def shapes(config):
                 add(f"{layer}.self_attn.{name}_proj", *size, bias=biased and size[0])
             for name, size in mlp.items():
                 add(f"{layer}.mlp.{name}_proj", *size, bias=config.get("mlp_bias") and size[0])
+        for index, layer_type in enumerate(config.get("layer_types", ())):
+            if layer_type == "linear_attention":
+                layer = f"model.layers.{index}"
+                found = {key: size for key, size in found.items() if not key.startswith(f"{layer}.self_attn")}
+                found |= {f"{layer}.linear_attn.{key}": size for key, size in _delta_shapes(config).items()}
     else:
         inner, biased = config["intermediate_size"], config.get("attention_bias", True)
         add("gpt_neox.embed_in", vocabulary, width)

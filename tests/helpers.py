@@ -72,7 +72,10 @@ def make_checkpoint(folder, name="gpt2", *, config=(), tokenizer=(), edit=None, 
     tensors = {}
     for key, shape in shapes(config).items():
         values = random.standard_normal(shape) * (0.3 if len(shape) == 1 else 0.2)
-        values += len(shape) == 1 and key.endswith("weight") and "gemma" not in config["model_type"]
+        is_less_one = config["model_type"].startswith(("gemma", "qwen3_5")) and "linear_attn" not in key
+        values += len(shape) == 1 and key.endswith("weight") and not is_less_one
+        if key.endswith("A_log"):  # One head's state lasts for a whole window, and another's for no time.
+            values += np.linspace(-6, 3, len(values))
         tensors[key] = (np.round(values * 4096) / 4096).astype(ml_dtypes.bfloat16).astype(dtype)
     if edit:
         edit(tensors)

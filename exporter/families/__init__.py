@@ -8,7 +8,23 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..checkpoint.config import Config
-from . import gemma, gemma2, gemma3, gpt2, gpt_neox, llama, mistral, olmo2, phi3, qwen2, qwen3, smollm3
+from . import (
+    gemma,
+    gemma2,
+    gemma3,
+    gpt2,
+    gpt_neox,
+    llama,
+    ministral3,
+    mistral,
+    olmo2,
+    olmo3,
+    phi3,
+    qwen2,
+    qwen3,
+    qwen3_5,
+    smollm3,
+)
 from .common import ModelSpec
 
 
@@ -27,11 +43,16 @@ FAMILIES = {
     "gpt2": Family("GPT2LMHeadModel", gpt2.read_spec),
     "gpt_neox": Family("GPTNeoXForCausalLM", gpt_neox.read_spec),
     "llama": Family("LlamaForCausalLM", llama.read_spec),
+    "ministral3": Family("Ministral3ForCausalLM", ministral3.read_spec),
     "mistral": Family("MistralForCausalLM", mistral.read_spec),
+    "mistral3": Family("Mistral3ForConditionalGeneration", ministral3.read_multimodal_spec),
     "olmo2": Family("Olmo2ForCausalLM", olmo2.read_spec),
+    "olmo3": Family("Olmo3ForCausalLM", olmo3.read_spec),
     "phi3": Family("Phi3ForCausalLM", phi3.read_spec),
     "qwen2": Family("Qwen2ForCausalLM", qwen2.read_spec),
     "qwen3": Family("Qwen3ForCausalLM", qwen3.read_spec),
+    "qwen3_5": Family("Qwen3_5ForConditionalGeneration", qwen3_5.read_multimodal_spec),
+    "qwen3_5_text": Family("Qwen3_5ForCausalLM", qwen3_5.read_spec),
     "smollm3": Family("SmolLM3ForCausalLM", smollm3.read_spec),
 }
 

@@ -1,7 +1,7 @@
 """What all families share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
@@ -26,6 +26,23 @@ class ModelSpec:
     load: Callable[[Weights], Decoder]
     prefix: str
     unused: str | None = None
+
+
+def text_section(config: Config, tied: bool) -> Config:
+    """Returns a multimodal config's text model. `tied` is the top level's default for its embeddings.
+
+    transformers' multimodal class ties them as the top level says, and its text class as the section says.
+    A head that was saved is used in any case, so they count as tied if either says so.
+    """
+    key = "tie_word_embeddings"
+    is_tied = config.get(key, tied) or config.section("text_config").get(key, False)
+    return config.section("text_config", tie_word_embeddings=is_tied)
+
+
+def within_multimodal(spec: ModelSpec, *other_parts: str) -> ModelSpec:
+    """Returns the spec of a text model that is saved together with the modules `other_parts`."""
+    prefix = r"(model\.)?(language_model\.(model\.)?)?"
+    return replace(spec, prefix=prefix, unused=rf"({'|'.join(other_parts)})\..*")
 
 
 def head_size(config: Config, width: int, heads: int, heads_key: str) -> int:

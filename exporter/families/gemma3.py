@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..checkpoint.config import Config
-from .common import ModelSpec
+from .common import ModelSpec, within_multimodal
 from .gemma2 import read_later_gemma
 from .llama_like import read_windows
 from .rotary import read_rotary
@@ -36,6 +36,4 @@ def read_multimodal_spec(config: Config) -> ModelSpec:
     text = config.section("text_config")
     text.require("final_logit_softcapping", None)
     config.require("tie_word_embeddings", text.get("tie_word_embeddings", True))
-    spec = read_spec(text)
-    prefix = r"(model\.)?(language_model\.(model\.)?)?"
-    return replace(spec, prefix=prefix, unused=r"(vision_tower|multi_modal_projector)\..*")
+    return within_multimodal(read_spec(text), "vision_tower", "multi_modal_projector")

@@ -95,31 +95,38 @@ class LlamaLike:
     def _layer(self, weights: Weights, rotaries: Sequence[Rotary | None], index: int) -> Layer:
         arch = self.arch
         prefix = f"layers.{index}."
+        fields = self._attention(weights, index)
+        sizes = {"mlp.gate_proj": arch.mlp_width, "mlp.up_proj": arch.mlp_width}
+        gate, up = self._projections(weights, prefix, sizes, self.fused_gate_up, self.mlp_bias)
+        down = weights.linear(prefix + "mlp.down_proj", arch.width, arch.mlp_width, bias=self.mlp_bias)
+        fields |= {role: self._norm(weights, prefix + name, arch.width) for role, name in self.norms.items()}
+        window = self.windows[index] if self.windows else None
+        return Layer(up=up, down=down, gate=gate, rotary=rotaries[index], window=window, **fields)
 
-        def projections(sizes: dict[str, int], fused: str | None, bias: bool) -> Iterable[Linear]:
-            if fused is None:
-                return [weights.linear(prefix + name, sizes[name], arch.width, bias=bias) for name in sizes]
-            whole = weights.linear(prefix + fused, sum(sizes.values()), arch.width, bias=bias)
-            return [whole.rows(slice(*ends)) for ends in pairwise(accumulate(sizes.values(), initial=0))]
-
+    def _attention(self, weights: Weights, index: int) -> dict[str, Any]:
+        """Returns the fields of `Layer` that hold attention's weights."""
+        arch = self.arch
+        prefix = f"layers.{index}."
         q_width = arch.heads * arch.head_size
         kv_width = arch.kv_heads * arch.head_size
         sizes = {"self_attn.q_proj": q_width, "self_attn.k_proj": kv_width, "self_attn.v_proj": kv_width}
-        query, key, value = projections(sizes, self.fused_qkv, self.attention_bias or self.qkv_bias)
+        bias = self.attention_bias or self.qkv_bias
+        query, key, value = self._projections(weights, prefix, sizes, self.fused_qkv, bias)
         out = weights.linear(prefix + "self_attn.o_proj", arch.width, q_width, bias=self.attention_bias)
-
-        sizes = {"mlp.gate_proj": arch.mlp_width, "mlp.up_proj": arch.mlp_width}
-        gate, up = projections(sizes, self.fused_gate_up, self.mlp_bias)
-        down = weights.linear(prefix + "mlp.down_proj", arch.width, arch.mlp_width, bias=self.mlp_bias)
-
-        norms: dict[str, Any] = {
-            role: self._norm(weights, prefix + name, arch.width) for role, name in self.norms.items()
-        }
+        fields: dict[str, Any] = {"query": query, "key": key, "value": value, "attention_out": out}
         if self.qk_norm_widths:
-            norms["query_norm"] = self._norm(weights, prefix + "self_attn.q_norm", self.qk_norm_widths[0])
-            norms["key_norm"] = self._norm(weights, prefix + "self_attn.k_norm", self.qk_norm_widths[1])
-        window = self.windows[index] if self.windows else None
-        return Layer(query, key, value, out, up, down, gate, rotary=rotaries[index], window=window, **norms)
+            fields["query_norm"] = self._norm(weights, prefix + "self_attn.q_norm", self.qk_norm_widths[0])
+            fields["key_norm"] = self._norm(weights, prefix + "self_attn.k_norm", self.qk_norm_widths[1])
+        return fields
+
+    def _projections(
+        self, weights: Weights, prefix: str, sizes: dict[str, int], fused: str | None, bias: bool
+    ) -> Iterable[Linear]:
+        width = self.arch.width
+        if fused is None:
+            return [weights.linear(prefix + name, sizes[name], width, bias=bias) for name in sizes]
+        whole = weights.linear(prefix + fused, sum(sizes.values()), width, bias=bias)
+        return [whole.rows(slice(*ends)) for ends in pairwise(accumulate(sizes.values(), initial=0))]
 
     def _norm(self, weights: Weights, name: str, width: int) -> Norm:
         norm = weights.norm(name, width, bias=False)

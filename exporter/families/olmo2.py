@@ -9,7 +9,12 @@ _NORMS = {"post_attention_norm": "post_attention_layernorm", "post_mlp_norm": "p
 
 def read_spec(config: Config) -> ModelSpec:
     """Reads an Olmo2Config."""
+    return read_olmo(config).spec(config)
+
+
+def read_olmo(config: Config) -> LlamaLike:
+    """Reads what OLMo 2 and 3 have in common."""
     arch = read_architecture(config, vocabulary=50304, context=2048, epsilon=1e-5)
     bias = config.get("attention_bias", False)
     widths = arch.heads * arch.head_size, arch.kv_heads * arch.head_size
-    return LlamaLike(arch, attention_bias=bias, norms=_NORMS, qk_norm_widths=widths).spec(config)
+    return LlamaLike(arch, attention_bias=bias, norms=_NORMS, qk_norm_widths=widths)

@@ -88,11 +88,14 @@ SCALINGS: dict[str, Scaling] = {
 }
 
 
-def rotary_section(config: Config) -> Config:
-    """Returns the section of a config that holds its rotary settings."""
+def rotary_section(config: Config, default: Mapping[str, object] | None = None) -> Config:
+    """Returns the section of a config that holds its rotary settings. A family may have a `default` one."""
     key = "rope_scaling" if config.get("rope_scaling", {}) else "rope_parameters"
+    overrides = dict(default) if default and key not in config else {}
     original = config.optional("original_max_position_embeddings", 0)  # At the top level, it has precedence.
-    return config.section(key, original_max_position_embeddings=original) if original else config.section(key)
+    if original:
+        overrides["original_max_position_embeddings"] = original
+    return config.section(key, **overrides)
 
 
 def read_rotary(

@@ -4,12 +4,12 @@ Windows are padded on the right, where no real token looks, so padding needs no 
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..decoder import Architecture, Array, Layer, Rotary
+from ..decoder import Architecture, Array, Layer, QueryGrowth, Rotary
 from .builder import GraphBuilder, Operand, Value
 from .head import soft_cap
 
@@ -42,6 +42,13 @@ def rotary_tables(
     return [graph.narrow(graph.scale(function(angles), rotary.gain)) for function in (graph.Cos, graph.Sin)]
 
 
+def query_factors(graph: GraphBuilder, growth: QueryGrowth, positions: Value) -> Value:
+    """Returns the factors [tokens, 1] of the queries at `positions`."""
+    one = np.array(1, np.float32)
+    periods = graph.to_float32(graph.Unsqueeze(graph.Div(positions, growth.period), [1]))
+    return graph.narrow(graph.Add(graph.scale(graph.Log(graph.Add(periods, one)), growth.rate), one))
+
+
 class _Attention:
     """What both devices share. A call's operands and its result are [tokens, their heads * head size]."""
 
@@ -55,6 +62,7 @@ class _Attention:
         self._length = graph.Gather(batch_shape, [1])
         self._window_shape = graph.Concat(batch_shape, [-1], axis=0)
         self._tables = cache(lambda rope: rotary_tables(graph, arch, rope, self.positions, self._key_count))
+        self._query_factors = cache(lambda growth: query_factors(graph, growth, self.positions))
         optional = {"scale": arch.score_scale, "softcap": arch.score_cap}
         self._attributes = {name: float(value) for name, value in optional.items() if value}
 
@@ -64,6 +72,8 @@ class _Attention:
         if rotary:
             query = self._rotate(query, self._arch.heads, rotary)
             key = self._rotate(key, self._arch.kv_heads, rotary)
+        if self._arch.query_growth:
+            query = self._graph.Mul(query, self._query_factors(self._arch.query_growth))
         return [query, key, value]
 
     def _rotate(self, x: Value, heads: int, rotary: Rotary) -> Value:
@@ -100,31 +110,31 @@ class CpuAttention(_Attention):
         self,
         layer: Layer,
         *qkv: Value,
-        start_kv: StartKV | None,
+        start: StartKV | None,
         tap: Callable[[list[Value]], None] = lambda _: None,
     ) -> Value:
-        """Attends to `start_kv` and the window's own tokens. `tap` sees the rotated keys, and the values."""
+        """Attends to `start` and the window's own tokens. `tap` sees the rotated keys, and the values."""
         graph = self._graph
         mask = self._mask(layer.window)
         query, key, value = self._by_window(layer.rotary, *qkv)
         tap([key, value])
-        if start_kv:
-            key = self._prepend(start_kv.key, key)
-            value = self._prepend(start_kv.value, value)
+        if start:
+            key = self._prepend(start.key, key)
+            value = self._prepend(start.value, value)
 
         def attend_block(block: Value) -> Value:
-            start = graph.Mul(block, [_BLOCK])
+            first = graph.Mul(block, [_BLOCK])
             is_last = graph.Equal(graph.Add(block, 1), self._blocks)
-            end = graph.Where(is_last, self._length, graph.Add(start, _BLOCK))
+            end = graph.Where(is_last, self._length, graph.Add(first, _BLOCK))
             key_start = graph.constant([0])
             key_end = graph.Add(end, self._offset)
             if layer.window:
-                key_start = graph.Max(key_start, graph.Sub(graph.Add(start, self._offset), layer.window - 1))
-            shift = graph.Sub(self._length, start)
+                key_start = graph.Max(key_start, graph.Sub(graph.Add(first, self._offset), layer.window - 1))
+            shift = graph.Sub(self._length, first)
             mask_start = graph.Concat([0], graph.Add(shift, key_start), axis=0)
-            mask_end = graph.Concat(graph.Sub(end, start), graph.Add(shift, key_end), axis=0)
+            mask_end = graph.Concat(graph.Sub(end, first), graph.Add(shift, key_end), axis=0)
             return self._attention_op(
-                graph.Slice(query, start, end, [1]),
+                graph.Slice(query, first, end, [1]),
                 graph.Slice(key, key_start, key_end, [1]),
                 graph.Slice(value, key_start, key_end, [1]),
                 graph.Slice(mask, mask_start, mask_end),
@@ -151,7 +161,7 @@ class CpuAttention(_Attention):
 
 
 class GpuAttention(_Attention):
-    """Attention over whole windows, with no control flow."""
+    """Attention over whole windows."""
 
     def __init__(self, graph: GraphBuilder, arch: Architecture, batch_shape: Value) -> None:
         super().__init__(graph, arch, batch_shape)
@@ -168,9 +178,14 @@ class GpuAttention(_Attention):
         if not self._graph.half_products:  # In fp32, CUDA's fused kernel takes no grouped heads.
             key, value = (self._graph.Reshape(self._repeat_kv(x), [0, 0, -1]) for x in (key, value))
             kv_heads = self._arch.heads
-        if window:
-            return self._attention_op(query, key, value, self._mask(window), kv_heads=kv_heads)
-        return self._attention_op(query, key, value, kv_heads=kv_heads, is_causal=1)
+        attend = partial(self._attention_op, query, key, value, kv_heads=kv_heads)
+        if not window or window >= self._arch.context:
+            return attend(is_causal=1)
+        # A mask rules out the fastest kernel, so only a batch that is longer than the window gets one.
+        is_masked = self._graph.Greater(self._length, window)
+        return self._graph.choose(
+            is_masked, partial(attend, self._mask(window)), partial(attend, is_causal=1)
+        )
 
     def _on_webgpu(self, window: int | None, query: Value, key: Value, value: Value) -> Value:
         """WebGPU has no Attention. Its fused operators are wrong on SwiftShader, and little faster."""

@@ -128,6 +128,16 @@ class GraphBuilder(ABC):
         pieces = self.Loop(steps, np.array(True), self.SequenceEmpty(), body=inner)
         return self.ConcatFromSequence(pieces, axis=axis)
 
+    def choose(self, condition: Value, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+        """Returns the result of one of two branches. Only the nodes of the chosen one run."""
+        outer = self._scope
+        branches = {}
+        for name, body in ("then_branch", if_true), ("else_branch", if_false):
+            self._scope = branches[name] = ir.Graph([], [], nodes=[], name=self._name("branch"))
+            branches[name].outputs.append(body())
+        self._scope = outer
+        return self.If(condition, **branches)
+
     @abstractmethod
     def _weight(self, array: Array) -> Value: ...
 

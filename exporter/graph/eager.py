@@ -1,7 +1,6 @@
 """Runs the model in fp32 during an export, a layer at a time, for the values that the export itself needs."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +10,19 @@ from ..probe import log_softmax
 from ..runtime import allowed_cpus
 from .attention import CpuAttention, StartKV
 from .builder import ScratchGraph, Value
+from .delta_rule import StartState, StockDeltaRule
 from .head import TILE
 from .layers import decoder_layer
 from .stock import StockBackend, normalize
+
+Start = StartKV | StartState  # This is all that a layer's later tokens need of the start token.
 
 
 class Activations(NamedTuple):
     """What one layer computed, with an array for each window."""
 
-    first_kv: StartKV  # It is that of the first window's first token.
-    keys: tuple[Array, ...]  # [1, tokens, kv heads * head size], rotated
+    first: Start  # It is that of the first window's first token.
+    keys: tuple[Array, ...]  # [1, tokens, ...], as attention multiplies them
     linear_inputs: list[tuple[Array, ...]]  # [tokens, channels], into q, k and v; out; gate and up; and down
 
 
@@ -32,20 +34,24 @@ class EagerPass:
         self._start = start
         self._streams = tuple(decoder.embed(ids, start) for ids in windows)
 
-    def advance(self, layer: Layer, start_kv: StartKV | None = None) -> Activations:
-        """Runs the next layer. Windows that start at position 1 need the `start_kv` of position 0."""
+    def advance(self, layer: Layer, start: Start | None = None) -> Activations:
+        """Runs the next layer. Windows that start at position 1 need the `start` that position 0 left."""
         graph = ScratchGraph()
         arch = self._decoder.arch
         x = graph.input("x", np.float32, "tokens", arch.width)
-        attention = CpuAttention(graph, arch, graph.Concat([1], graph.Shape(x, end=1), axis=0), [self._start])
-        kv: list[Value] = []
+        batch = graph, arch, graph.Concat([1], graph.Shape(x, end=1), axis=0), [self._start]
+        attended: list[Value] = []  # The keys come first.
         taps: list[Value] = []
-        backend = StockBackend(graph, arch, partial(attention, start_kv=start_kv, tap=kv.extend), taps.append)
-        run = graph.compile(decoder_layer(backend, layer, x), kv[0], graph.Gather(kv[1], 0, axis=1), *taps)
+        backend = StockBackend(graph, arch, CpuAttention(*batch), StockDeltaRule(*batch), taps.append)
+        stream = decoder_layer(backend.with_attention_options(start=start, tap=attended.extend), layer, x)
+        first_rows = [graph.Gather(value, 0, axis=1) for value in attended]
+        run = graph.compile(stream, attended[0], *taps, *first_rows)
         with ThreadPoolExecutor(allowed_cpus()) as pool:
             results = pool.map(lambda stream: run(x=stream), self._streams)
-            self._streams, keys, first_values, *linear_inputs = zip(*results, strict=True)
-        return Activations(StartKV(keys[0][0, :1], first_values[0]), keys, linear_inputs)
+            self._streams, keys, *others = zip(*results, strict=True)
+        rows = [windows[0] for windows in others[len(taps) :]]
+        first = StartState.of(*rows) if layer.delta_rule else StartKV(*rows)
+        return Activations(first, keys, others[: len(taps)])
 
     def hidden_states(self) -> Array:
         """Returns the head's input [tokens, width], once every layer has run."""

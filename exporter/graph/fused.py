@@ -11,11 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..bundle import FUSED_DOMAIN, LANES
-from ..decoder import Architecture, Array, Head, Layer, Linear, Norm, Rotary
+from ..decoder import (
+    UNIT_EPSILON,
+    Architecture,
+    Array,
+    DeltaRule,
+    Head,
+    Layer,
+    Linear,
+    Norm,
+    OutputGate,
+    Rotary,
+)
 from .builder import GraphBuilder, Operand, Outputs, Value
 from .head import TILE
 
-# Each group of this many of the MLP's hidden channels has its own scale, so it is quantized in the cache.
+# Each group of this many activated channels has its own scale, so it is quantized in the cache.
 _HIDDEN_GROUP = 512
 
 
@@ -36,7 +47,9 @@ class FusedBackend:
     stop: Value  # A node gives up once this flag is set.
     positions: Value  # [panels, 1, LANES], each token's place in its window
     rotary_tables: Callable[[Rotary], list[Value]]  # It gives cos and sin at those positions, in panels.
-    kv_constants: Sequence[Array] = ()  # These are the layer's start key, start value and mean key.
+    query_factors: Value | None  # [panels, 1, LANES]
+    # These are the layer's start key, start value and mean key; or the arrays of its `StartState`.
+    attention_constants: Sequence[Array] = ()
     mlp_slice: int | None = None
 
     def prepare(self, x: Value, norm: Norm | None, mix: Array | None = None) -> Quantized:
@@ -48,19 +61,30 @@ class FusedBackend:
         operands: list[Operand] = [*_operands(linear), *([residual] if residual else [])]
         return self._node("Linear", 1, x.codes, x.scales, *operands, input_group=x.group)[0]
 
+    def project_in_fp32(self, x: Value, norm: Norm | None, linears: Sequence[Linear]) -> list[Value]:
+        """Returns norm(x) Wᵀ for each of the linear layers."""
+        normed = self.normalize_groups(x, norm, self.arch.width) if norm else x
+        return [self._node("Rotate", 1, normed, linear.weight.T)[0] for linear in linears]
+
     def normalize_groups(self, x: Value, norm: Norm, channels: int) -> Value:
         """Normalizes each group of as many channels as `norm` has gains."""
         return self._norm_node("Normalize", 1, x, norm, channels=channels)[0]
 
-    def attend(self, layer: Layer, *qkv: Value) -> Quantized:
-        """Applies the rotary positions and attention in one node, and quantizes the result."""
+    def attend(self, layer: Layer, *qkv: Value) -> Value:
+        """Applies the rotary positions and attention in one node."""
         arch = self.arch
+        query, key, value = qkv
+        if self.query_factors:
+            query = self.graph.Mul(query, self.query_factors)
+        shape = arch.kv_heads, arch.head_size
         attended, _ = self._node(
             "Attention",
             2,
-            *qkv,
+            query,
+            key,
+            value,
             self.positions,
-            *(array.reshape(arch.kv_heads, arch.head_size).astype(np.float32) for array in self.kv_constants),
+            *(array.reshape(shape).astype(np.float32) for array in self.attention_constants),
             *(self.rotary_tables(layer.rotary) if layer.rotary else ()),
             heads=arch.heads,
             angles=len(layer.rotary.frequencies) if layer.rotary else 0,
@@ -68,15 +92,27 @@ class FusedBackend:
             cap=float(arch.score_cap or 0),
             window=layer.window or 0,
         )
-        return self._quantize(attended, arch.heads * arch.head_size)
+        return attended
+
+    def apply_delta_rule(self, rule: DeltaRule, *operands: Value) -> Value:
+        """Applies the convolutions and the delta rule in one node, and normalizes the result."""
+        constants = *rule.filters, rule.decay_bias, rule.decay_rate, *self.attention_constants
+        attributes = {"key_heads": rule.key_heads, "epsilon": UNIT_EPSILON}
+        heads, _ = self._node("DeltaRule", 2, *operands, self.positions, *constants, **attributes)
+        return self.normalize_groups(heads, rule.norm, rule.value_heads * len(rule.norm.gain))
+
+    def prepare_heads(self, heads: Value) -> Quantized:
+        """Rounds attention's result to int8."""
+        return self._quantize(heads, self.arch.heads * self.arch.head_size)
+
+    def gate_heads(self, x: Quantized, gate: OutputGate, heads: Value) -> Quantized:
+        """Projects, activates, multiplies, mixes and quantizes in one node."""
+        return self._activated(x, [*_operands(gate.linear), heads, gate.gain], gate.activation, gate.mix)
 
     def activate(self, x: Quantized, up: Linear, gate: Linear | None, mix: Array | None) -> Quantized:
         """Projects, activates, mixes and quantizes in one node."""
         weights = _operands(gate) + _operands(up) if gate else _operands(up)
-        groups = {"input_group": x.group, "output_group": _HIDDEN_GROUP}
-        attributes = {**groups, "activation": self.arch.activation, "mix": _mix_size(mix)}
-        codes, scales, _ = self._node("ActivatedLinear", 3, x.codes, x.scales, *weights, **attributes)
-        return Quantized(codes, scales, _HIDDEN_GROUP)
+        return self._activated(x, weights, self.arch.activation, mix)
 
     def add_normalized(self, stream: Value, x: Value, norm: Norm) -> Value:
         """Returns stream + norm(x)."""
@@ -100,6 +136,14 @@ class FusedBackend:
     def _node(self, operator: str, outputs: int, *operands: Operand, **attributes: Any) -> list[Value]:
         """Adds one of our operators. For some, the last of the `outputs` is the kernel's scratch memory."""
         return self.graph.node(f"{FUSED_DOMAIN}.{operator}", outputs, self.stop, *operands, **attributes)
+
+    def _activated(
+        self, x: Quantized, operands: Sequence[Operand], activation: str, mix: Array | None
+    ) -> Quantized:
+        groups = {"input_group": x.group, "output_group": _HIDDEN_GROUP}
+        attributes = {**groups, "activation": activation, "mix": _mix_size(mix)}
+        codes, scales, _ = self._node("ActivatedLinear", 3, x.codes, x.scales, *operands, **attributes)
+        return Quantized(codes, scales, _HIDDEN_GROUP)
 
     def _quantize(self, x: Value, size: int, norm: Norm | None = None, mix: Array | None = None) -> Quantized:
         norm = norm or Norm(np.ones(size), normalizes=False)

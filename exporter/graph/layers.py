@@ -1,8 +1,9 @@
 """A decoder layer's forward pass, written once. A back end says which operators each of its steps becomes."""
 
+from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from ..decoder import Architecture, Array, Layer, Linear, Norm
+from ..decoder import Architecture, Array, DeltaRule, Layer, Linear, Norm, OutputGate
 from .builder import Value
 
 Prepared = TypeVar("Prepared")  # This is a back end's form of the activations that a linear layer takes.
@@ -20,11 +21,23 @@ class Backend(Protocol[Prepared]):
     def project(self, x: Prepared, linear: Linear, residual: Value | None = None) -> Value:
         """Returns x Wᵀ + bias, plus `residual` if there is one."""
 
+    def project_in_fp32(self, x: Value, norm: Norm | None, linears: Sequence[Linear]) -> list[Value]:
+        """Returns norm(x) Wᵀ for each of some small linear layers without a bias, in fp32 in any graph."""
+
     def normalize_groups(self, x: Value, norm: Norm, channels: int) -> Value:
         """Normalizes each group of as many channels as `norm` has gains, such as each head of a query."""
 
-    def attend(self, layer: Layer, *qkv: Value) -> Prepared:
+    def attend(self, layer: Layer, *qkv: Value) -> Value:
         """Applies the rotary positions, if the layer has them, and causal attention."""
+
+    def apply_delta_rule(self, rule: DeltaRule, *operands: Value) -> Value:
+        """Applies linear attention to the query, key and value, and the logits of decay and beta."""
+
+    def prepare_heads(self, heads: Value) -> Prepared:
+        """Makes attention's result the input of a linear layer, as it is."""
+
+    def gate_heads(self, x: Prepared, gate: OutputGate, heads: Value) -> Prepared:
+        """Returns activation(gate(x)) * heads, and scales and mixes that."""
 
     def activate(self, x: Prepared, up: Linear, gate: Linear | None, mix: Array | None) -> Prepared:
         """Returns activation(gate(x)) * up(x), or activation(up(x)) without a gate, and mixes that."""
@@ -55,7 +68,15 @@ def _attention(backend: Backend[Prepared], layer: Layer, x: Value, residual: Val
     if layer.key_norm:
         key = backend.normalize_groups(key, layer.key_norm, len(layer.key.weight))
     value = backend.project(normed, layer.value)
-    return backend.project(backend.attend(layer, query, key, value), layer.attention_out, residual)
+    rule = layer.delta_rule
+    if rule:
+        logits = backend.project_in_fp32(x, layer.attention_norm, [rule.decay, rule.beta])
+        heads = backend.apply_delta_rule(rule, query, key, value, *logits)
+    else:
+        heads = backend.attend(layer, query, key, value)
+    gate = layer.output_gate
+    prepared = backend.gate_heads(normed, gate, heads) if gate else backend.prepare_heads(heads)
+    return backend.project(prepared, layer.attention_out, residual)
 
 
 def _mlp(backend: Backend[Prepared], layer: Layer, x: Value, residual: Value | None) -> Value:

@@ -1,12 +1,13 @@
 """The back end that writes a model in onnxruntime's own operators. Activations are [tokens, channels]."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from ..decoder import Architecture, Array, Decoder, Layer, Linear, Norm
+from ..decoder import Architecture, Array, Decoder, DeltaRule, Layer, Linear, Norm, OutputGate
 from .builder import GraphBuilder, Value, as_floats
 
 _ZERO_POINT = np.array(128, np.uint8)
@@ -14,6 +15,7 @@ _ACTIVATIONS: dict[str, Callable[[GraphBuilder, Value], Value]] = {
     "gelu": lambda graph, x: graph.Gelu(x),
     "gelu_tanh": lambda graph, x: graph.Gelu(x, approximate="tanh"),
     "relu": lambda graph, x: graph.Relu(x),
+    "sigmoid": lambda graph, x: graph.Sigmoid(x),
     "silu": lambda graph, x: graph.op("com.microsoft.QuickGelu", x, alpha=1.0),
 }
 
@@ -71,8 +73,14 @@ class StockBackend:
     graph: GraphBuilder
     arch: Architecture
     attention: Callable[..., Value]  # It takes the layer, and then its query, key and value.
+    delta_rule: Callable[..., Value]  # It takes the arguments of `apply_delta_rule`.
     tap: Callable[[Value], None] = lambda _: None  # It sees the input of each of the four sets of linears.
     mlp_slice: int | None = None
+
+    def with_attention_options(self, **options: Any) -> "StockBackend":
+        """Returns a back end that passes these keywords to both kinds of attention."""
+        attention = partial(self.attention, **options)
+        return replace(self, attention=attention, delta_rule=partial(self.delta_rule, **options))
 
     def prepare(self, x: Value, norm: Norm | None, mix: Array | None = None) -> LinearInput:
         """Normalizes `x` in fp32, and mixes it in the type of the graph's products."""
@@ -82,6 +90,11 @@ class StockBackend:
         """Returns x Wᵀ + bias + residual."""
         return x.project(linear, residual)
 
+    def project_in_fp32(self, x: Value, norm: Norm | None, linears: Sequence[Linear]) -> list[Value]:
+        """Returns norm(x) Wᵀ for each of the linear layers."""
+        normed = normalize(self.graph, self.arch, norm, x)
+        return [self.graph.Gemm(normed, np.ascontiguousarray(linear.weight.T)) for linear in linears]
+
     def normalize_groups(self, x: Value, norm: Norm, channels: int) -> Value:
         """Normalizes a query or a key, in the type of the graph's products."""
         graph = self.graph
@@ -89,9 +102,23 @@ class StockBackend:
         x = normalize(graph, self.arch, norm, graph.Reshape(x, [-1, len(norm.gain)]))
         return graph.Reshape(x, [-1, channels])
 
-    def attend(self, layer: Layer, *qkv: Value) -> LinearInput:
+    def attend(self, layer: Layer, *qkv: Value) -> Value:
         """Applies the device's attention."""
-        return self._linear_input(self.attention(layer, *qkv))
+        return self.attention(layer, *qkv)
+
+    def apply_delta_rule(self, rule: DeltaRule, *operands: Value) -> Value:
+        """Applies linear attention."""
+        return self.delta_rule(rule, *operands)
+
+    def prepare_heads(self, heads: Value) -> LinearInput:
+        """Makes attention's result the input of a linear layer."""
+        return self._linear_input(heads)
+
+    def gate_heads(self, x: LinearInput, gate: OutputGate, heads: Value) -> LinearInput:
+        """Returns activation(gate(x)) * heads, scaled and mixed."""
+        graph = self.graph
+        gated = graph.Mul(_ACTIVATIONS[gate.activation](graph, x.project(gate.linear)), heads)
+        return self._linear_input(gated if gate.gain is None else graph.Mul(gated, gate.gain), gate.mix)
 
     def activate(self, x: LinearInput, up: Linear, gate: Linear | None, mix: Array | None) -> LinearInput:
         """Returns the MLP's hidden activations."""

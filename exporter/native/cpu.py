@@ -5,7 +5,7 @@ computed for it in fp32. The stock int8 graph is accurate only then, and the fus
 """
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,10 @@ import onnx_ir as ir
 
 from ..bundle import LANES, STOP_INPUT, graph_path, weights_path
 from ..decoder import Array, Decoder, Head, Layer, Norm, Rotary
-from ..graph.attention import CpuAttention, StartKV, rotary_tables
+from ..graph.attention import CpuAttention, query_factors, rotary_tables
 from ..graph.builder import BundleGraph, Outputs, Value
-from ..graph.eager import EagerPass
+from ..graph.delta_rule import StartState, StockDeltaRule
+from ..graph.eager import EagerPass, Start
 from ..graph.fused import FusedBackend, from_panels, to_panels
 from ..graph.head import head_log_probs
 from ..graph.layers import decoder_layer
@@ -37,7 +38,7 @@ def write_cpu_fp32(decoder: Decoder, start_token: int, folder: Path) -> None:
         stock = _StockPass(batch, _MLP_SLICE)
         for index in show_count(range(decoder.arch.depth), "Writing fp32", "layers"):
             layer = decoder.layer(index)
-            stock.advance(layer, start.advance(layer).first_kv)
+            stock.advance(layer, start.advance(layer).first)
         with show_elapsed("Writing the head"):
             later = stock.finish(decoder.final_norm, decoder.head())
             graph.save(graph_path(folder, "fp32"), batch.all_outputs(start.log_probs()[0], later))
@@ -58,11 +59,11 @@ def write_cpu_int8(decoder: Decoder, start_token: int, tokenizer: Tokenizer, fol
         fused = _FusedPass(batch)
         for index in show_count(range(decoder.arch.depth), "Calibrating int8", "layers"):
             layer = decoder.layer(index)
-            start_kv = start.advance(layer).first_kv
-            statistics = LayerStatistics.of(calibration.advance(layer, start_kv))
-            layer, start_kv = quantize_layer(decoder.arch, layer, start_kv, statistics)
-            fused.advance(layer, start_kv, statistics.mean_key)
-            stock.advance(layer, start_kv)
+            first = start.advance(layer).first
+            statistics = LayerStatistics.of(calibration.advance(layer, first))
+            layer, first = quantize_layer(decoder.arch, layer, first, statistics)
+            fused.advance(layer, first, statistics.mean_key)
+            stock.advance(layer, first)
         head_input = Statistics.of(calibration.hidden_states())
         norm, head = quantize_head(decoder.final_norm, decoder.head(centred=True), head_input)
         with show_elapsed("Writing the head"):
@@ -117,13 +118,15 @@ class _StockPass:
         # This is [1] if the first column is left out, and else [0]. Attention needs one column left.
         self._offset = graph.Min(batch.all_started, graph.Sub(batch.length, 1))
         ids = graph.Slice(graph.input_ids, self._offset, batch.length, [1])
-        attention = CpuAttention(graph, batch.decoder.arch, graph.Shape(ids), self._offset)
-        self._backend = StockBackend(graph, batch.decoder.arch, attention, mlp_slice=mlp_slice)
+        arch = batch.decoder.arch
+        shape = graph.Shape(ids)
+        attention = CpuAttention(graph, arch, shape, self._offset)
+        delta_rule = StockDeltaRule(graph, arch, shape, self._offset)
+        self._backend = StockBackend(graph, arch, attention, delta_rule, mlp_slice=mlp_slice)
         self._x = batch.embed(ids, attention.positions)
 
-    def advance(self, layer: Layer, start_kv: StartKV) -> None:
-        attention = partial(self._backend.attention, start_kv=start_kv)
-        self._x = decoder_layer(replace(self._backend, attention=attention), layer, self._x)
+    def advance(self, layer: Layer, start: Start) -> None:
+        self._x = decoder_layer(self._backend.with_attention_options(start=start), layer, self._x)
 
     def finish(self, norm: Norm, head: Head) -> Outputs:
         batch = self._batch
@@ -169,10 +172,15 @@ class _FusedPass:
 
         self._x = to_panels(graph, batch.embed(ids, positions), arch.width)
         stop = graph.input(STOP_INPUT, np.int32, 1, 1, 1)
-        self._backend = FusedBackend(graph, arch, stop, self._int32_panels(positions), tables_in_panels)
+        factors = None
+        if arch.query_growth:
+            factors = to_panels(graph, query_factors(graph, arch.query_growth, positions), 1)
+        lane_positions = self._int32_panels(positions)
+        self._backend = FusedBackend(graph, arch, stop, lane_positions, tables_in_panels, factors)
 
-    def advance(self, layer: Layer, start_kv: StartKV, mean_key: Array) -> None:
-        self._x = decoder_layer(replace(self._backend, kv_constants=(*start_kv, mean_key)), layer, self._x)
+    def advance(self, layer: Layer, start: Start, mean_key: Array) -> None:
+        constants = (*start.projections, start.state) if isinstance(start, StartState) else (*start, mean_key)
+        self._x = decoder_layer(replace(self._backend, attention_constants=constants), layer, self._x)
 
     def finish(self, norm: Norm, head: Head) -> Outputs:
         batch = self._batch

@@ -44,6 +44,7 @@ class Activation(IntEnum):
     GELU_TANH = 2
     RELU = 3
     SILU = 4
+    SIGMOID = 5
 
 
 class Role(IntEnum):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .bridge.nodes import Arguments, Node, require
 from .layout import LANES, LOG2_E, ROWS, Activation, Norm, attention_scratch, ceil_div
-from .packing import Int8Linear, PackedLinear, as_tiles, interleave
+from .packing import Int8Linear, PackedLinear, as_tiles, as_vectors, interleave
 
 # These are the bytes that a task may keep in each level of a core's share of the cache.
 _L1_BYTES = 32 << 10
@@ -130,9 +130,11 @@ def _linear(node: Node) -> Arguments:
 
 
 def _activated_linear(node: Node) -> Arguments:
-    """The inputs are codes and steps; then weight, scale and bias of the gate, if there is one, and of up."""
+    """The inputs are codes and steps, and weight, scale and bias. The activation of that product may be
+    multiplied by another, whose weight, scale and bias follow, or by factors and their gains."""
     linears = [_int8_linear(node, 3)]
-    if node.input_count > 6:
+    has_factors = node.input_count == 8
+    if node.input_count > 6 and not has_factors:
         linears.append(_int8_linear(node, 6, *linears[0].weight.shape))
     outputs = len(linears[0].scale)
     group = node.size("output_group")
@@ -140,6 +142,8 @@ def _activated_linear(node: Node) -> Arguments:
     return _product(node, [interleave(linears)]) | {
         "activation": node.choice("activation", Activation),
         "gated": len(linears) - 1,
+        "factors": node.input(6, outputs) if has_factors else _ABSENT,
+        "factor_gains": node.constant(7, np.float32, outputs) if has_factors else _ABSENT,
         "outputs": outputs,
         "group_size": group,
         "hadamard_size": _hadamard_size(node, outputs, group),
@@ -176,6 +180,37 @@ def _attention(node: Node) -> Arguments:
         "sliding_window": node.size("window", minimum=0) or _NO_SLIDING_WINDOW,
         "out": node.output(0, heads * size),
         "scratch": node.scratch(1, *attention_scratch(size)),
+    }
+
+
+def _delta_rule(node: Node) -> Arguments:
+    """The inputs are query, key, value, the logits of decay and beta, and positions; the filters of the first
+    three; the decay's bias and rate; and the start token's query, key, value and state."""
+    state = node.constant(15, np.float32, None, None, None)
+    value_heads, key_size, value_size = state.shape
+    key_heads = node.size("key_heads")
+    require(value_heads % key_heads == 0, f"key_heads is {key_heads}")
+    taps = len(node.constant(7, np.float32, None, None))
+    arguments: Arguments = {}
+    scratch = ceil_div(value_size, LANES) * key_size
+    parts = ("query", key_heads, key_size), ("key", key_heads, key_size), ("value", value_heads, value_size)
+    for index, (name, heads, size) in enumerate(parts):
+        filters = node.constant(7 + index, np.float32, taps, heads * size)
+        start = node.constant(12 + index, np.float32, 1, heads * size)
+        rows = as_vectors(np.concatenate([filters, start]).reshape(taps + 1, heads, size))
+        arguments[name] = node.input(1 + index, heads * size)
+        arguments[f"{name}_constants"] = rows.swapaxes(0, 1).reshape(heads, -1, LANES)
+        scratch += (LANES + taps) * ceil_div(size, LANES)
+    return arguments | {
+        "decay": node.input(4, value_heads),
+        "beta": node.input(5, value_heads),
+        "positions": node.input(6, 1, np.int32),
+        "decay_bias": node.constant(10, np.float32, value_heads),
+        "decay_rate": node.constant(11, np.float32, value_heads),
+        "start_state": as_vectors(state).swapaxes(1, 2).reshape(value_heads, -1, LANES),
+        "epsilon": node.number("epsilon"),
+        "out": node.output(0, value_heads * value_size),
+        "scratch": node.scratch(1, scratch),
     }
 
 
@@ -217,6 +252,7 @@ OPERATORS = {
     "Linear": Operator("linear:linear", (np.float32,), _linear),
     "ActivatedLinear": Operator("linear:activated_linear", _QUANTIZED, _activated_linear),
     "Attention": Operator("attention:attention", (np.float32, np.float32), _attention),
+    "DeltaRule": Operator("delta_rule:delta_rule", (np.float32, np.float32), _delta_rule),
     "LogitSums": Operator("head:logit_sums", (np.float32, np.float32), _logit_sums),
     "LogSoftmax": Operator("head:log_softmax", (np.float32,), _log_softmax),
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .bridge.c_api import Array
-from .layout import ROWS, ceil_div
+from .layout import LANES, ROWS, ceil_div
 
 
 class Int8Linear(NamedTuple):
@@ -51,6 +51,12 @@ def as_tiles(matrix: Array) -> Array:
     if padding:
         matrix = np.pad(matrix, [(0, 0), (0, padding)])
     return matrix.reshape(len(matrix), -1, ROWS).swapaxes(0, 1)
+
+
+def as_vectors(rows: Array) -> Array:
+    """Turns [m, n, channels] into [m, n, vectors, LANES], with zeros to fill each row's last vector."""
+    padded = np.pad(rows, [(0, 0), (0, 0), (0, -rows.shape[2] % LANES)])
+    return padded.reshape(*rows.shape[:2], -1, LANES)
 
 
 def interleave(linears: Sequence[Int8Linear]) -> Int8Linear:

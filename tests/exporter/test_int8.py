@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from configs import CONFIGS
+from configs import CONFIGS, CONTEXT, VOCABULARY
 from fastppl import Scorer
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.decoder import Linear
@@ -56,6 +56,34 @@ def test_int8_is_near_transformers_and_exact_after_the_start_token(name, int8_gr
         if start_token == END:
             windowed = Scorer(tmp_path, precision="int8", window=window, stride=stride)
             assert windowed.score([REFERENCE_TEXT])["nll"][0].as_py() == pytest.approx(nll, rel=3e-3)
+
+
+def plant_outliers(tensors):
+    """Makes a few channels 64 times as large, and the weights that read them as small: the same model."""
+
+    def scale(name, index, factor):
+        tensors[f"model.layers.{name}.weight"][index] *= factor
+
+    gain = tensors["model.layers.0.input_layernorm.weight"]
+    gain[5] = (gain[5] + 1) * 64 - 1
+    for part in ("qkv", "z", "a", "b"):
+        scale(f"0.linear_attn.in_proj_{part}", np.s_[:, 5], 1 / 64)
+    scale("0.linear_attn.in_proj_qkv", 40, 64)
+    scale("0.linear_attn.conv1d", 40, 1 / 64)
+    scale("0.linear_attn.norm", 3, 64)
+    scale("0.linear_attn.out_proj", np.s_[:, 3::12], 1 / 64)
+    scale("1.self_attn.v_proj", 7, 64)
+    scale("1.self_attn.o_proj", np.s_[:, 7:48:16], 1 / 64)
+
+
+def test_outliers_around_linear_attention_and_output_gates_cost_no_accuracy(int8_graph, tmp_path):
+    plain = make_checkpoint(tmp_path / "plain", "qwen3_5")
+    planted = make_checkpoint(tmp_path / "planted", "qwen3_5", edit=plant_outliers)
+    windows = [[END, *ids] for ids in np.random.default_rng(0).integers(0, VOCABULARY, (16, CONTEXT))]
+    scorers = Scorer(plain), Scorer(plain, precision="int8"), Scorer(planted, precision="int8")
+    exact, *rounded = (np.array([token_log_probs(scorer, ids) for ids in windows]) for scorer in scorers)
+    plain_error, planted_error = (np.abs(log_probs - exact).mean() for log_probs in rounded)
+    assert planted_error < 1.1 * plain_error
 
 
 def test_the_probabilities_of_all_tokens_sum_to_one(model, int8_graph):

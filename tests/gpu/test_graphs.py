@@ -8,7 +8,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from configs import CONFIGS
+from configs import CONFIGS, CONTEXT
 from fastppl import Scorer
 from fastppl.engine.backends.cpu import Session
 from fastppl.engine.batches import Batch
@@ -44,15 +44,21 @@ def test_fp16_on_webgpu_stores_in_fp16_and_multiplies_in_fp32(model, tmp_path):
     assert types == {(ir.DataType.FLOAT16, ir.DataType.FLOAT)}
 
 
-def test_fp16_on_webgpu_widens_each_matrix_only_when_it_is_needed(model, tmp_path):
-    path = export(model, tmp_path / "bundle", device="webgpu", precision="fp16").graph("fp16")
+def nodes_that_run(graph, length, folder):
+    """Returns the names of the nodes that a window of that length passes, in their order."""
     options = session_options(1)
     options.enable_profiling = True
-    options.profile_file_prefix = str(tmp_path / "profile")
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    session.run(None, vars(Batch(np.array([[1, 2, 3]]), np.arange(3), np.arange(3))))
+    options.profile_file_prefix = str(folder / "profile")
+    session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    ids = np.arange(length)
+    session.run(None, vars(Batch(ids[None], ids, ids)))
     events = json.loads(Path(session.end_profiling()).read_text())
-    order = [event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"]
+    return [event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"]
+
+
+def test_fp16_on_webgpu_widens_each_matrix_only_when_it_is_needed(model, tmp_path):
+    path = export(model, tmp_path / "bundle", device="webgpu", precision="fp16").graph("fp16")
+    order = nodes_that_run(path, 3, tmp_path)
     products = [node for node in ir.load(path).graph if node.op_type == "Gemm"]
     gaps = {order.index(node.name) - order.index(node.inputs[1].producer().name) for node in products}
     assert gaps == {1}
@@ -65,6 +71,17 @@ def test_fp16_on_cuda_multiplies_in_fp16_and_normalizes_in_fp32(model, tmp_path)
     (after_head,) = products[-1].outputs[0].consumers()
     assert (after_head.op_type, after_head.attributes.get_int("to")) == ("Cast", ir.DataType.FLOAT)
     assert [(output.name, len(output.shape)) for output in graph.outputs] == [("log_probs", 1)]
+
+
+@pytest.mark.parametrize(("window", "length", "masks"), [(20, 20, 0), (20, 21, 2), (CONTEXT, CONTEXT, None)])
+def test_cuda_gets_a_mask_only_for_a_sliding_window_that_is_reached(window, length, masks, tmp_path):
+    model = make_checkpoint(tmp_path, "mistral", config={"sliding_window": window})
+    path = export(model, tmp_path / "bundle", device="cuda").graph("fp32")
+    nodes = ir.load(path).graph.all_nodes()
+    masked = {node.name for node in nodes if node.op_type == "Attention" and len(node.inputs) > 3}
+    order = nodes_that_run(path, length, tmp_path)
+    assert len([name for name in order if name.startswith("Attention")]) == 2
+    assert (len(masked.intersection(order)) if masked else None) == masks
 
 
 def test_a_device_has_its_own_precisions(model, tmp_path):

@@ -18,9 +18,10 @@ pytestmark = pytest.mark.webgpu
 # Sizes, indices and rotary angles.
 LIGHT = {"Cast", "Concat", "Gather", "Reshape", "Shape", "Squeeze", "Unsqueeze", "Range"}
 LIGHT |= {"Div", "Greater", "Min", "Mul", "Sub", "Where", "Cos", "Sin"}
+EVERY_OPERATOR = ["gpt2", "neox", "gemma2", "qwen3", "phi3-longrope", "ministral3", "qwen3_5"]
 
 
-@pytest.mark.parametrize("name", ["gpt2", "neox", "gemma2", "qwen3", "phi3-longrope"])  # Every operator.
+@pytest.mark.parametrize("name", EVERY_OPERATOR)
 def test_a_model_matches_transformers_and_the_cpu(name, tmp_path, monkeypatch):
     monkeypatch.setattr("fastppl.exporter.graph.head.GPU_TILE", 512)
     scorer = Scorer(

@@ -74,6 +74,10 @@ def normal(random, *shape):
     return random.standard_normal(shape).astype(np.float32)
 
 
+def sigmoid(x):
+    return (1 + np.tanh(x / 2)) / 2
+
+
 def normalized(x, kind, gain, bias, epsilon):
     x = x.astype(np.float64)
     if kind == "layer":
@@ -179,6 +183,19 @@ def test_activated_linear(target, activation, gated, inputs, outputs, group, mix
     assert_quantizes(target, codes, steps, hadamard(expected, mix), group)
 
 
+@pytest.mark.parametrize("activation", ["sigmoid", "silu"])
+def test_an_activated_linear_as_an_output_gate(target, activation):
+    random = np.random.default_rng(0)
+    operands, x = random_codes(random, target, 3 * LANES, 1026, 1026)
+    weights, linear = random_linear(random, 1026, 164)
+    weights[2][1:3] = -200, 200
+    factors, gains = normal(random, len(x), 164), normal(random, 164)
+    expected = (sigmoid if activation == "sigmoid" else ACTIVATIONS["silu"])(linear(x)) * factors * gains
+    settings = {"input_group": 1026, "output_group": 64, "mix": 4, "activation": activation}
+    codes, steps = run(target, "ActivatedLinear", *operands, *weights, Tokens(factors), gains, **settings)
+    assert_quantizes(target, codes, steps, hadamard(expected, 4), 64)
+
+
 def log_probs(target, operands, targets, weights, block, cap, moments, threads=1):
     starts = range(0, len(weights[1]), block)
     blocks = [array[..., start : start + block] for start in starts for array in weights]
@@ -207,6 +224,15 @@ def test_the_head(target, vocabulary, block, cap, sharpness):
     np.testing.assert_array_equal(plain[:, 0], figures[:, 0])
 
 
+def end_to_end(windows):
+    """Returns the windows' tokens and their positions, in whole panels, and where each window ends."""
+    lengths = [len(window) for window in windows]
+    spare = -sum(lengths) % LANES
+    positions = np.pad(np.concatenate([np.arange(length) + 1 for length in lengths]), (0, spare))
+    x = np.pad(np.concatenate(windows), [(0, spare), (0, 0)], constant_values=np.nan)
+    return x, positions, np.cumsum(lengths)
+
+
 class AttentionCase:
     """Random windows for a layer of attention. A window is its tokens' query, key and value side by side."""
 
@@ -227,16 +253,13 @@ class AttentionCase:
         return np.split(x, np.cumsum([self.heads, self.key_heads]) * self.size, axis=1)
 
     def fused(self, target, windows, threads=1):
-        lengths = [len(window) for window in windows]
-        spare = -sum(lengths) % LANES
-        positions = np.pad(np.concatenate([np.arange(length) + 1 for length in lengths]), (0, spare))
-        x = np.pad(np.concatenate(windows), [(0, spare), (0, 0)], constant_values=np.nan)
+        x, positions, ends = end_to_end(windows)
         angles = positions[:, None] * self.frequencies
         operands = [*map(Tokens, self.parts(x)), Tokens(np.int32(positions)[:, None])]
         operands += [self.start_key, self.start_value, self.centre]
         operands += [Tokens(np.cos(angles)), Tokens(np.sin(angles))] if angles.size else []
         (y,) = run(target, "Attention", *operands, threads=threads, **self.settings)
-        return np.split(y, np.cumsum(lengths))[:-1]
+        return np.split(y, ends)[:-1]
 
     def plain(self, x):
         query, key, value = (part.reshape(len(x), -1, self.size).astype(np.float64) for part in self.parts(x))
@@ -284,9 +307,83 @@ def test_attention_does_not_overflow_where_every_product_is_at_its_largest(targe
     np.testing.assert_allclose(case.fused(target, [window])[0], case.plain(window), atol=1e-3)
 
 
-@pytest.mark.parametrize("settings", ATTENTIONS, ids=str)
+class DeltaRuleCase:
+    """Random windows for the delta rule. A token is its query, key, value, decay and beta side by side."""
+
+    def __init__(self, key_heads, heads, key_size, value_size, taps):
+        self.random = np.random.default_rng(key_size)
+        self.key_heads, self.heads = key_heads, heads
+        self.widths = [key_heads * key_size, key_heads * key_size, heads * value_size]
+        self.filters = [normal(self.random, taps, width) for width in self.widths]
+        self.start = [normal(self.random, 1, width) for width in self.widths]
+        self.state = normal(self.random, heads, key_size, value_size)
+        self.bias = normal(self.random, heads)
+        self.rate = np.float32([1e-3, 1e3, 0.1, 5, 0, 1][:heads])
+
+    def windows(self, *lengths):
+        return [normal(self.random, length, sum(self.widths) + 2 * self.heads) for length in lengths]
+
+    def parts(self, x):
+        return np.split(x, np.cumsum([*self.widths, self.heads]), axis=1)
+
+    def fused(self, target, windows, threads=1):
+        x, positions, ends = end_to_end(windows)
+        operands = [*map(Tokens, self.parts(x)), Tokens(np.int32(positions)[:, None])]
+        operands += [*self.filters, self.bias, self.rate, *self.start, self.state]
+        (y,) = run(target, "DeltaRule", *operands, threads=threads, key_heads=self.key_heads, epsilon=0.01)
+        return np.split(y, ends)[:-1]
+
+    def plain(self, x):
+        *projections, decay, beta = self.parts(x.astype(np.float64))
+        convolved = []
+        for rows, filters, start in zip(projections, self.filters, self.start, strict=True):
+            padded = np.concatenate([np.zeros_like(filters), start, rows])[2:]
+            total = sum(padded[tap : tap + len(x)] * filters[tap] for tap in range(len(filters)))
+            convolved.append(total * sigmoid(total))
+        served = np.arange(self.heads) // (self.heads // self.key_heads)
+        query, key = (part.reshape(len(x), self.key_heads, -1)[:, served] for part in convolved[:2])
+        query, key = (part / np.sqrt((part**2).sum(axis=-1, keepdims=True) + 0.01) for part in (query, key))
+        value = convolved[2].reshape(len(x), self.heads, -1)
+        decay = np.exp(-self.rate * np.logaddexp(0, decay + self.bias))
+        state = self.state
+        results = []
+        for token in range(len(x)):
+            state = state * decay[token, :, None, None]
+            error = value[token] - np.einsum("hk,hkv->hv", key[token], state)
+            state = state + np.einsum("h,hk,hv->hkv", sigmoid(beta[token]), key[token], error)
+            results.append(np.einsum("hk,hkv->hv", query[token], state).ravel())
+        return np.array(results) / math.sqrt(key.shape[-1])
+
+
+DELTA_RULES = [
+    {"key_heads": 1, "heads": 1, "key_size": 1, "value_size": 1, "taps": 1},
+    {"key_heads": 2, "heads": 2, "key_size": 64, "value_size": 32, "taps": 4},
+    {"key_heads": 2, "heads": 6, "key_size": 13, "value_size": 37, "taps": 3},
+]
+
+
+@pytest.mark.parametrize("settings", DELTA_RULES, ids=str)
+def test_the_delta_rule_also_in_long_windows_and_with_extreme_gates(target, settings):
+    case = DeltaRuleCase(**settings)
+    windows = case.windows(1, 2, 29, 3000, 1, 70)
+    windows[-1][:, -2 * case.heads :] *= 200
+    for window, y in zip(windows, case.fused(target, windows), strict=True):
+        np.testing.assert_allclose(y, case.plain(window), atol=1e-4)
+
+
+@pytest.mark.parametrize("channel", [0, 8, 16, 24, 25], ids=["query", "key", "value", "decay", "beta"])
+def test_the_delta_rule_does_not_turn_nan_into_a_number(target, channel):
+    case = DeltaRuleCase(key_heads=1, heads=1, key_size=8, value_size=8, taps=4)
+    (window,) = case.windows(40)
+    window[20, channel] = np.nan
+    (y,) = case.fused(target, [window])
+    assert np.isfinite(y[:20]).all()
+    assert np.isnan(y[20]).any()
+
+
+@pytest.mark.parametrize("settings", ATTENTIONS + DELTA_RULES, ids=str)
 def test_no_bit_of_attention_depends_on_neighbours_threads_or_later_tokens(target, settings):
-    case = AttentionCase(**settings)
+    case = DeltaRuleCase(**settings) if settings in DELTA_RULES else AttentionCase(**settings)
     (window,) = case.windows(333)
     (alone,) = case.fused(target, [window])
     for before, length, threads in (1, 333, 1), (31, 200, 3), (45, 129, 2), (258, 5, 1):
@@ -331,6 +428,16 @@ def test_every_target_gives_the_same_bits(target):
     figures = through_every_operator(target, normal(np.random.default_rng(1), 160, 48))
     assert np.isfinite(figures).all()
     assert hashlib.sha256(figures.tobytes()).hexdigest()[:16] == "4861c66c5076654a"
+
+
+def test_every_target_gives_the_same_bits_in_a_layer_of_linear_attention(target):
+    case = DeltaRuleCase(**DELTA_RULES[-1])
+    (heads,) = case.fused(target, case.windows(64))
+    operands, _ = random_codes(case.random, target, 64, 8, 8)
+    operands += [*random_linear(case.random, 8, 222)[0], Tokens(heads), normal(case.random, 222)]
+    settings = {"input_group": 8, "output_group": 8, "mix": 2, "activation": "sigmoid"}
+    _, steps = run(target, "ActivatedLinear", *operands, **settings)
+    assert hashlib.sha256(heads.tobytes() + steps.tobytes()).hexdigest()[:16] == "640e9863153beea5"
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])

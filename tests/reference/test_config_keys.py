@@ -21,8 +21,8 @@ NO_EFFECT = re.compile(
     r"""_.* | .*_token_ids? | .*dropout | .*_pdrop | output_.* | return_dict | initializer_range | use_cache
     | architectures | model_type | name_or_path | (torch_)?dtype | transformers_version | is_decoder
     | id2label | label2id | num_labels | problem_type | summary_.* | chunk_size_feed_forward
-    | gradient_checkpointing | reorder_and_upcast_attn | attn_implementation | fusion_config | base_model_.*_plan
-    | sub_configs_defaults | decoder | generator | text_encoder | vision_.*""",
+    | gradient_checkpointing | reorder_and_upcast_attn | attn_implementation | fusion_config
+    | base_model_.*_plan | sub_configs_defaults | decoder | generator | text_encoder | vision_.*""",
     re.VERBOSE,
 )
 # The choice of the route refuses these, for every family.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from configs import CONFIGS
+from configs import CONFIGS, VOCABULARY
 from fastppl import Scorer, Totals
 from helpers import ADDS_BOS, DATA, END, byte_tokenizer, make_checkpoint, reference_ids, token_log_probs
 
@@ -136,21 +136,60 @@ def test_the_stored_values_are_what_transformers_gives():
         )
 
 
-def test_gemma_3_as_it_is_saved_beside_its_vision_model(tmp_path):
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type", "settings"),
+    [
+        ("gemma3", "gemma3", {}),
+        ("qwen3_5", "qwen3_5", {}),
+        ("qwen3_5", "qwen3_5", {"tie_word_embeddings": True}),
+        ("ministral3", "mistral3", {}),
+        ("ministral3", "mistral3", {"tie_word_embeddings": False}),
+        ("mistral", "mistral3", {}),
+    ],
+)
+def test_a_text_model_as_it_is_saved_beside_its_vision_model(name, model_type, settings, tmp_path):
     import torch
-    from transformers import Gemma3Config, Gemma3ForConditionalGeneration
+    from transformers import AutoConfig, AutoModelForImageTextToText
 
     from reference.oracle import log_probs
 
-    text = json.loads((make_checkpoint(tmp_path, "gemma3") / "config.json").read_bytes())
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    text = json.loads((make_checkpoint(tmp_path, name) / "config.json").read_bytes())
+    config = AutoConfig.for_model(model_type, text_config=text, vision_config=dict(VISION), **settings)
     torch.manual_seed(0)
-    model = Gemma3ForConditionalGeneration(Gemma3Config(text_config=text, vision_config=vision)).eval()
+    model = AutoModelForImageTextToText.from_config(config).eval()
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.2)
     model.save_pretrained(tmp_path)
     ours = token_log_probs(Scorer(tmp_path), reference_ids())
     np.testing.assert_allclose(ours, log_probs(model, reference_ids()), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("qwen3_5", {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "attention_bias": True}),
+        ("qwen3_5", {"layer_types": ["full_attention", "linear_attention"], "linear_conv_kernel_dim": 2}),
+        ("ministral3", {"sliding_window": None}),
+        ("olmo3", {"rope_theta": 900.0}),
+    ],
+)
+def test_a_window_of_thousands_of_tokens_matches_transformers(name, changes, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from reference.oracle import log_probs
+
+    make_checkpoint(tmp_path, name, config=changes | {"max_position_embeddings": 4096})
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float64)
+    ids = [END, *np.random.default_rng(0).integers(0, VOCABULARY, 4096)]
+    expected = log_probs(model, ids)
+    np.testing.assert_allclose(token_log_probs(Scorer(tmp_path), ids), expected, atol=1e-4)
+    for graph in ("fused", "stock"):
+        errors = token_log_probs(Scorer(tmp_path, precision="int8", int8_graph=graph), ids) - expected
+        assert np.abs(errors[-1000:]).mean() < 0.15
 
 
 @pytest.mark.parametrize("name", CONFIGS)

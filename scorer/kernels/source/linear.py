@@ -103,6 +103,8 @@ def activated_linear(
     product: Product,
     activation: int,
     gated: int,
+    factors: Panels,
+    factor_gains: Scalars,
     outputs: int,
     group_size: int,
     hadamard_size: int,
@@ -111,6 +113,8 @@ def activated_linear(
     scratch: Channels,
 ) -> None:
     """Quantizes activation(y), or activation(gate) * up where the rows of gate and up alternate.
+
+    Unless `factors` is empty, activation(y) is multiplied by them and by their gains, as an output gate is.
 
     Each group of outputs gets its own step, so it is quantized at once and never stored as floats.
     """
@@ -133,6 +137,11 @@ def activated_linear(
                     for row in range(ROWS):
                         results[row] = activate(activation, y[row])
         for panel in range(panels):
+            if len(factors):
+                first = block * group_size
+                for channel in range(channels):
+                    factor = factors[first_panel + panel, first + channel] * factor_gains[first + channel]
+                    hidden[panel, channel] = hidden[panel, channel] * factor
             codes = out_codes[first_panel + panel, block * group_size // 4 :]
             step = quantize_panel(hidden[panel, :channels], hadamard_size, codes)
             out_steps[first_panel + panel, block] = step

@@ -64,12 +64,20 @@ def _gelu(x: Floats) -> Floats:
 
 
 @inline
+def sigmoid(x: Floats) -> Floats:
+    """Returns 1 / (1 + exp(-x))."""
+    return 1.0 / (exp2(minimum(60.0, x * -LOG2_E)) + 1.0)
+
+
+@inline
 def activate(activation: int, x: Floats) -> Floats:
     """Applies the function that `activation`, a member of Activation, stands for."""
     if activation == Activation.GELU:
         return _gelu(x)
     if activation == Activation.RELU:
         return maximum(0.0, x)
+    if activation == Activation.SIGMOID:
+        return sigmoid(x)
     # The other two are x / (1 + exp(-y)), where y is x itself or √(8/π) (x + 0.044715 x³).
     slope = full(-LOG2_E)
     if activation == Activation.GELU_TANH:
