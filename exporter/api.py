@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from .bundle import FIRST_RULES, PRECISIONS, RULES, TOKENIZER, Bundle, is_bundle
-from .cache import cache_folder, cached_bytes, cached_folder, publish_folder
+from .cache import cache_folder, cached_bytes, cached_folder, publish_folder, record_source
 from .checkpoint.locate import Checkpoint
 from .errors import ModelError
 from .probe import Probe, as_batch, log_probs_on_cpu, mean_error, short_window
@@ -31,6 +31,7 @@ def export(
     bundle: Location,
     *,
     revision: str | None = None,
+    tokenizer: Location | None = None,
     precision: str = "fp32",
     device: str = "cpu",
     window: int | None = None,
@@ -38,6 +39,7 @@ def export(
 ) -> Bundle:
     """Writes `model`, a Hub id or a folder, as a self-contained bundle in the new folder `bundle`.
 
+    `tokenizer` is the folder or the Hub id of another model, whose tokenizer is to be used.
     This machine need not have the `device`. A model of no native family is checked up to `window` tokens.
     """
     device = device.partition(":")[0]
@@ -47,7 +49,7 @@ def export(
         raise ModelError(f"{bundle} already exists. Name a new or empty folder.")
     if is_bundle(Path(model)):
         raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
-    route = choose_route(Checkpoint.locate(os.fspath(model), revision), trust_remote_code)
+    route = choose_route(Checkpoint.locate(model, revision, tokenizer), trust_remote_code)
     job = ExportJob(route, precision, device, window, RULES)
     staging = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial")
     publish_folder(folder, partial(_write_bundle, job), staging)
@@ -58,6 +60,7 @@ def load_bundle(
     model: Location,
     *,
     revision: str | None = None,
+    tokenizer: Location | None = None,
     precision: str | None = None,
     device: str = "cpu",
     window: int | None = None,
@@ -72,12 +75,15 @@ def load_bundle(
     """
     _check_arguments(model, revision, precision, device)
     if is_bundle(Path(model)):
+        if tokenizer:
+            raise ModelError(f"{model} is a bundle, which has its tokenizer built in. Leave out --tokenizer.")
         return _open_users_bundle(model, precision, device)
-    checkpoint = Checkpoint.locate(os.fspath(model), revision)
+    checkpoint = Checkpoint.locate(model, revision, tokenizer)
     job = ExportJob(choose_route(checkpoint, trust_remote_code), precision or "fp32", device, window, rules)
     bundle = _first_rules_bundle(job, wants_fused) if rules == FIRST_RULES and precision == "int8" else None
     if bundle is None:
         bundle = cached_folder(_in_cache(job.cache_name()), partial(_write_bundle, job), Bundle.open)
+    record_source(bundle.folder, os.fspath(model), revision)
     # The same files may have reached the cache under another name.
     manifest = replace(bundle.manifest, source=checkpoint.name, revision=checkpoint.commit)
     return replace(bundle, manifest=manifest)
@@ -101,8 +107,8 @@ def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | N
 
 
 def _check_arguments(model: Location, revision: str | None, precision: str | None, device: str) -> None:
-    if revision and Path(model).is_dir():
-        raise ModelError(f"{model} is a folder; only a Hub id takes a revision.")
+    if revision and Path(model).exists():
+        raise ModelError(f"{model} is on this machine; only a Hub id takes a revision.")
     if device not in PRECISIONS:
         raise ModelError(f"There is no device {device!r}; choose one of {', '.join(PRECISIONS)}.")
     if precision not in (None, *PRECISIONS[device]):
@@ -142,7 +148,7 @@ def _first_rules_bundle(job: ExportJob, wants_fused: bool) -> Bundle | None:
 
     Such a bundle has no checksums. It is tested once, and is then held to the bytes that it had at that time.
     """
-    tokenizer = job.route.checkpoint.find(TOKENIZER)
+    tokenizer = job.route.checkpoint.tokenizer.find(TOKENIZER)
     if tokenizer:
         TokenizerJson.read(job.route.checkpoint, tokenizer, job.rules)  # It refuses wrong token ids.
     for fused in [True] if wants_fused else [False, True]:

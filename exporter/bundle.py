@@ -34,7 +34,7 @@ STOP_INPUT = "stop"  # The graph has this further input, a flag that each of tho
 class GraphInfo:
     """The part of a manifest that is known only once the graph is written."""
 
-    route: str  # It is native, optimum or onnx.
+    route: str  # It is native, transformers, optimum or onnx.
     vocabulary: int
     context: int
     checked_window: int | None  # A traced graph is known to be right up to this length.
@@ -45,6 +45,9 @@ class GraphInfo:
     floats_per_pair: int
     whole_logits: bool  # The graph has logits for all of a batch's tokens at once.
     probe: Probe | None  # A GPU must reproduce this at its start.
+    # The user's own graph has this precision, such as int4, although it is stored in the place of fp32's.
+    # It takes one window at a time.
+    own_precision: str | None
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Bundle:
                 f"{folder} is a bundle of format {version}, and this fastppl reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade fastppl."
             )
+        content.setdefault("own_precision", None)
         if version == 1:
             content.setdefault("harness_token", content.get("start_token"))
         try:

@@ -1,17 +1,23 @@
 """Fills a folder with the bundle of a checkpoint."""
 
+import logging
 import tempfile
 from pathlib import Path
 
 from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest, graph_path
 from .errors import ModelError
 from .native.write import write_native
-from .probe import check_graph
+from .probe import as_cases, check_graph
 from .progress import show_elapsed
 from .routes import ExportJob
+from .tokenizer.added_tokens import token_ids
 from .tokenizer.codec import Tokenizer
 from .tokenizer.tokenizer_json import TokenizerJson
 from .traced.write import run_torch_process, write_traced
+
+_MOST_SPARE_ROWS = 0.1  # A model's vocabulary is often padded, but by no more than this share.
+
+log = logging.getLogger("fastppl")
 
 
 def convert(job: ExportJob, folder: Path) -> None:
@@ -21,7 +27,7 @@ def convert(job: ExportJob, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
         torch_probes = run_torch_process(job, work) if route.why_torch else []
-        tokenizer_file = checkpoint.find(TOKENIZER) or work / TOKENIZER
+        tokenizer_file = checkpoint.tokenizer.find(TOKENIZER) or work / TOKENIZER
         tokenizer_json = TokenizerJson.read(checkpoint, tokenizer_file, job.rules)
         tokenizer_json.write(folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
@@ -38,13 +44,15 @@ def convert(job: ExportJob, folder: Path) -> None:
             if torch_probes:
                 graph = graph_path(folder, "fp32")
                 with show_elapsed("Checking the graph against PyTorch"):
-                    check_graph(graph, torch_probes, checkpoint.name, "PyTorch", optimize=False)
+                    check_graph(graph, as_cases(torch_probes), checkpoint.name, "PyTorch", optimize=False)
         else:
             with show_elapsed("Writing and checking the graph"):
                 info = write_traced(job, torch_probes, tokenizer, work, folder)
             start_token, harness_token = tokenizer_json.start_tokens(prefix, info.vocabulary)
+    if checkpoint.named_tokenizer:
+        _warn_of_another_vocabulary(tokenizer_json, info.vocabulary)
     BundleManifest(
-        source=checkpoint.name if checkpoint.commit else checkpoint.folder.resolve().name,
+        source=checkpoint.name if checkpoint.commit else Path(checkpoint.name).resolve().name,
         revision=checkpoint.commit,
         fingerprint=job.fingerprint,
         tokenizer_fingerprint=tokenizer_json.fingerprint,
@@ -56,3 +64,11 @@ def convert(job: ExportJob, folder: Path) -> None:
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
         **vars(info),
     ).write(folder)
+
+
+def _warn_of_another_vocabulary(tokenizer: TokenizerJson, vocabulary: int) -> None:
+    size = len(token_ids(tokenizer.content))
+    if abs(size - vocabulary) > _MOST_SPARE_ROWS * vocabulary:
+        name = tokenizer.checkpoint.tokenizer.name
+        message = "The tokenizer of %s has %d tokens, and the model has %d. Check that they belong together."
+        log.warning(message, name, size, vocabulary)

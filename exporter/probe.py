@@ -15,7 +15,6 @@ from .tokenizer.codec import Tokenizer
 _SHORT_WINDOW = 80
 # This is in nats a token. A wrong detail in a trained model costs 100 times as much, and rounding a tenth.
 _TOLERANCE = 5e-4
-_CASES = {"on a ragged batch": slice(0, 3), "on one token": slice(3, 4), "at the full window": slice(4, 5)}
 
 RunGraph = Callable[[dict[str, Array]], Array]  # It takes a graph's inputs, and returns its `log_probs`.
 
@@ -73,11 +72,19 @@ def check_windows(tokenizer: Tokenizer, vocabulary: int, longest: int) -> list[l
     return [*ragged, one_token, full]
 
 
-def check_graph(graph: Path, expected: list[Probe], name: str, reference: str, optimize: bool) -> None:
-    """Raises ModelError unless the graph scores the `check_windows` as the `reference` did, one by one."""
+def as_cases(probes: list[Probe]) -> dict[str, list[Probe]]:
+    """Groups the probes of the `check_windows` into batches, each under the words that describe it."""
+    cases = {"on a ragged batch": probes[:3], "on one token": probes[3:4], "at the full window": probes[4:]}
+    return {case: batch for case, batch in cases.items() if batch}
+
+
+def check_graph(
+    graph: Path, cases: dict[str, list[Probe]], name: str, reference: str, optimize: bool
+) -> None:
+    """Raises ModelError unless the graph scores each case, as one batch, as the `reference` scored it."""
     try:
         run = log_probs_on_cpu(graph, allowed_cpus(), optimize)
-        errors = {case: mean_error(run, expected[windows]) for case, windows in _CASES.items()}
+        errors = {case: mean_error(run, probes) for case, probes in cases.items()}
     except Exception as error:  # onnxruntime's errors share no narrower base.
         raise ModelError(f"The graph of {name} does not run, so it is not accepted: {error}") from None
     for case, mean in errors.items():

@@ -1,56 +1,90 @@
 """Decides how a checkpoint becomes a graph, and refuses what is not a causal language model."""
 
+import re
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from . import families
 from .bundle import FUSED_VERSION, GRAPH_VERSION, TOKENIZER
+from .checkpoint.adapter import ADAPTER_CONFIG
 from .checkpoint.config import Config
 from .checkpoint.locate import Checkpoint
 from .checksums import files_digest
-from .errors import ModelError
+from .errors import ModelError, quantized_weights
 from .families.common import ModelSpec
+from .traced.exporters import OPTIMUM, TRANSFORMERS, exporters_for, installed_exporter
 
 _CHECKED_WINDOW = 2048  # A traced graph is checked up to this length, unless a longer one is asked for.
 _MODEL_CLASSES = "AutoModelForCausalLM", "AutoModel"
+# Such a class has put another head in the place of the one that predicts tokens.
+_OTHER_TASK = re.compile(r".*For(?!CausalLM|ConditionalGeneration)[A-Z].*")
+# BLOOM was published under the name of its body, which holds all its weights.
+_CAUSAL_CLASS = re.compile(
+    r".*(ForCausalLM.*|ForConditionalGeneration|LMHeadModel|DoubleHeadsModel|BloomModel)"
+)
 
 
 @dataclass(frozen=True)
 class Route:
-    """The way from a checkpoint to a graph: `native`, traced by `optimum`, or from its own `onnx` file."""
+    """The way from a checkpoint to a graph: `native`, `traced` by PyTorch, or from its own `onnx` file."""
 
     checkpoint: Checkpoint
     name: str
     spec: ModelSpec | None = None  # Only the native route has one.
     why_torch: str | None = None  # If PyTorch is needed, this says why, after the model's name.
     trusted: bool = False  # transformers may run the code that comes with the checkpoint.
+    runs_own_model: bool = False  # The model's class is among that code.
 
     def files(self) -> list[Path]:
         """Returns every file that shapes the bundle, and downloads those that are not at hand."""
         checkpoint = self.checkpoint
-        if checkpoint.commit:
+        if checkpoint.needs_download:
             self.require_extra()  # This refuses before gigabytes are downloaded.
-        weights = checkpoint.onnx_files or checkpoint.weight_files
-        code = checkpoint.code_files() if self.trusted else []
-        return [checkpoint.require("config.json"), *checkpoint.tokenizer_files, *weights, *code]
+        files = [*checkpoint.config_files, *checkpoint.tokenizer_files, *checkpoint.weight_files]
+        if checkpoint.adapter:
+            files += checkpoint.adapter.files
+        if self.trusted:
+            for repository in dict.fromkeys((checkpoint.base, checkpoint.tokenizer)):
+                files += repository.code_files()
+        return files
 
     def require_extra(self) -> None:
-        """Raises ModelError if the route needs the optimum extra, and that is not installed."""
-        if self.why_torch and not all(map(find_spec, ("optimum", "optimum.exporters", "torch"))):
+        """Raises ModelError unless an extra is installed that can do what the route needs of PyTorch."""
+        if not self.why_torch:
+            return
+        installed = installed_exporter()
+        extras = [TRANSFORMERS, OPTIMUM]
+        if self.name == "traced" and not self.runs_own_model:
+            extras = exporters_for(self.checkpoint.config.get("model_type", ""))
+        if installed in extras:
+            return
+        if not extras:
+            refuse_own_code(self.checkpoint, None)
             raise ModelError(
-                f"{self.checkpoint.name} {self.why_torch}, so it needs the optimum extra. "
-                "In this environment, run: pip install 'fastppl[optimum]'"
+                f"{self.checkpoint.name} {self.why_torch}, and neither transformers nor optimum can export "
+                "that as a causal language model. So fastppl has no route for it."
             )
+        needs = f"{self.checkpoint.name} {self.why_torch}, so it needs the {extras[0]} extra"
+        install = f"pip install 'fastppl[{extras[0]}]'"
+        if installed:
+            raise ModelError(
+                f"{needs}. This environment has the {installed} extra, and the two need different versions "
+                f"of transformers. In a new environment, run: {install}"
+            )
+        raise ModelError(f"{needs}. In this environment, run: {install}")
 
 
 class ExportJob:
     """All that decides a bundle's content. A graph that PyTorch has a hand in is checked up to `window`."""
 
     def __init__(self, route: Route, precision: str, device: str, window: int | None, rules: int) -> None:
+        if precision != "fp32" and route.name == "onnx":
+            raise ModelError(
+                f"{route.checkpoint.name} is an ONNX graph, and runs as it is. Leave out --precision."
+            )
         if precision != "fp32" and not route.spec:
             raise ModelError(
-                f"{precision} is not available for {route.checkpoint.name}, whose graph comes from optimum: "
+                f"{precision} is not available for {route.checkpoint.name}, whose graph is traced: "
                 "only the native families have it. Use --precision fp32."
             )
         self.route = route
@@ -70,7 +104,8 @@ class ExportJob:
         """Returns the bundle's name in the cache."""
         checkpoint = self.route.checkpoint
         # The rules also read these files. The fingerprint leaves them out, as runs know their model by it.
-        digest = files_digest(filter(None, (checkpoint.added_tokens_file, checkpoint.chat_template_file)))
+        others = checkpoint.added_tokens_file, checkpoint.chat_template_file
+        digest = files_digest(filter(None, (*others, checkpoint.tokenizer_model_config_file)))
         return f"{self.graphs_name(fused=self.precision == 'int8')}-r{self.rules}-{digest[:8]}"
 
 
@@ -81,18 +116,19 @@ def choose_route(checkpoint: Checkpoint, trust_remote_code: bool) -> Route:
     family = families.FAMILIES.get(model_type)
     own_classes = config.get("auto_map", dict[str, object]())
     runs_own_code = trust_remote_code and any(name in own_classes for name in _MODEL_CLASSES)
-    _refuse_other_tasks(checkpoint.name, config, family, runs_own_code)
-    if "quantization_config" in config or "quantization" in config:
-        raise ModelError(f"{checkpoint.name} has a quantization_config, so its weights are quantized.")
-    why_torch = None if checkpoint.find(TOKENIZER) else "has no tokenizer.json"
+    _refuse_other_tasks(checkpoint.name, config, is_native=bool(family), own_code=runs_own_code)
+    if not checkpoint.graph:
+        _refuse_quantized(checkpoint)
+    why_torch = None if checkpoint.tokenizer.find(TOKENIZER) else "has no tokenizer.json"
     trusted = trust_remote_code and why_torch is not None
-    if checkpoint.onnx_files:
+    if checkpoint.graph:
         return Route(checkpoint, "onnx", why_torch=why_torch, trusted=trusted)
     if runs_own_code:
-        return Route(checkpoint, "optimum", why_torch="is to run its own code", trusted=True)
+        why_torch = "is to run its own code"
+        return Route(checkpoint, "traced", why_torch=why_torch, trusted=True, runs_own_model=True)
     if not family:
         why_torch = f"has the model_type {model_type!r}, which is not a native family"
-        return Route(checkpoint, "optimum", why_torch=why_torch, trusted=trusted)
+        return Route(checkpoint, "traced", why_torch=why_torch, trusted=trusted)
     refuse_own_code(checkpoint, family.model_class)
     spec = families.read_spec(checkpoint.config)  # This refuses before any weights are downloaded.
     if checkpoint.has_pickled_weights:
@@ -114,14 +150,32 @@ def refuse_own_code(checkpoint: Checkpoint, built_in_class: str | None) -> None:
         )
 
 
-def _refuse_other_tasks(model: str, config: Config, family: families.Family | None, own_code: bool) -> None:
+def _refuse_quantized(checkpoint: Checkpoint) -> None:
+    config = checkpoint.text_config
+    settings = config.get("quantization_config") or config.get("quantization")
+    if not settings:
+        return
+    method = Config(settings).get("quant_method", "") if isinstance(settings, dict) else ""
+    kind = "MLX" if config.get("quantization") else method or "its config.json has a quantization_config"
+    error = quantized_weights(checkpoint.base.name, kind)
+    if checkpoint.adapter:
+        raise ModelError(
+            f"{checkpoint.name} is an adapter. Its base {error} To score the adapter on the unquantized "
+            f"model, name that as base_model_name_or_path in its {ADAPTER_CONFIG}."
+        )
+    raise error
+
+
+def _refuse_other_tasks(model: str, config: Config, is_native: bool, own_code: bool) -> None:
     classes = [str(name) for name in config.get("architectures", list[object]())]
     label = f"{model} ({', '.join(classes or [config.get('model_type', '')])})"
     if config.get("is_encoder_decoder", False):
         raise ModelError(f"{label} is an encoder-decoder model; fastppl scores causal language models.")
     if any(name.endswith("ForMaskedLM") for name in classes):
         raise ModelError(f"{label} is a masked language model; fastppl scores causal language models.")
-    # BLOOM was published under the name of its body, which holds all its weights.
-    endings = "ForCausalLM", "LMHeadModel", family.model_class if family else "BloomModel"
-    if classes and not own_code and not any(name.endswith(endings) for name in classes):
+    # A native family's body alone will do if its embeddings are tied. Otherwise the head is found missing.
+    is_causal = [
+        not _OTHER_TASK.fullmatch(name) if is_native else _CAUSAL_CLASS.fullmatch(name) for name in classes
+    ]
+    if classes and not own_code and not any(is_causal):
         raise ModelError(f"{label} was not saved as a causal language model.")

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# A run's setting `quantization` says this of an ONNX graph that its user has quantized.
+OWN_GRAPH = "the user's own graph"
+
 
 class MetricFormat(NamedTuple):
     """The label, the decimals and the unit with which a metric is shown."""

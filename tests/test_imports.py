@@ -23,7 +23,7 @@ MAY_IMPORT = {
 
 
 # The exporter's own __init__ is for users. The scorer may also import these of its modules.
-EXPORTER_MODULES = {"api", "bundle", "cache", "graph.device_tests", "probe", "progress", "runtime"}
+EXPORTER_MODULES = {"api", "bundle", "cache", "errors", "graph.device_tests", "probe", "progress", "runtime"}
 EXPORTER_MODULES |= {"tokenizer.codec", "tokenizer.start_token", "tokenizer.unknown_text"}
 
 

@@ -94,7 +94,7 @@ def partial_bytes() -> int:
 
 def record_source(folder: Path, model: str, revision: str | None) -> None:
     """Notes the path or the Hub id under which the cached bundle in `folder` was first asked for."""
-    name = str(Path(model).resolve()) if Path(model).is_dir() else model
+    name = str(Path(model).resolve()) if Path(model).exists() else model
     with suppress(OSError), (folder / SOURCE).open("x", encoding="utf-8", errors="backslashreplace") as file:
         file.write(f"{name}@{revision}" if revision else name)
 

@@ -23,11 +23,12 @@ class Config:
     so that `refuse_unimplemented` names them all.
     """
 
-    def __init__(self, values: Mapping[str, Any], prefix: str = "", parent: "Config | None" = None) -> None:
+    def __init__(self, values: Mapping[str, Any], file: str = "config.json") -> None:
         self._values = {key: value for key, value in values.items() if value is not None}
         self._nulls = values.keys() - self._values.keys()
-        self._prefix = prefix
-        self._unimplemented: list[str] = parent._unimplemented if parent else []
+        self._file = file
+        self._prefix = ""
+        self._unimplemented: list[str] = []
 
     def get(self, key: str, default: T) -> T:
         """Returns a setting, which must have the type of `default`."""
@@ -73,20 +74,24 @@ class Config:
 
     def section(self, key: str, **overrides: object) -> "Config":
         """Returns the config that is nested under `key`, which is empty if the key is absent."""
-        return Config(self.get(key, dict[str, object]()) | overrides, f"{self._prefix}{key}.", self)
+        section = Config(self.get(key, dict[str, object]()) | overrides, self._file)
+        section._prefix = f"{self._prefix}{key}."
+        section._unimplemented = self._unimplemented
+        return section
 
     def note_unimplemented(self, key: str, implemented: str) -> None:
-        """Notes a setting that transformers acts on, and whose value is not among the `implemented`."""
+        """Notes a setting that has an effect, and whose value is not among the `implemented`."""
         self._unimplemented.append(f"{self._setting(key)}, but fastppl implements only {implemented}")
 
-    def refuse_unimplemented(self) -> None:
+    def refuse_unimplemented(self, advice: str = "") -> None:
         """Raises ModelError, which names every setting that has been noted, if there is any."""
         if self._unimplemented:
-            raise ModelError(f"config.json sets {'. It sets '.join(dict.fromkeys(self._unimplemented))}.")
+            settings = ". It sets ".join(dict.fromkeys(self._unimplemented))
+            raise ModelError(f"{self._file} sets {settings}. {advice}".rstrip())
 
     def refusal(self, key: str, reason: str) -> ModelError:
         """Returns the error that names a setting, its value, and the `reason` why that is refused."""
-        return ModelError(f"config.json sets {self._setting(key)}, but {reason}.")
+        return ModelError(f"{self._file} sets {self._setting(key)}, but {reason}.")
 
     def _value(self, key: str, default: object) -> Any:
         return self._values.get(key, default)

@@ -1,66 +1,93 @@
-"""Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
+"""Finds the parts of what a user names as a model: its config, weights, tokenizer and adapter."""
 
-from contextlib import nullcontext, suppress
+import re
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike, fspath
 from pathlib import Path
 
-from ..errors import ModelError
-from ..json_file import Json, read_json, refuse_lfs_pointer
-from ..progress import has_terminal, show_elapsed
+from ..errors import ModelError, quantized_weights
+from ..json_file import Json, read_json
+from .adapter import ADAPTER_CONFIG, Adapter
+from .onnx_folder import GENAI_CONFIG, config_from_genai, find_graph, graph_files
+from .repository import Repository
 
-_ADAPTER = "adapter_config.json"
-_WEIGHTS = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", ".index.json")]
-_ONNX = "model.onnx", "decoder_model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx"
+_CONFIG = "config.json"
+_SAFETENSORS = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = *_SAFETENSORS, "pytorch_model.bin", "pytorch_model.bin.index.json"
+_TOKENIZER = "tokenizer.json"
 _TOKENIZER_SETTINGS = "tokenizer_config.json", "special_tokens_map.json"
 _VOCABULARY_FILES = "vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"
 _SENTENCEPIECE_FILES = "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model's files. One from the Hub has a `commit`, and each file is downloaded when first asked for."""
+    """A model as the user named it. With an adapter, `base` is the model that the adapter was trained on."""
 
     name: str
-    folder: Path
-    commit: str | None = None
+    commit: str | None  # It is that of the named repository, if that is on the Hub.
+    base: Repository
+    adapter: Adapter | None = None
+    graph: Path | None = None  # This is the user's own ONNX graph, which stands in for the weights.
+    named_tokenizer: Repository | None = None
 
     @classmethod
-    def locate(cls, model: str, revision: str | None) -> "Checkpoint":
-        """Returns the checkpoint in the folder `model`, or else the one with that Hub id."""
-        checkpoint = cls(model, Path(model)) if Path(model).is_dir() else cls._on_hub(model, revision)
-        if checkpoint.find(_ADAPTER):
-            raise ModelError(
-                f"{model} holds a LoRA or other PEFT adapter ({_ADAPTER}), which fastppl does not apply. "
-                "Merge it with PEFT's merge_and_unload(), save the result to a new folder, and score that. "
-                "For the model without the adapter, name its base model."
-            )
-        return checkpoint
+    def locate(
+        cls, location: str | PathLike[str], revision: str | None, tokenizer: str | PathLike[str] | None = None
+    ) -> "Checkpoint":
+        """Returns the checkpoint in a folder or an .onnx file, or else the one with that Hub id."""
+        model = fspath(location)
+        named_tokenizer = _open_tokenizer(fspath(tokenizer)) if tokenizer else None
+        path = Path(model)
+        if path.suffix.lower() == ".onnx" and not path.is_dir():
+            return cls(model, None, _folder_of_graph(path), graph=path, named_tokenizer=named_tokenizer)
+        named = _open_model(model, revision)
+        if named.find(ADAPTER_CONFIG):
+            adapter = Adapter.open(named)
+            base = named if _has_weights(named) else _base_of(adapter)
+            return cls(model, named.commit, base, adapter, named_tokenizer=named_tokenizer)
+        graph = None if named.commit or _has_weights(named) else find_graph(named.folder)
+        if not graph and not named.find(_CONFIG):
+            raise _no_config(named)
+        return cls(model, named.commit, named, graph=graph, named_tokenizer=named_tokenizer)
 
-    @classmethod
-    def _on_hub(cls, model: str, revision: str | None) -> "Checkpoint":
-        if Path(model).exists():
-            raise ModelError(f"{model} is a file. Name a checkpoint folder, a bundle or a Hub id.")
-        config = _download(model, "config.json", revision) or _download(model, _ADAPTER, revision)
-        if config is None:
-            raise ModelError(
-                f"{model} is not a folder, and no model of that name{f' at {revision}' if revision else ''} "
-                "has a config.json on the Hub (or in the Hub cache, when offline)."
-            )
-        # A snapshot folder is named after its commit, which pins every later download.
-        return cls(model, config.parent, config.parent.name)
+    @cached_property
+    def config_files(self) -> list[Path]:
+        """config.json, and beside an ONNX graph also the config of onnxruntime-genai."""
+        return self.base.find_all(_CONFIG, GENAI_CONFIG) if self.graph else [self.base.require(_CONFIG)]
 
     @cached_property
     def config(self) -> Json:
-        """The content of config.json."""
-        return read_json(self.require("config.json"))
+        """The content of config.json, with the adapter's vocabulary if that has been resized."""
+        config: Json = {}
+        for path in reversed(self.config_files):
+            config |= config_from_genai(path) if path.name == GENAI_CONFIG else read_json(path)
+        return self.adapter.with_own_vocabulary(config) if self.adapter else config
+
+    @property
+    def text_config(self) -> Json:
+        """The config of the text model, which a multimodal checkpoint nests in its own."""
+        nested = self.config.get("text_config")
+        return self.config | nested if isinstance(nested, dict) else self.config
+
+    @property
+    def is_from_genai(self) -> bool:
+        """Whether this is a graph that onnxruntime-genai's builder wrote."""
+        return any(path.name == GENAI_CONFIG for path in self.config_files)
 
     @cached_property
     def weight_files(self) -> list[Path]:
-        """The files of weights: safetensors if there are such, and otherwise PyTorch's own format."""
-        path = next(filter(None, map(self.find, _WEIGHTS)), None)
+        """The base's weights: its ONNX graph, or else safetensors, or else PyTorch's own format."""
+        if self.graph:
+            return graph_files(self.graph)
+        path = next(filter(None, map(self.base.find, _WEIGHTS)), None)
         if path is None:
-            raise ModelError(f"{self.name} has no weights: neither {', '.join(_WEIGHTS)} nor model.onnx.")
+            raise ModelError(
+                f"{self.base.name} has no weights: neither {', '.join(_WEIGHTS)}. "
+                "For an ONNX graph, download it and name its .onnx file."
+            )
         if path.suffix != ".json":
             return [path]
         shards = sorted(set(read_json(path).get("weight_map", {}).values()))
@@ -69,125 +96,141 @@ class Checkpoint:
         for name in shards:
             if Path(name).name != name:
                 raise ModelError(f"{path} names {name!r}, which is outside its folder.")
-        return [self.require(name) for name in shards]
+        return [self.base.require(name) for name in shards]
 
     @property
     def has_pickled_weights(self) -> bool:
         """Whether the weights are only in PyTorch's own format."""
-        return self.weight_files[0].suffix != ".safetensors"
+        return not any(map(self.base.has, _SAFETENSORS)) and _has_weights(self.base)
+
+    @property
+    def needs_download(self) -> bool:
+        """Whether the weights are on the Hub, and none has been downloaded yet."""
+        return bool(self.base.commit) and not any((self.base.folder / name).is_file() for name in _WEIGHTS)
 
     @cached_property
-    def onnx_files(self) -> list[Path]:
-        """The graph and its data, if this is a folder that optimum wrote and that has no other weights."""
-        if self.commit or any(map(self.find, _WEIGHTS)):
-            return []
-        graph = next(filter(self.find, _ONNX), None)
-        return self._find_all(graph, f"{graph}_data", f"{graph}.data") if graph else []
+    def tokenizer(self) -> Repository:
+        """Where the tokenizer is: where the user said, or else with the adapter, or else with the base."""
+        if self.named_tokenizer:
+            return self.named_tokenizer
+        if self.adapter and _vocabulary_files(self.adapter.repository):
+            return self.adapter.repository
+        return self.base
 
     @cached_property
     def tokenizer_files(self) -> list[Path]:
         """tokenizer.json, or else the older files that it can be made from, and the tokenizer's settings."""
-        found = self._find_all("tokenizer.json") or self._find_all(*_VOCABULARY_FILES, *_SENTENCEPIECE_FILES)
+        found = _vocabulary_files(self.tokenizer)
         if not found:
-            raise ModelError(f"{self.name} has no tokenizer.json, nor any other file of a tokenizer.")
-        return found + self._find_all(*_TOKENIZER_SETTINGS)
+            name = self.tokenizer.name if self.named_tokenizer else self.name
+            raise ModelError(
+                f"{name} has no tokenizer.json, nor any other file of a tokenizer. Pass --tokenizer with the "
+                "folder or the Hub id of the model whose tokenizer it was trained with."
+            )
+        return found + self.tokenizer.find_all(*_TOKENIZER_SETTINGS)
 
     @cached_property
     def tokenizer_settings(self) -> list[Json]:
         """The content of tokenizer_config.json and of special_tokens_map.json. An absent file is empty."""
-        return [read_json(path) if path else {} for path in map(self.find, _TOKENIZER_SETTINGS)]
+        return [read_json(path) if path else {} for path in map(self.tokenizer.find, _TOKENIZER_SETTINGS)]
+
+    @cached_property
+    def tokenizer_model_config_file(self) -> Path | None:
+        """The config.json beside a tokenizer that the user has named."""
+        return self.named_tokenizer.find(_CONFIG) if self.named_tokenizer else None
+
+    @property
+    def tokenizer_model_config(self) -> Json:
+        """The config of the model that the tokenizer belongs to, by which transformers chooses its class."""
+        path = self.tokenizer_model_config_file
+        return read_json(path) if path else self.config
 
     @cached_property
     def added_tokens_file(self) -> Path | None:
         """added_tokens.json, which transformers reads only if tokenizer_config.json does not list them."""
         is_listed = "added_tokens_decoder" in self.tokenizer_settings[0]
-        return None if is_listed else self.find("added_tokens.json")
+        return None if is_listed else self.tokenizer.find("added_tokens.json")
 
     @cached_property
     def chat_template_file(self) -> Path | None:
         """The chat template, if it has a file of its own."""
-        return self.find("chat_template.jinja")
-
-    def code_files(self) -> list[Path]:
-        """Returns the Python files that come with the model."""
-        if self.commit:
-            from huggingface_hub import snapshot_download
-
-            with suppress(Exception):  # Offline, the files at hand serve. transformers names any it lacks.
-                snapshot_download(self.name, revision=self.commit, allow_patterns="*.py")
-        return sorted(self.folder.glob("*.py"))
-
-    def find(self, name: str) -> Path | None:
-        """Returns the file `name`, or None if the checkpoint has no such file."""
-        path = self.folder / name if (self.folder / name).is_file() else None
-        if not path and self.commit and not _known_absent(self.name, name, self.commit):
-            path = _download(self.name, name, self.commit)
-        if path:
-            refuse_lfs_pointer(path)
-        return path
-
-    def require(self, name: str) -> Path:
-        """Returns the file `name`. Raises ModelError if the checkpoint has no such file."""
-        path = self.find(name)
-        if path is None:
-            raise ModelError(f"{self.name} has no {name}, which fastppl needs.")
-        return path
-
-    def _find_all(self, *names: str) -> list[Path]:
-        return list(filter(None, map(self.find, names)))
+        return self.tokenizer.find("chat_template.jinja")
 
 
-def _known_absent(repo: str, name: str, commit: str) -> bool:
-    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
-
-    return try_to_load_from_cache(repo, name, revision=commit) is _CACHED_NO_EXIST
-
-
-def _download(repo: str, name: str, revision: str | None) -> Path | None:
-    """Returns the file's place in the Hub cache, or None if the repository has no such file."""
-    from huggingface_hub import constants, errors, hf_hub_download
-
+def _open_model(name: str, revision: str | None) -> Repository:
+    """Opens a model's folder. A GGUF model is refused as such, since it lacks the files of any other."""
+    path = Path(name)
+    if path.is_dir():
+        is_gguf = any(path.glob("*.gguf")) and not _has_weights(Repository(name, path))
+        is_gguf = is_gguf and not any(path.glob("*.onnx")) and not (path / ADAPTER_CONFIG).exists()
+    else:
+        is_gguf = path.suffix.lower() == ".gguf"
+    if is_gguf:
+        raise quantized_weights(name, "GGUF")
+    is_named_gguf = not path.exists() and "gguf" in name.lower()  # The Hub's GGUF models are named so.
     try:
-        # On a terminal huggingface_hub shows a bar of its own.
-        with nullcontext() if has_terminal() else show_elapsed(f"Downloading {name} of {repo}"):
-            return Path(hf_hub_download(repo, name, revision=revision))
-    except errors.HFValidationError:
-        raise ModelError(f"{repo} is neither a folder nor a valid Hub id.") from None
-    except errors.LocalEntryNotFoundError as error:
-        # A mirror's 404 lacks the Hub's error code, and so arrives here.
-        status = _status(error.__cause__)
-        if constants.HF_HUB_OFFLINE or status == 404:
-            return None
-        if status == 403:
-            raise _gated(repo) from None
+        repository = Repository.open(name, revision, (_CONFIG, ADAPTER_CONFIG))
+    except ModelError:
+        if is_named_gguf:
+            raise quantized_weights(name, "GGUF") from None
+        raise
+    if is_named_gguf and not _has_weights(repository) and not repository.find(ADAPTER_CONFIG):
+        raise quantized_weights(name, "GGUF")
+    return repository
+
+
+def _open_tokenizer(name: str) -> Repository:
+    path = Path(name)
+    if path.name == _TOKENIZER and path.is_file():
+        return Repository(name, path.parent)
+    return Repository.open(name, None, (_TOKENIZER, _TOKENIZER_SETTINGS[0], _CONFIG))
+
+
+def _base_of(adapter: Adapter) -> Repository:
+    """Opens the model that an adapter names as its base."""
+    advice = f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to that model's folder or Hub id."
+    if not adapter.base_name:
+        raise ModelError(f"{adapter.repository.name} is an adapter that names no base model. {advice}")
+    try:
+        base = _open_model(adapter.base_name, adapter.base_revision)
+        base.require(_CONFIG)
+        if base.find(ADAPTER_CONFIG):
+            raise ModelError(f"{base.name} holds an adapter too, and fastppl merges only one.")
+    except ModelError as error:
         raise ModelError(
-            f"{repo} is not a folder, and the Hub did not serve its {name} ({error.__cause__}). "
-            "Check the name and the network, or set HF_HUB_OFFLINE=1 to use cached files alone."
+            f"{adapter.repository.name} is an adapter, whose base model cannot be opened. {error} {advice}"
         ) from None
-    except errors.EntryNotFoundError:
-        return None
-    except errors.RevisionNotFoundError:
-        raise ModelError(f"{repo} has no revision {revision!r} on the Hub.") from None
-    except errors.GatedRepoError:
-        raise _gated(repo) from None
-    except errors.RepositoryNotFoundError:
-        raise ModelError(
-            f"{repo} is neither a folder nor a Hub model that you can read. "
-            "For a private or gated model, set HF_TOKEN or run `hf auth login`."
-        ) from None
-    except Exception as error:  # The transport's own errors differ between huggingface_hub's versions.
-        if _status(error) == 403:
-            raise _gated(repo) from None
-        raise ModelError(f"Could not download {name} of {repo}: {error}") from None
+    return base
 
 
-def _status(error: BaseException | None) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
+def _folder_of_graph(graph: Path) -> Repository:
+    """Returns the folder with a graph's config. Hub repositories keep their graphs one level below that."""
+    if not graph.is_file():
+        raise ModelError(f"There is no file {graph}.")
+    for folder in graph.absolute().parents[:2]:
+        if (folder / _CONFIG).is_file() or (folder / GENAI_CONFIG).is_file():
+            return Repository(str(graph), folder)
+    raise ModelError(f"{graph} has no {_CONFIG} beside it. Copy that of the model that it was made from.")
 
 
-def _gated(repo: str) -> ModelError:
+def _has_weights(repository: Repository) -> bool:
+    return any(map(repository.has, _WEIGHTS))
+
+
+def _vocabulary_files(repository: Repository) -> list[Path]:
+    return repository.find_all(_TOKENIZER) or repository.find_all(*_VOCABULARY_FILES, *_SENTENCEPIECE_FILES)
+
+
+def _no_config(repository: Repository) -> ModelError:
+    """Returns the error for a folder that is no model. A trainer's folder has its checkpoints inside."""
+    configs = _CONFIG, ADAPTER_CONFIG, GENAI_CONFIG
+    inner = {path.parent.name for name in configs for path in repository.folder.glob(f"*/{name}")}
+    if not inner:
+        return ModelError(f"{repository.name} has no {_CONFIG}, which fastppl needs.")
+    names = sorted(inner, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    example = Path(repository.name) / names[-1]
+    if len(names) > _MOST_LISTED:
+        names = [*names[: _MOST_LISTED // 2], "...", *names[-_MOST_LISTED // 2 :]]
     return ModelError(
-        f"The Hub denies access to {repo}. If it is a gated model, accept its licence on its page, "
-        f"https://huggingface.co/{repo}, and wait until access is granted. Then set HF_TOKEN to a token of "
-        "that account which may read gated repositories, or run `hf auth login`."
+        f"{repository.name} is not a model itself, but holds {', '.join(names)}. Name one, such as {example}."
     )

@@ -19,7 +19,7 @@ def write_native(
     spec = job.route.spec
     assert spec is not None
     arch = spec.arch
-    weights = Weights(weight_files, spec.prefix, spec.unused)
+    weights = Weights(weight_files, spec.prefix, spec.unused, job.route.checkpoint.adapter)
     decoder = spec.load(weights)
     on_cpu = job.device == "cpu"
     for precision in dict.fromkeys(("fp32", job.precision)):
@@ -29,7 +29,8 @@ def write_native(
             write_cpu_fp32(decoder, start_token, folder)
         else:
             write_cpu_int8(decoder, start_token, tokenizer, folder)
-        weights.refuse_unread()
+        if precision == "fp32":
+            weights.check_unread()
     ids = short_window(tokenizer, start_token, arch.vocabulary, arch.context)
     return GraphInfo(
         route="native",
@@ -42,4 +43,5 @@ def write_native(
         floats_per_pair=ceil(arch.heads / 8) if on_cpu else 3 * arch.heads,
         whole_logits=False,
         probe=None if on_cpu else reference_probe(decoder, ids),
+        own_precision=None,
     )

@@ -6,6 +6,7 @@ file, and builds the other steps from its own code and from tokenizer_config.jso
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..json_file import Json
@@ -14,6 +15,8 @@ _QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
     r"|\s+(?!\S)|\s+"
 )
+# Qwen3.5 differs only in keeping a combining mark with its letter.
+_QWEN3_5_PATTERN = _QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 _MISTRAL_PATTERN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
@@ -55,8 +58,8 @@ def _gpt_neox(settings: Json) -> Json:
     return {"normalizer": {"type": "NFC"}, "pre_tokenizer": _byte_level(settings), "post_processor": None}
 
 
-def _qwen2(settings: Json) -> Json:
-    pre_tokenizer = _sequence(_split(_QWEN_PATTERN), _byte_level(settings, use_regex=False))
+def _qwen(pattern: str, settings: Json) -> Json:
+    pre_tokenizer = _sequence(_split(pattern), _byte_level(settings, use_regex=False))
     return {"normalizer": {"type": "NFC"}, "pre_tokenizer": pre_tokenizer}
 
 
@@ -86,7 +89,8 @@ _GEMMA_TOKENS = {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", 
 CLASSES = {
     "GPT2Tokenizer": TokenizerClass(True, _gpt2, _GPT2_TOKENS),
     "GPTNeoXTokenizer": TokenizerClass(True, _gpt_neox, _GPT2_TOKENS | {"pad_token": "<|padding|>"}),
-    "Qwen2Tokenizer": TokenizerClass(True, _qwen2, _QWEN_TOKENS),
+    "Qwen2Tokenizer": TokenizerClass(True, partial(_qwen, _QWEN_PATTERN), _QWEN_TOKENS),
+    "Qwen3_5Tokenizer": TokenizerClass(True, partial(_qwen, _QWEN3_5_PATTERN), _QWEN_TOKENS),
     "LlamaTokenizer": TokenizerClass(False, _llama, _LLAMA_TOKENS),
     "CodeLlamaTokenizer": TokenizerClass(False, _code_llama, _LLAMA_TOKENS, uses_unk=True),
     "GemmaTokenizer": TokenizerClass(False, _gemma, _GEMMA_TOKENS, uses_unk=True),
@@ -97,12 +101,17 @@ _MODEL_TYPES = {
     "GPT2Tokenizer": "codegen dbrx emu3 gpt2 gpt_neo gptj jais2 opt phi starcoder2",
     "GPTNeoXTokenizer": "falcon_mamba gpt_neox mamba mamba2 mpt olmo olmoe rwkv xlstm",
     "Qwen2Tokenizer": "dots3_note moss_transcribe_diarize qwen2 qwen2_moe qwen3 qwen3_moe qwen3_next",
+    "Qwen3_5Tokenizer": """qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen4 qwen4_exp qwen4_moe
+        qwen4_moe_text qwen4_text""",
     "GemmaTokenizer": "gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma zaya",
     GENERIC: """beam bigbird_pegasus ernie4_5 ernie4_5_moe flex_olmo fuyu glm glm4 glm4_moe glm4_moe_lite
         got_ocr2 gpt_bigcode granite granitemoe granitemoehybrid granitemoeshared hyperclovax internlm3
-        iquestcoder jamba kimi_linear mimo_v2_flash minicpm3 minimax_m2 ministral ministral3 mistral mixtral
-        modernbert-decoder nemotron olmo2 olmo3 olmo_hybrid persimmon phi3 phimoe stablelm xlm-roberta-xl""",
+        iquestcoder jamba kimi_linear mimo_v2_flash minicpm3 minimax_m2 ministral ministral3 mistral mistral3
+        mixtral modernbert-decoder nemotron olmo2 olmo3 olmo_hybrid persimmon phi3 phimoe stablelm
+        xlm-roberta-xl""",
 }
+# transformers does not believe the class that these checkpoints declare, nor that of a generic one.
+_OVERRULED_TYPES = ("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp")
 REGISTERED = {model_type: name for name, types in _MODEL_TYPES.items() for model_type in types.split()}
 
 
@@ -111,8 +120,7 @@ def class_for(tokenizer: Json, settings: Json, config: Json) -> TokenizerClass |
     model_type = str(config.get("model_type"))
     registered = REGISTERED.get(model_type)
     name = settings.get("tokenizer_class") or config.get("tokenizer_class") or registered
-    # transformers does not believe the class that these checkpoints declare.
-    if (registered == GENERIC or model_type == "qwen2") and "auto_map" not in settings:
+    if (registered == GENERIC or model_type in _OVERRULED_TYPES) and "auto_map" not in settings:
         name = registered
     found = CLASSES.get(str(name).removesuffix("Fast"))
     # A class that was built over a vocabulary of another kind would only garble the text.

@@ -81,12 +81,12 @@ def _as_transformers_builds(checkpoint: Checkpoint, saved: Json) -> tuple[Json, 
     added_file = checkpoint.added_tokens_file
     declared = declared_tokens(saved, settings, read_json(added_file) if added_file else {})
     content = saved
-    tokenizer_class = class_for(saved, settings, checkpoint.config)
+    tokenizer_class = class_for(saved, settings, checkpoint.tokenizer_model_config)
     if tokenizer_class:
         settings = tokenizer_class.special_tokens | settings
         content = rebuild(saved, tokenizer_class, settings, token_text(settings["unk_token"]))
     content = with_added_tokens(content, declared, settings)
-    return with_mistral_pattern(content, settings, checkpoint.config), settings
+    return with_mistral_pattern(content, settings, checkpoint.tokenizer_model_config), settings
 
 
 def _under_first_rules(checkpoint: Checkpoint, saved: Json, current: Json, settings: Json) -> Json:

@@ -1,1 +1,1 @@
-"""Models of no native family: optimum traces them, or has done so, and our head goes on their graph."""
+"""Models of no native family: an exporter traces them, or has done so, and our head goes on their graph."""

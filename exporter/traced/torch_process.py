@@ -1,58 +1,60 @@
 """The process that loads a checkpoint with transformers. Nothing else in fastppl imports PyTorch."""
 
 import json
+import pickle
 import re
 import sys
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+import numpy as np
 import torch
 import transformers
-from optimum.exporters.onnx import onnx_export_from_model
-from optimum.exporters.onnx.config import TextDecoderOnnxConfig
-from optimum.exporters.tasks import TasksManager
-from optimum.utils import DummyTextInputGenerator, NormalizedTextConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.pytorch_utils import Conv1D
 
 from ..bundle import TOKENIZER
+from ..checkpoint.adapter import Adapter, AdapterMerger
 from ..checkpoint.config import common_size
 from ..checkpoint.locate import Checkpoint
-from ..checkpoint.weights import BUFFERS
+from ..checkpoint.tensors import WRAPPERS
 from ..errors import ModelError
+from ..json_file import Json
 from ..probe import Probe, check_windows
-from ..routes import refuse_own_code
+from ..routes import Route, refuse_own_code
 from ..tokenizer.codec import Tokenizer
+from .exporters import OPTIMUM, installed_exporter
 
 
-class _AnyDecoder(TextDecoderOnnxConfig):  # type: ignore[misc]
-    """The export settings for an architecture that optimum does not list."""
-
-    NORMALIZED_CONFIG_CLASS: ClassVar[Any] = NormalizedTextConfig
-    DUMMY_INPUT_GENERATOR_CLASSES = (DummyTextInputGenerator,)
-
-
-def main(checkpoint: Checkpoint, route: str, trust: bool, window: int, work: Path) -> list[Probe]:
-    """Does the work that `write.run_torch_process` describes."""
-    if not trust and route == "optimum":
+def main(route: Route, window: int, work: Path) -> Json:
+    """Does the work that `write.run_torch_process` describes. Returns the probes and the ignored tensors."""
+    checkpoint = route.checkpoint
+    if route.name == "traced" and not route.runs_own_model:
         refuse_own_code(
             checkpoint, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(checkpoint.config.get("model_type"))
         )
-    tokenizer_file = checkpoint.find(TOKENIZER) or _convert_tokenizer(checkpoint, trust, work / TOKENIZER)
-    if route == "onnx":
-        return []
-    model = _load(checkpoint, trust)
-    longest = min(common_size(checkpoint.config, "context", window), window)
-    vocabulary = len(model.get_input_embeddings().weight)
-    expected = [_probe(model, ids) for ids in check_windows(Tokenizer(tokenizer_file), vocabulary, longest)]
-    if route == "optimum":
-        _trace(model, work)
-    elif checkpoint.has_pickled_weights:
+    tokenizer_file = checkpoint.tokenizer.find(TOKENIZER)
+    tokenizer_file = tokenizer_file or _convert_tokenizer(checkpoint, route.trusted, work / TOKENIZER)
+    if route.name == "onnx":
+        return {}
+    model, ignored = _load(checkpoint, route.trusted)
+    if route.name == "native" and checkpoint.has_pickled_weights:
         model.save_pretrained(work, max_shard_size="2GB")
-    return expected
+    if checkpoint.adapter:
+        _merge_adapter(model, checkpoint.adapter)
+    longest = min(common_size(checkpoint.text_config, "context", window), window)
+    vocabulary = len(model.get_input_embeddings().weight)
+    probes = [_probe(model, ids) for ids in check_windows(Tokenizer(tokenizer_file), vocabulary, longest)]
+    if route.name == "traced":
+        trace = _trace_with_optimum if installed_exporter() == OPTIMUM else _trace_with_transformers
+        trace(model, work)
+    return {"probes": probes, "ignored": ignored}
 
 
 def _convert_tokenizer(checkpoint: Checkpoint, trust: bool, path: Path) -> Path:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        checkpoint.tokenizer.folder, trust_remote_code=trust
+    )
     if not tokenizer.is_fast:
         kind = type(tokenizer).__name__
         raise ModelError(f"{checkpoint.name} has a {kind}, which has no tokenizer.json form.")
@@ -60,28 +62,49 @@ def _convert_tokenizer(checkpoint: Checkpoint, trust: bool, path: Path) -> Path:
     return path
 
 
-def _load(checkpoint: Checkpoint, trust: bool) -> Any:
-    config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
-    _apply_rope_parameters(checkpoint, config)
+def _load(checkpoint: Checkpoint, trust: bool, **options: Any) -> tuple[Any, list[str]]:
+    """Returns the base model, and the names of the tensors that it has no use for."""
+    config = transformers.AutoConfig.from_pretrained(checkpoint.base.folder, trust_remote_code=trust)
+    if installed_exporter() == OPTIMUM:
+        _apply_rope_parameters(checkpoint, config)
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        checkpoint.folder,
+        checkpoint.base.folder,
         config=config,
         dtype=torch.float32,
         attn_implementation="eager",  # The others leave out features such as soft caps.
         trust_remote_code=trust,
         weights_only=True,  # A pickle could otherwise run code.
         output_loading_info=True,
+        **options,
     )
-    missing = report["missing_keys"]
-    if missing:  # transformers has filled them with random numbers.
+    ignored = sorted(report["unexpected_keys"])
+    missing = sorted(report["missing_keys"])  # transformers has filled these with random numbers.
+    if missing and not options and any(re.search(WRAPPERS, name) for name in ignored):
+        del model
+        return _load(checkpoint, trust, key_mapping={f"(?:{WRAPPERS})+": ""})
+    if missing:
         raise ModelError(f"{checkpoint.name} has no tensor {missing[0]}, which its config.json calls for.")
-    unused = [key for key in report["unexpected_keys"] if not re.fullmatch(BUFFERS, key)]
-    if unused:
-        raise ModelError(
-            f"{checkpoint.name} holds the tensor {unused[0]}, which its config.json has no use for. "
-            "A score without it could be wrong."
+    return model.eval(), ignored
+
+
+def _merge_adapter(model: Any, adapter: Adapter) -> None:
+    """Gives each tensor that the adapter changes a parameter of its own, which is then tied to no other."""
+    merger = AdapterMerger(adapter)
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    merger.refuse_unmerged(merger.names - parameters.keys())
+    for name in list(parameters):
+        parameter = parameters[name]
+        tied_to = next(
+            (other for other in parameters if parameters[other] is parameter and other != name), None
         )
-    return model.eval()
+        if merger.names & {name, tied_to}:
+            module_name, _, attribute = name.rpartition(".")
+            module = model.get_submodule(module_name)
+            merged = merger.merged(name, parameter.detach().numpy, tied_to, isinstance(module, Conv1D))
+            setattr(module, attribute, torch.nn.Parameter(torch.from_numpy(np.asarray(merged, np.float32))))
+            if not tied_to:
+                del parameters[name]  # This frees the base's tensor.
+    model.config.tie_word_embeddings = False
 
 
 def _apply_rope_parameters(checkpoint: Checkpoint, config: Any) -> None:
@@ -106,22 +129,44 @@ def _probe(model: Any, ids: list[int]) -> Probe:
     return Probe(ids=ids, log_probs=log_probs)
 
 
-def _trace(model: Any, work: Path) -> None:
+def _trace_with_optimum(model: Any, work: Path) -> None:
+    from optimum.exporters.onnx import onnx_export_from_model
+    from optimum.exporters.onnx.config import TextDecoderOnnxConfig
+    from optimum.exporters.tasks import TasksManager
+    from optimum.utils import DummyTextInputGenerator, NormalizedTextConfig
+
+    class AnyDecoder(TextDecoderOnnxConfig):  # type: ignore[misc]
+        """The export settings for an architecture that optimum does not list."""
+
+        NORMALIZED_CONFIG_CLASS = NormalizedTextConfig
+        DUMMY_INPUT_GENERATOR_CLASSES = (DummyTextInputGenerator,)
+
     task = "text-generation"
     options: dict[str, Any] = {}
     if model.config.model_type not in TasksManager.get_supported_model_type_for_task(task, "onnx"):
-        options["custom_onnx_configs"] = {"model": _AnyDecoder(model.config, task)}
+        options["custom_onnx_configs"] = {"model": AnyDecoder(model.config, task)}
         options["fn_get_submodels"] = lambda whole: {"model": whole}
     onnx_export_from_model(model, work, task=task, do_validation=False, no_post_process=True, **options)
 
 
+def _trace_with_transformers(model: Any, work: Path) -> None:
+    from transformers.exporters.exporter_onnx import OnnxConfig, OnnxExporter
+
+    # An axis of length 1 would be taken for a fixed one.
+    sample = {"input_ids": torch.arange(14).reshape(2, 7), "use_cache": False}
+    any_shape = {"input_ids": dict.fromkeys((0, 1), torch.export.Dim.AUTO)}
+    OnnxExporter().export(model, sample, config=OnnxConfig(dynamic_shapes=any_shape)).save_pretrained(work)
+
+
 if __name__ == "__main__":
-    name, folder, route, trust, window, work = json.loads(sys.argv[1])
-    result: dict[str, object] = {}
+    route, window, work = pickle.load(sys.stdin.buffer)
+    if route.checkpoint.adapter:
+        # If transformers could import peft, it would itself attach an adapter that lies beside the weights.
+        sys.modules["peft"] = None  # type: ignore[assignment]
     try:
-        result["probes"] = main(Checkpoint(name, Path(folder)), route, trust, window, Path(work))
+        result = main(route, window, work)
     except ModelError as error:
-        result["refusal"] = str(error)
+        result = {"refusal": str(error)}
     except Exception as error:
-        result["failure"] = f"{type(error).__name__}: {error}"
-    (Path(work) / "result.json").write_text(json.dumps(result))
+        result = {"failure": f"{type(error).__name__}: {error}"}
+    (work / "result.json").write_text(json.dumps(result))

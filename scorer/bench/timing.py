@@ -83,7 +83,7 @@ def time_settings(
     for scorers in by_precision:
         widest = max(scorers, key=lambda scorer: scorer.threads)
         drift = None
-        if widest.precision != "fp32":
+        if widest.can_drift:
             log.info("Measuring the drift of %s.", widest.precision)
             drift = _in_fresh_process(Scorer.drift, widest, texts)
         results += [_timing(scorer, workload, positions, input_bytes, drift) for scorer in scorers]
@@ -122,7 +122,9 @@ def _unloaded_scorers(
     leading = unloaded(next(iter(reduced or precisions), None), None)
     keywords = keywords | {"device": str(leading.device)}
     scorers = []
-    for precision in precisions or possible_precisions(leading):
+    # A user's own graph runs as it is, and takes no precision.
+    possible = [None] if leading.bundle.manifest.own_precision else possible_precisions(leading)
+    for precision in precisions or possible:
         try:
             scorers.append([unloaded(precision, count) for count in threads or [leading.threads]])
         except DeviceError as error:
@@ -142,7 +144,8 @@ def _timing(
         batch_tokens = scorer.device.batch_tokens(scorer.bundle.manifest)
         sample, correction = workload.sample(_GPU_BATCHES * len(scorer.device.cards), batch_tokens)
     else:
-        ceiling = tokens_ceiling(scorer, scorer.precision, scorer.threads)
+        if not scorer.bundle.manifest.own_precision:
+            ceiling = tokens_ceiling(scorer, scorer.precision, scorer.threads)
         sample, correction = workload.sample(scorer.threads, positions)
     load_seconds, warm_up, timed, peak_memory = _in_fresh_process(
         _load_and_score, pickle.dumps(scorer), sample

@@ -15,7 +15,7 @@ from .terminal import print_json, printable
 if TYPE_CHECKING:
     from ..bench.timing import Bench, Timing
 
-_OPTIONS = ["device", "revision", "trust_remote_code", "window", "stride", "start_token"]
+_OPTIONS = ["device", "revision", "tokenizer", "trust_remote_code", "window", "stride", "start_token"]
 _OPTIONS += [name for name, option in declared(ReadingOptions).items() if not option.needs_records]
 _HEADS = "precision", "threads", "tokens/s", "bytes/s", "peak MB", "drift", "signed", "ceiling", "hours"
 

@@ -30,10 +30,10 @@ from .terminal import print_json, printable
     "--window",
     type=click.IntRange(1),
     metavar="N",
-    help="Check a model that goes through optimum on windows of up to this many tokens. Its bundle refuses "
+    help="Check a model of no native family on windows of up to this many tokens. Its bundle refuses "
     "longer ones.  [default: 2048]",
 )
-@options.from_declarations(["revision", "trust_remote_code"])
+@options.from_declarations(["revision", "tokenizer", "trust_remote_code"])
 @options.as_json
 def export(model: str, bundle: str, precision: str, device: str, as_json: bool, **keywords: Any) -> None:
     """Export a model as a bundle: a folder that `fastppl score` takes as MODEL, and that needs no network.
@@ -41,7 +41,8 @@ def export(model: str, bundle: str, precision: str, device: str, as_json: bool, 
     \b
         fastppl export openai-community/gpt2 gpt2-int8 --precision int8
 
-    MODEL is a Hugging Face Hub id, or a checkpoint or ONNX folder. BUNDLE is a new folder. `fastppl score`
+    MODEL is a Hugging Face Hub id, the folder of a checkpoint or an adapter, or an ONNX model.
+    BUNDLE is a new folder. `fastppl score`
     exports a model into its cache by itself, so this is needed only to take one to another machine.
     """
     from .. import exporter

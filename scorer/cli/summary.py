@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..wording import HEADLINE_METRICS, counted
+from ..wording import HEADLINE_METRICS, OWN_GRAPH, counted
 from .terminal import printable
 
 if TYPE_CHECKING:
@@ -20,12 +20,14 @@ INT8_GRAPHS = {
 def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals: Rows | None = None) -> Rows:
     """Returns the rows that `score` and `report` both begin with: the metrics, the amount and the model."""
     graph = settings["int8_graph"]
+    is_own_graph = settings["quantization"] == OWN_GRAPH
     return [
         *_figures(totals),
         *(signals or []),
         ("", ""),
         ("scored", _amount(totals, complete, settings)),
         ("model", "{model} in {precision} on {device}".format(**settings)),
+        *([("graph", "your own, as it is; no drift guard applies")] if is_own_graph else []),
         *([("int8", INT8_GRAPHS.get(graph, graph))] if graph else []),
         ("windows", _windowing(settings)),
     ]

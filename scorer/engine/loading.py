@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import UsageError
+from ..errors import DeviceError, UsageError
 from ..exporter import Bundle, ModelError, load_bundle
 from ..exporter.bundle import FIRST_RULES, RULES, BundleManifest, is_bundle
+from ..exporter.errors import UnsupportedDeviceError
 from ..exporter.tokenizer.codec import Tokenizer
 from ..exporter.tokenizer.start_token import start_of_first_format
 from ..options import ScoringOptions
@@ -46,6 +47,13 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
     precision = asked.precision or default_precision
     open_on = partial(_open_on_device, model, replace(asked, precision=precision, rules=rules))
     opened = open_on_best_device(asked.device, precision, named_bundle, open_on)
+    own_precision = opened.bundle.manifest.own_precision
+    if own_precision:
+        if asked.precision not in (None, own_precision):
+            raise UsageError(
+                f"{model} is a graph in {own_precision}, and runs as it is. Leave out --precision."
+            )
+        opened = opened._replace(options=replace(opened.options, precision=None))
     if precision == "int8":
         _check_int8_start(
             opened, is_automatic=asked.start_token == "auto", is_users_bundle=bool(named_bundle)
@@ -53,6 +61,11 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
     if opened.bundle.is_first_format and rules != FIRST_RULES:
         _warn_of_first_format(opened.bundle.folder)
     return opened
+
+
+def anchored(model: str | os.PathLike[str]) -> str:
+    """Returns a name that means the same model from any working folder: a Hub id, or an absolute path."""
+    return os.fspath(Path(model).absolute() if Path(model).exists() else model)
 
 
 def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device: Device) -> OpenModel:
@@ -63,13 +76,18 @@ def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device
         load_bundle,
         model,
         revision=asked.revision,
+        tokenizer=asked.tokenizer,
         precision=asked.precision,
         device=device.kind,
         window=asked.window,
         trust_remote_code=asked.trust_remote_code,
         rules=asked.rules,
     )
-    bundle, graph = load_int8_bundle(load, asked.int8_graph) if asked.precision == "int8" else (load(), None)
+    try:
+        is_int8 = asked.precision == "int8"
+        bundle, graph = load_int8_bundle(load, asked.int8_graph) if is_int8 else (load(), None)
+    except UnsupportedDeviceError as error:
+        raise DeviceError(str(error)) from None
     protocol = PROTOCOLS[asked.protocol]
     tokenizer = Tokenizer(bundle.tokenizer, protocol.matches_special)
     window = _choose_window(bundle.manifest, protocol, asked)
@@ -77,7 +95,8 @@ def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device
     windowing = Windowing(window, asked.stride or window, start_token, protocol)
     options = replace(  # Like any options, these refuse a stride that is longer than the window.
         asked,
-        revision=None if Path(model).is_dir() else bundle.manifest.revision,
+        revision=None if Path(model).exists() else bundle.manifest.revision,
+        tokenizer=asked.tokenizer and anchored(asked.tokenizer),
         device=str(device),
         window=window,
         stride=windowing.stride,

@@ -20,11 +20,12 @@ from ..exporter.bundle import FUSED_VERSION, PRECISIONS, is_bundle
 from ..exporter.tokenizer.unknown_text import encodes_any_text
 from ..kernels.bridge.session import runnable_target
 from ..options import ScoringOptions, documents_options
+from ..wording import OWN_GRAPH
 from .backends.devices import Device
 from .backends.int8_graphs import FUSED
 from .batches import Batch, group_by_length, pack_end_to_end
 from .columns import SCORES_SCHEMA, TokenColumns, as_documents
-from .loading import open_model
+from .loading import anchored, open_model
 from .pools import NOT_FINITE, Pool, split_into_pools
 from .tokenize import Encoder
 from .windows import Indices
@@ -51,7 +52,7 @@ class Scorer:
     the columns of the scores. A scorer can be pickled; the pickle holds its arguments, and not the weights.
 
     Args:
-        model: A Hub id, a checkpoint folder, a folder that optimum wrote, or a bundle.
+        model: A Hub id, the folder of a checkpoint or a PEFT adapter, an ONNX model, or a bundle.
     """
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
@@ -62,13 +63,14 @@ class Scorer:
         self.bundle = opened.bundle
         self.tokenizer = opened.tokenizer
         self.windowing = opened.windowing
-        self.precision = opened.scheduler.precision
+        self.precision = self.bundle.manifest.own_precision or opened.scheduler.precision
+        self.can_drift = opened.scheduler.precision != "fp32"  # A user's own graph has no fp32 to drift from.
         self.threads = opened.scheduler.threads
         self.int8_graph = self.options.int8_graph
         self.chose_start_token = asked.start_token == "auto"
         self.encodes_any_text = encodes_any_text(self.tokenizer)
         self._scheduler = opened.scheduler
-        self._model = Path(model).resolve() if Path(model).is_dir() else os.fspath(model)
+        self._model = anchored(model)
         self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, self.encodes_any_text)
         self._token_columns = TokenColumns(self.bundle.tokenizer, self.options)
         self.schema = pa.schema([*SCORES_SCHEMA, *self._token_columns.schema])
@@ -97,6 +99,8 @@ class Scorer:
         Returns:
             A `Drift`, with the `signed` and the `mean_absolute` change in cross-entropy, where 0.01 is 1%.
         """
+        if self.bundle.manifest.own_precision:
+            raise UsageError("This is a graph of your own. Score its original too, and compare the two runs.")
         valid_texts = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
         sample = sample_texts(valid_texts, self.tokenizer.encode)
         self.unload()
@@ -171,7 +175,9 @@ class Scorer:
         """All that a score depends on, as a run records it: the model, its fingerprints and the options."""
         manifest = self.bundle.manifest
         # An exact score is the same from any graph; a reduced one belongs to the recipe that made it.
-        quantization: int | str | None = None if self.precision == "fp32" else manifest.graph_version
+        quantization: int | str | None = manifest.graph_version if self.can_drift else None
+        if manifest.own_precision:
+            quantization = OWN_GRAPH
         if self.int8_graph == FUSED:  # A fastppl that lacks this graph then sees that it cannot join the run.
             quantization = f"{quantization}-fused{FUSED_VERSION}"
         return {
@@ -180,6 +186,7 @@ class Scorer:
             "tokenizer_fingerprint": manifest.tokenizer_fingerprint,
             "quantization": quantization,
             **self.options.settings(),
+            "precision": self.precision,
             "revision": manifest.revision,
         }
 

@@ -1,5 +1,6 @@
 """The options of a `Scorer`: which model runs, where, and how text is put to it."""
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +36,13 @@ class ScoringOptions(Options):
         "Take a Hub model from this branch, tag or commit.",
         metavar="REVISION",
         may_change_on_resume=True,  # The model's fingerprint is compared instead.
+        in_compare="ignore",
+    ).as_field()
+    tokenizer: str | None = Option(
+        None,
+        "Take the tokenizer from this folder or Hub model, for a checkpoint that was saved without its own.",
+        metavar="MODEL",
+        may_change_on_resume=True,  # The tokenizer's fingerprint is compared instead.
         in_compare="ignore",
     ).as_field()
     trust_remote_code: bool = Option(
@@ -93,6 +101,8 @@ class ScoringOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.tokenizer is not None:
+            self._normalize("tokenizer", os.fspath(self.tokenizer))
         if self.window and self.stride and self.stride > self.window:
             raise UsageError(
                 f"--stride {self.stride} is more than the window of {self.window}, and would skip tokens."

@@ -34,7 +34,7 @@ def enforce_drift_limit(drift: Drift | None, precision: str, max_drift: float) -
 
 def drift_before_scoring(job: Job, new: Sequence[Input], before: RunManifest | None) -> Drift | None:
     """Measures the drift on the text that the run has not yet sampled. Returns the worst that it has seen."""
-    if job.scorer.precision == "fp32":
+    if not job.scorer.can_drift:
         return None
     earlier = before.drift if before else None
     # A higher limit, like a new file, takes in text that could not be sampled before.
@@ -65,7 +65,7 @@ class DriftGuard:
         self._job = job
         self._feed = feed
         self._update_manifest = update_manifest
-        self._is_exact = job.scorer.precision == "fp32"
+        self._is_exact = not job.scorer.can_drift
         self._is_last_stage = False
         self._sample = TextSample()
         self._check_seconds = _USUAL_CHECK_SECONDS

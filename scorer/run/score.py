@@ -169,7 +169,7 @@ def score_texts(
     max_drift = JobOptions(**keywords_for(JobOptions, options)).max_drift
     scorer = Scorer(model, **keywords_for(ScoringOptions, options))
     meter = ProgressMeter()
-    drift = None if scorer.precision == "fp32" else scorer.drift(texts)
+    drift = scorer.drift(texts) if scorer.can_drift else None
     enforce_drift_limit(drift, scorer.precision, max_drift)
     documents = scorer.documents(texts, None if context is None else [context] * len(texts))
     scores = pa.concat_tables(scorer.stream(documents, meter.count))

@@ -270,6 +270,7 @@ def test_the_listing_tells_bundles_apart_and_shows_names_as_text(cache, model, t
         os.utime(cache / "bundles" / name(number), (10**9 + number, 10**9 + number))
     lines = listing().splitlines()
     assert lines[1].split()[:5] == ["in", "use", "fp32", "cpu", bundle.manifest.fingerprint[:8]]
+    assert lines[1].endswith(f"  {model}")
     assert lines[2].startswith("2001-09-0") and r"/b\x1b[2J\n/long" in lines[2]
     assert lines[3].endswith(f" KB  {sources[0]}")
     shown = json.loads(listing("--json"))

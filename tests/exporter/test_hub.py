@@ -3,11 +3,14 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from adapters import make_adapter
+from fastppl import Scorer
 from helpers import fastppl, make_checkpoint
 
 COMMITS = {"main": "a" * 40, "v2": "b" * 40}
@@ -100,13 +103,21 @@ def test_a_gated_model_says_to_accept_its_licence(token, hub):
     assert "accept its licence" in hub(HF_TOKEN=token).stderr
 
 
-@pytest.mark.parametrize("has_base", [False, True])
-def test_an_adapter_on_the_hub_is_refused_before_any_weights_are_fetched(has_base, hub, tmp_path):
-    (tmp_path / "main" / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    if not has_base:
-        (tmp_path / "main" / "config.json").unlink()
-    assert "LoRA" in hub().stderr
-    assert not any("safetensors" in path for _, path in hub.requests)
+def test_an_adapter_on_the_hub_gets_its_base_at_the_revision_that_it_names(hub, tmp_path):
+    shutil.rmtree(tmp_path / "main")
+    make_adapter(tmp_path / "main", "team/tiny", revision="v2")
+    local = make_adapter(tmp_path / "local", tmp_path / "v2")
+    assert json.loads(hub().stdout)["nll"] == pytest.approx(Scorer(local).score(["hi"])["nll"][0].as_py())
+
+
+@pytest.mark.parametrize(("model_type", "words"), [("unheard", "no route"), ("llama", "needs the")])
+def test_a_model_that_cannot_be_exported_is_refused_before_its_weights_are_fetched(
+    model_type, words, hub, tmp_path
+):
+    (tmp_path / "main" / "model.safetensors.index.json").unlink()  # That leaves pytorch_model.bin.
+    (tmp_path / "main" / "config.json").write_text(json.dumps({"model_type": model_type}))
+    assert words in hub().stderr
+    assert not any(method == "GET" and "model" in path for method, path in hub.requests)
 
 
 def test_a_model_out_of_reach_says_why(hub):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from fastppl.exporter import ModelError, export, load_bundle
-from helpers import make_checkpoint
+from helpers import make_checkpoint, written
 
 
 @pytest.fixture(autouse=True)
-def without_optimum(monkeypatch):
-    monkeypatch.setattr("fastppl.exporter.routes.find_spec", lambda _: None)
+def without_an_extra(monkeypatch):
+    monkeypatch.setattr("fastppl.exporter.traced.exporters.find_spec", lambda _: None)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,10 @@ def without_optimum(monkeypatch):
     [
         ("gpt2", {"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "BertForMaskedLM.*masked"),
         ("gpt2", {"model_type": "t5", "is_encoder_decoder": True}, "t5.*encoder-decoder"),
-        ("gpt2", {"model_type": "mamba"}, r"'mamba'.*pip install 'fastppl\[optimum\]'"),
+        ("gpt2", {"model_type": "opt"}, r"'opt'.*pip install 'fastppl\[transformers\]'"),
+        ("gpt2", {"model_type": "open-llama"}, r"'open-llama'.*pip install 'fastppl\[optimum\]'"),
+        ("gpt2", {"model_type": "unheard"}, "'unheard'.*no route"),
+        ("gpt2", {"model_type": "own", "auto_map": {"AutoModel": "own.Own"}}, "--trust-remote-code"),
         (
             "gpt2",
             {"architectures": ["GPT2ForSequenceClassification"]},
@@ -55,12 +58,13 @@ def without_optimum(monkeypatch):
             {"is_causal": False, "hidden_act": "mish", "rope_scaling": {"type": "axial"}},
             "is_causal = False.*hidden_act = 'mish'.*rope_scaling.type = 'axial'",
         ),
-        ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("llama", {"quantization_config": {"quant_method": "gptq"}}, r"quantized weights \(gptq\).*ONNX"),
+        ("llama", {"quantization": {"bits": 4}}, r"quantized weights \(MLX\).*unquantized"),
+        ("gpt2", {"model_type": "opt", "quantization_config": {"quant_method": "awq"}}, r"\(awq\)"),
         ("neox", {"head_dim": 8}, "head_dim = 8"),
         ("gpt2", {"n_layer": 3}, "no tensor h.2"),
-        ("gpt2", {"n_layer": 1}, "holds the tensor h.1"),
         ("gpt2", {"vocab_size": 1000}, "wte.weight has the shape"),
-        ("gpt2-untied-relu", {"tie_word_embeddings": True}, "the two differ"),
+        ("gpt2", {"tie_word_embeddings": False, "architectures": ["GPT2Model"]}, "no tensor lm_head"),
     ],
 )
 def test_what_is_not_implemented_is_refused_by_name(name, config, words, tmp_path):
@@ -85,11 +89,11 @@ def test_a_missing_or_cut_file_is_named(file, cut, tmp_path):
 )
 def test_older_files_give_the_install_line(old, new, tmp_path):
     (make_checkpoint(tmp_path) / old).rename(tmp_path / new)
-    with pytest.raises(ModelError, match=r"pip install 'fastppl\[optimum\]'"):
+    with pytest.raises(ModelError, match=r"pip install 'fastppl\[transformers\]'"):
         export(tmp_path, tmp_path / "bundle")
 
 
-def test_int8_is_refused_by_name_for_a_graph_from_optimum(tmp_path):
+def test_int8_is_refused_by_name_for_a_traced_graph(tmp_path):
     (make_checkpoint(tmp_path) / "config.json").write_text('{"model_type": "opt"}')
     with pytest.raises(ModelError, match=r"int8 is not available.*--precision fp32"):
         export(tmp_path, tmp_path / "bundle", precision="int8")
@@ -111,15 +115,27 @@ def test_a_git_lfs_pointer_in_a_bundle_is_named(model, tmp_path):
         load_bundle(tmp_path)
 
 
-@pytest.mark.parametrize("has_base", [False, True])
-def test_an_adapter_is_refused_and_not_passed_over(has_base, tmp_path):
-    if has_base:
-        load_bundle(make_checkpoint(tmp_path))
-    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    with pytest.raises(ModelError, match=r"LoRA.*merge_and_unload"):
+def test_the_wrong_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.exporter.routes.installed_exporter", lambda: "optimum")
+    (make_checkpoint(tmp_path) / "config.json").write_text('{"model_type": "gemma4_text"}')
+    with pytest.raises(ModelError, match=r"has the optimum extra.*new environment.*fastppl\[transformers\]"):
+        load_bundle(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["", "model-Q4_K_M.gguf"])
+def test_gguf_is_refused_as_quantized(name, tmp_path):
+    (tmp_path / "model-Q4_K_M.gguf").write_bytes(b"GGUF")
+    with pytest.raises(ModelError, match=r"quantized weights \(GGUF\).*can score the unquantized"):
+        load_bundle(tmp_path / name)
+
+
+def test_a_trainers_folder_lists_its_checkpoints_in_order(tmp_path):
+    for name in ("checkpoint-1000/config.json", "checkpoint-500/adapter_config.json", "runs/events"):
+        written(tmp_path / name, "{}")
+    with pytest.raises(ModelError, match=r"holds checkpoint-500, checkpoint-1000\. Name one"):
         load_bundle(tmp_path)
 
 
 def test_integer_weights_are_refused(tmp_path):
-    with pytest.raises(ModelError, match="is I8"):
+    with pytest.raises(ModelError, match=r"quantized weights.*is I8"):
         export(make_checkpoint(tmp_path / "model", dtype=np.int8), tmp_path / "bundle")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from fastppl import Scorer
+from fastppl.exporter.families import FAMILIES
 from fastppl.exporter.tokenizer import classes as tokenizer_classes
 from helpers import make_checkpoint
 from reference.tokenizer_cases import CASES, METASPACE, TEXTS, TOKEN_IDS, pieces_tokenizer, write_case
@@ -56,7 +57,9 @@ def test_each_model_type_has_the_tokenizer_class_that_transformers_registers():
     from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
     known = {*tokenizer_classes.CLASSES, tokenizer_classes.GENERIC}
-    theirs = {kind: TOKENIZER_MAPPING_NAMES.get(kind) for kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES}
+    theirs = {
+        kind: TOKENIZER_MAPPING_NAMES.get(kind) for kind in (*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *FAMILIES)
+    }
     assert {kind: name for kind, name in theirs.items() if name in known} == tokenizer_classes.REGISTERED
 
 

@@ -13,7 +13,7 @@ TEXTS = [
     "a zorblax, a quux",
     "<s>the</s> [PAD]a<tool>",
     "cafe\u0301 速a",
-    "theThe/\n",
+    "theThe/\nq\u0301",
 ]
 
 MARKED = [
@@ -51,9 +51,10 @@ def pieces_tokenizer(form=LEGACY, byte_fallback=True):
     }
 
 
-def merging_tokenizer(size=0, **steps):
+def merging_tokenizer(size=0, more_merges=(), **steps):
     """Of GPT-2's kind, with its special tokens where `byte_tokenizer` has them."""
     merges = ["t h", "th e", "Ġ the", "Ġ r", "Ċ Ċ", "Ġ Ġ", "1 2", "the T", "Ġ a", "/ Ċ", "© Ã"]
+    merges += more_merges
     tokenizer = byte_tokenizer()
     pieces = [*tokenizer["model"]["vocab"], *(token["content"] for token in tokenizer["added_tokens"])]
     pieces += [merge.replace(" ", "") for merge in merges]
@@ -115,6 +116,11 @@ CASES = {
     "neox": ("gpt_neox", merging_tokenizer(**ADDS_BOS), {"add_bos_token": True}),
     "qwen2 with llama's class": ("qwen2", merging_tokenizer(), _LLAMA),
     "qwen3": ("qwen3", merging_tokenizer(), {}),
+    "qwen3.5 with qwen2's class": (
+        "qwen3_5",
+        merging_tokenizer(more_merges=["q Ì"]),
+        {"tokenizer_class": "Qwen2Tokenizer"},
+    ),
     "added in the config": ("llama", merging_tokenizer(), _ZORBLAX),
     "added in the config of a class": ("gpt2", merging_tokenizer(), _ZORBLAX),
     "added in the older file": ("llama", merging_tokenizer(), {"pad_token": "[PAD]"}, _OLDER_FILE),

@@ -13,21 +13,20 @@ from fastppl import Scorer
 from fastppl.exporter import ModelError, export
 from fastppl.exporter.probe import built_in_passages
 from fastppl.exporter.tokenizer.codec import Tokenizer
+from fastppl.exporter.traced.exporters import CAUSAL_TYPES
 from helpers import (
-    END,
     REFERENCE_TEXT,
     VALUES,
-    byte_tokenizer,
     fastppl,
     make_checkpoint,
     reference_ids,
     token_log_probs,
     written,
 )
+from traced.models import assert_as_own_logits, assert_as_pytorch, assert_details_as_pytorch, saved
 
 pytestmark = pytest.mark.optimum
 
-SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 1100}
 MODELS = {
     "opt": {"ffn_dim": 64, "word_embed_proj_dim": 16, "max_position_embeddings": 160},
     "bloom": {},
@@ -35,55 +34,16 @@ MODELS = {
     "falcon": {"max_position_embeddings": 160},
     "granite": {"intermediate_size": 64, "max_position_embeddings": 160, "logits_scaling": 3.0},
 }
-TEXTS = [REFERENCE_TEXT, "a", "two words", REFERENCE_TEXT[:100]]
-
-
-def saved(folder, kind, options=(), **saving):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **SIZES | MODELS.get(kind, {}) | dict(options), bos_token_id=END)
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
-    for name, weight in model.named_parameters():
-        torch.nn.init.normal_(weight, weight.ndim == 1 and name.endswith("weight"), 0.2)
-    model.save_pretrained(folder, **saving)
-    written(folder / "tokenizer.json", json.dumps(byte_tokenizer()))
-    return model
-
-
-def assert_as_pytorch(scorer, model):
-    from reference.oracle import document_log_probs, log_probs
-
-    np.testing.assert_allclose(
-        token_log_probs(scorer, reference_ids()), log_probs(model, reference_ids()), atol=1e-4
-    )
-    expected = [
-        -sum(document_log_probs(model, list(text.encode()), *list(vars(scorer.windowing).values())[:3]))
-        for text in TEXTS
-    ]
-    np.testing.assert_allclose(scorer.score(TEXTS)["nll"], expected, rtol=1e-5)
-
-
-def assert_details_as_pytorch(scorer, model):
-    import torch
-
-    row = scorer.score([REFERENCE_TEXT[:100], "a"]).to_pylist()[0]
-    ids = [END, *REFERENCE_TEXT[:100].encode()]
-    log_p = model(torch.tensor([ids[:-1]])).logits[0].log_softmax(-1).detach()
-    assert (row["token_ids"], "".join(row["token_strings"])) == (ids[1:], REFERENCE_TEXT[:100])
-    np.testing.assert_allclose(row["token_logprobs"], log_p[range(len(log_p)), ids[1:]], atol=1e-4)
-    assert row["entropy"] == pytest.approx(-(log_p.exp() * log_p).sum(-1).mean().item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_another_architecture_is_scored_with_our_head_or_by_its_own_logits(kind, tmp_path):
-    model = saved(tmp_path, kind, safe_serialization=kind != "opt")
+def test_another_architecture_is_scored_with_our_head(kind, tmp_path):
+    model = saved(tmp_path, kind, MODELS[kind], safe_serialization=kind != "opt")
     scorer = Scorer(tmp_path)
     assert_as_pytorch(scorer, model)
     assert_details_as_pytorch(Scorer(tmp_path, per_token=True, signals=True), model)
     assert scorer.bundle.manifest.route == "optimum"
-    assert scorer.bundle.manifest.whole_logits == (kind == "granite")
+    assert not scorer.bundle.manifest.whole_logits
 
 
 @pytest.mark.parametrize(
@@ -98,20 +58,19 @@ def test_another_architecture_is_scored_with_our_head_or_by_its_own_logits(kind,
 def test_a_folder_that_optimum_wrote_needs_no_pytorch(kind, task, opset, tmp_path, monkeypatch):
     from optimum.exporters.onnx import onnx_export_from_model
 
-    model = saved(tmp_path / "model", kind)
+    model = saved(tmp_path / "model", kind, MODELS.get(kind, {}))
     monkeypatch.setenv("FORCE_ONNX_EXTERNAL_DATA", str(int(kind == "gptj")))
     onnx_export_from_model(
         model, folder := tmp_path / "onnx", opset, task=f"text-generation{task}", do_validation=False
     )
     shutil.copy(tmp_path / "model" / "tokenizer.json", folder)
-    monkeypatch.setattr("fastppl.exporter.routes.find_spec", lambda _: None)
+    monkeypatch.setattr("fastppl.exporter.traced.exporters.find_spec", lambda _: None)
     bundle = export(folder, tmp_path / "bundle", device="webgpu" if opset else "cpu")
     if kind == "opt":
         from onnxruntime.quantization import quantize_dynamic
 
         quantize_dynamic(folder / "model.onnx", folder / "model.onnx")
-        with pytest.raises(ModelError, match="not in fp32"):
-            Scorer(folder)
+        assert_as_own_logits(folder, folder / "model.onnx", "int8")
     shutil.rmtree(folder)
     assert not bundle.manifest.whole_logits
     assert_as_pytorch(Scorer(bundle.folder), model)
@@ -194,7 +153,7 @@ class OwnForCausalLM(transformers.GPTJForCausalLM):
 
 
 def with_own_code(folder, factor):
-    model = saved(folder, "gptj")
+    model = saved(folder, "gptj", MODELS["gptj"])
     written(folder / "own.py", OWN_CODE.format(marker=str(folder / "ran"), factor=factor))
     own = {
         "model_type": "own",
@@ -250,8 +209,14 @@ def test_experts_that_trace_by_the_tokens_they_get_are_not_accepted(tmp_path):
 
 
 def test_a_missing_tensor_is_not_filled_with_random_numbers(tmp_path):
-    saved(tmp_path, "opt")
+    saved(tmp_path, "opt", MODELS["opt"])
     config = json.loads((tmp_path / "config.json").read_bytes())
     written(tmp_path / "config.json", json.dumps(config | {"num_hidden_layers": 3}))
     with pytest.raises(ModelError, match=r"has no tensor .*layers\.2"):
         Scorer(tmp_path)
+
+
+def test_the_listed_model_types_are_those_of_transformers_4():
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    assert CAUSAL_TYPES["optimum"] == set(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)

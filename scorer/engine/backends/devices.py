@@ -53,6 +53,8 @@ class Device:
 
     def batch_tokens(self, model: BundleManifest) -> int:
         """Returns the most tokens that a batch of several windows may hold."""
+        if model.own_precision:  # Such a graph may scale by the batch, so each window goes alone.
+            return 1
         if model.whole_logits:
             return _BATCH_TOKENS[self.kind] // 8
         if self.is_gpu and model.matmul_weights > 4 * _SMALL_MODEL_WEIGHTS:

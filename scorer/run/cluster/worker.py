@@ -42,7 +42,8 @@ class Worker:
             return False
         threads = min(options.threads or 1, allowed_cpus())
         self._scorer = Scorer(
-            bundle.folder, **vars(replace(options, revision=None, device="cpu", threads=threads))
+            bundle.folder,
+            **vars(replace(options, revision=None, tokenizer=None, device="cpu", threads=threads)),
         )
         self._scorer.load()
         return True
