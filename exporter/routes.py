@@ -15,6 +15,9 @@ from .families.common import ModelSpec
 from .traced.exporters import OPTIMUM, TRANSFORMERS, exporters_for, installed_exporter
 
 _CHECKED_WINDOW = 2048  # A traced graph is checked up to this length, unless a longer one is asked for.
+# Raise this number with a change to CUDA's graphs that alters only their speed. Unlike GRAPH_VERSION, it
+# renews the cached bundles and lets stopped runs resume.
+_CUDA_GRAPHS = "cuda2"
 _MODEL_CLASSES = "AutoModelForCausalLM", "AutoModel"
 # Such a class has put another head in the place of the one that predicts tokens.
 _OTHER_TASK = re.compile(r".*For(?!CausalLM|ConditionalGeneration)[A-Z].*")
@@ -97,7 +100,8 @@ class ExportJob:
     def graphs_name(self, fused: bool) -> str:
         """Returns the start of the bundle's name in the cache. Under the first rules that was all of it."""
         window = "" if self.route.spec else f"-w{self.window}"
-        name = f"{self.fingerprint[:32]}-{self.precision}-{self.device}{window}-v{GRAPH_VERSION}"
+        device = _CUDA_GRAPHS if self.device == "cuda" else self.device
+        name = f"{self.fingerprint[:32]}-{self.precision}-{device}{window}-v{GRAPH_VERSION}"
         return f"{name}-fused{FUSED_VERSION}" if fused else name
 
     def cache_name(self) -> str:

@@ -23,6 +23,8 @@ from .devices import Device
 BATCHES_IN_FLIGHT = {"cuda": 2, "webgpu": 1}
 
 _TOLERANCE = {"fp32": 1e-3, "fp16": 0.1}  # These are nats a token. The drift guard is fp16's fine test.
+# CUDA's memory-efficient attention runs only if the windows' length is a multiple of this.
+_LENGTH_MULTIPLE = {"cuda": 4, "webgpu": 1}
 _MIN_POSITIONS = 64  # A window's scored positions are not split further than this.
 _OUT_OF_MEMORY = re.compile(
     r"out.?of.?(device.?)?memory|failed to allocate|alloc_failed|bad_alloc|available memory|exceeds the max",
@@ -65,6 +67,8 @@ class _GpuSession:
         self._name = str(Device(kind, (card,)))
         graph = bundle.graph(precision, signals)
         self._session = providers.start_session(kind, card, graph, bundle.manifest.route != "native")
+        self._model = bundle.manifest
+        self._length_multiple = _LENGTH_MULTIPLE[kind]
         self._slot_count = BATCHES_IN_FLIGHT[kind]
         self._slots = threading.Semaphore(self._slot_count)
         self._all_slots_lock = threading.Lock()
@@ -111,15 +115,27 @@ class _GpuSession:
     def _run_if_it_fits(self, batch: Batch, options: ort.RunOptions | None) -> LogProbs | None:
         """Returns None if the batch does not fit even alone on the card, as all run once memory is short."""
         runs_alone = self._is_short_of_memory
+        inputs = vars(self._padded(batch))
         with self._all_slots() if runs_alone else self._slots:
             try:
-                log_probs: LogProbs = self._session.run(["log_probs"], vars(batch), options)[0]
+                log_probs: LogProbs = self._session.run(["log_probs"], inputs, options)[0]
                 return log_probs
             except Exception as error:
                 if not _OUT_OF_MEMORY.search(str(error)):
                     raise DeviceError(f"{self._name} failed on a batch: {cause_of(error)}.") from None
         self._is_short_of_memory = True
         return None if runs_alone else self._run_if_it_fits(batch, options)
+
+    def _padded(self, batch: Batch) -> Batch:
+        """Pads the windows to the length that the card prefers, unless that length changes the scores."""
+        length = batch.input_ids.shape[1]
+        padded_length = length + -length % self._length_multiple
+        limits = self._model.context, self._model.checked_window, self._model.long_from
+        if any(limit and length <= limit < padded_length for limit in limits):
+            return batch
+        ids = np.pad(batch.input_ids, [(0, 0), (0, padded_length - length)], "edge")
+        windows, columns = np.divmod(batch.positions, length)
+        return Batch(ids, windows * padded_length + columns, batch.targets)
 
     @contextmanager
     def _all_slots(self) -> Iterator[None]:
