@@ -182,10 +182,9 @@ class GpuAttention(_Attention):
         if not window or window >= self._arch.context:
             return attend(is_causal=1)
         # A mask rules out the fastest kernel, so only a batch that is longer than the window gets one.
-        is_masked = self._graph.Greater(self._length, window)
-        return self._graph.choose(
-            is_masked, partial(attend, self._mask(window)), partial(attend, is_causal=1)
-        )
+        is_longer = self._graph.Greater(self._length, window)
+        mask = self._mask(window)
+        return self._graph.choose(is_longer, partial(attend, mask), partial(attend, is_causal=1))
 
     def _on_webgpu(self, window: int | None, query: Value, key: Value, value: Value) -> Value:
         """WebGPU has no Attention. Its fused operators are wrong on SwiftShader, and little faster."""

@@ -2,7 +2,7 @@
 
 `DeltaRule` has the formulas. Windows are padded on the right, which no real token's state has seen.
 
-On a CPU, the operators GatedDeltaNet, CausalConvWithState and GatedRMSNorm take 5 to 20 times as long as
+On a CPU, the operators GatedDeltaNet, CausalConvWithState and GatedRMSNorm take several times as long as
 LinearAttention and the plain operators here.
 """
 
@@ -27,7 +27,7 @@ class StartState(NamedTuple):
 
     @classmethod
     def of(cls, key: Array, value: Array, beta: Array, *projections: Array) -> "StartState":
-        """Takes the token's row [1, channels] of each value that `StockDeltaRule` shows its `tap`."""
+        """Takes the token's row [1, ...] of each value that `StockDeltaRule` shows its `tap`."""
         value_heads = beta.size
         written = value.reshape(value_heads, 1, -1) * beta.reshape(value_heads, 1, 1)
         keys = np.repeat(key[0], value_heads // len(key[0]), axis=0)
@@ -50,7 +50,10 @@ class StockDeltaRule:
         start: StartState | None = None,
         tap: Callable[[list[Value]], None] = lambda _: None,
     ) -> Value:
-        """Returns the normalized heads, from the query, key and value and the logits of decay and beta."""
+        """Returns the normalized heads, from the query, key and value and the logits of decay and beta.
+
+        `tap` sees the key, value and beta that update the state, and then the first three operands.
+        """
         graph = self.graph
         window_shape = graph.Concat(self.batch_shape, [-1], axis=0)
         *projections, decay, beta = (graph.Reshape(x, window_shape) for x in operands)
@@ -63,13 +66,7 @@ class StockDeltaRule:
         key = self._unit_heads(key, rule.key_size)
         tap([key, value, beta, *projections])
 
-        inputs = [
-            graph.Reshape(query, window_shape),
-            graph.Reshape(key, window_shape),
-            value,
-            log_decay,
-            beta,
-        ]
+        inputs = [*(graph.Reshape(x, window_shape) for x in (query, key)), value, log_decay, beta]
         heads = self._recur_after(start, rule, inputs) if start else self._recur(rule, inputs, None)
         heads = graph.Reshape(heads, [-1, len(rule.norm.gain)])
         heads = graph.RMSNormalization(heads, rule.norm.gain, epsilon=float(self.arch.norm_epsilon))
@@ -88,9 +85,9 @@ class StockDeltaRule:
                 before[0, -1] = first
                 padding = self._if_started(before, x)
             padded = graph.Concat(padding, x, axis=1)
-            for tap in range(earlier):
-                shifted = graph.Slice(padded, [tap], [tap - earlier], [1])
-                total = graph.Add(total, graph.Mul(shifted, filters[tap]))
+            for index in range(earlier):
+                shifted = graph.Slice(padded, [index], [index - earlier], [1])
+                total = graph.Add(total, graph.Mul(shifted, filters[index]))
         return graph.op("com.microsoft.QuickGelu", total, alpha=1.0)
 
     def _unit_heads(self, x: Value, size: int) -> Value:

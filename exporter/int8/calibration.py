@@ -48,7 +48,7 @@ class Statistics:
 
 
 class LayerStatistics(NamedTuple):
-    """The statistics of the inputs of a layer's four sets of linears, and its mean rotated key."""
+    """The statistics of the inputs of a layer's four sets of linears, and its mean key in attention."""
 
     attention: Statistics
     attention_out: Statistics

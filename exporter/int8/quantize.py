@@ -84,16 +84,15 @@ def _quantize_gated_attention(
     """No mix of the values would pass through a gate, so the gated result is treated as an MLP's is."""
     divisors = _smoothing_divisors(inputs.attention_out.power, _column_power(layer.attention_out))
     gate = replace(gate, gain=(1 / divisors).astype(np.float32), mix=_hadamard(len(divisors)))
-    (out,) = _round(
-        [_compensate(layer.attention_out, None, divisors)], inputs.attention_out / divisors, gate.mix
-    )
+    out = _compensate(layer.attention_out, None, divisors)
+    (out,) = _round([out], inputs.attention_out / divisors, gate.mix)
     value = layer.value
     if isinstance(start, StartKV):
         value, gate, start = _move_gain_to_values(arch, value, gate, start)
 
     rule = layer.delta_rule
     linears = [layer.query, layer.key, value, gate.linear, *((rule.decay, rule.beta) if rule else ())]
-    # A row's size says little of its weight in the result, since filters, norms and gates follow.
+    # A row's size says little of its effect on the result, since filters, norms and gates follow.
     norm, linears, qkv_input = _smooth_norm(layer.attention_norm, linears, inputs.attention, _unit_row_power)
     if rule:  # These two are neither mixed nor rounded.
         *linears, decay, beta = linears
@@ -174,11 +173,8 @@ def _move_gain_to_values(
     assert gate.gain is not None
     divisors = _by_kv_head(arch, 1 / gate.gain)
     gate = replace(gate, gain=gate.gain * _by_query_head(arch, divisors))
-    return (
-        _map_outputs(value, lambda y: y / divisors),
-        gate,
-        start_kv._replace(value=start_kv.value / divisors),
-    )
+    start_kv = start_kv._replace(value=start_kv.value / divisors)
+    return _map_outputs(value, lambda y: y / divisors), gate, start_kv
 
 
 def _by_kv_head(arch: Architecture, x: Array) -> Array:

@@ -10,5 +10,6 @@ To add an operator:
 2. In `operators.py`, write the function that gives the kernel's arguments, and list both in `OPERATORS`.
 3. Test it against plain numpy in `tests/kernels/test_operators.py`.
 4. Write its node in `exporter/graph/fused.py`. A new kind of step also goes in `layers.py` and `stock.py`.
-5. Raise `FUSED_VERSION` in `exporter/bundle.py`, or the cache will go on serving the old graph.
+5. If that changes the graph of a model that could be exported before, raise `FUSED_VERSION` in
+   `exporter/bundle.py`, or the cache will go on serving the old graph.
 """

@@ -98,7 +98,7 @@ def quantize(
 
 
 def rotate(queue: Queue, x: Panels, matrix: Tiles, out: Panels) -> None:
-    """Multiplies each token by a dense float32 matrix, as the head needs before it is quantized."""
+    """Multiplies each token by a dense float32 matrix, such as the mix before the head."""
     for panel in tasks(queue, len(x)):
         for tile in range(len(matrix)):
             sums = multiply_float32(matrix[tile], 4 * ROWS, 4, x[panel])
