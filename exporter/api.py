@@ -139,7 +139,8 @@ def _write_bundle(job: ExportJob, folder: Path) -> None:
 
     job.route.require_extra()
     name = job.route.checkpoint.name
-    log.info("Exporting %s in %s for %s. This is done once.", name, job.precision, job.device)
+    precision = "as it is" if job.route.name == "onnx" else f"in {job.precision}"
+    log.info("Exporting %s %s for %s. This is done once.", name, precision, job.device)
     convert(job, folder)
 
 

@@ -54,6 +54,8 @@ class CachedBundle:
         with suppress(ModelError, OSError):
             manifest = read_json(self.folder / MANIFEST)
         values = {key: value for key, value in manifest.items() if isinstance(value, str)}
+        if "own_precision" in values:
+            values["precision"] = values["own_precision"]
         model = values.get("source", self.folder.name)
         with suppress(OSError):
             model = (self.folder / SOURCE).read_text("utf-8", errors="replace") or model

@@ -41,9 +41,9 @@ def export(model: str, bundle: str, precision: str, device: str, as_json: bool, 
     \b
         fastppl export openai-community/gpt2 gpt2-int8 --precision int8
 
-    MODEL is a Hugging Face Hub id, the folder of a checkpoint or an adapter, or an ONNX model.
-    BUNDLE is a new folder. `fastppl score`
-    exports a model into its cache by itself, so this is needed only to take one to another machine.
+    MODEL is a Hugging Face Hub id, the folder of a checkpoint or a LoRA adapter, or an ONNX model. BUNDLE is
+    a new folder. `fastppl score` exports a model into its cache by itself, so this is needed only to take one
+    to another machine.
     """
     from .. import exporter
     from ..engine.backends.devices import Device

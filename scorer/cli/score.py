@@ -40,8 +40,9 @@ def score(
         fastppl score openai-community/gpt2 --text 'Hello, world.'
         fastppl score openai-community/gpt2 'dump/*.jsonl.zst' -o run
 
-    MODEL is a Hugging Face Hub id, a checkpoint or ONNX folder, or a bundle from `fastppl export`. Each INPUT
-    is a file, folder, glob or URL, or - for stdin. If a run is interrupted, the same command resumes it.
+    MODEL is a Hugging Face Hub id, the folder of a checkpoint or a LoRA adapter, an ONNX model, or a bundle
+    from `fastppl export`. Each INPUT is a file, folder, glob or URL, or - for stdin. If a run is interrupted,
+    the same command resumes it.
 
     The exit status is 0 if all was scored, 1 if it could not run, 2 for wrong usage, 3 if some rows or files
     failed, and 130 or 143 if a signal stopped it.
