@@ -48,10 +48,17 @@ _ONLY_IN_5 = _names(
 )
 CAUSAL_TYPES = {OPTIMUM: _IN_BOTH | _ONLY_IN_4, TRANSFORMERS: _IN_BOTH | _ONLY_IN_5}
 
-# An exporter makes no right graph of these. optimum's follows only the experts that its sample text reaches.
-UNTRACEABLE = {
-    OPTIMUM: _names("mixtral"),
-    TRANSFORMERS: _names("qwen3_next"),
+# Python loops over these models' tokens or chunks, so a trace holds for only one length. Llama 4 computes
+# with complex numbers, which ONNX lacks.
+_UNTRACEABLE_BY_BOTH = _names(
+    """bailing_hybrid falcon_mamba jamba kimi_linear lara_mini llama4 llama4_text mamba olmo_hybrid
+    qwen3_5_moe qwen3_5_moe_text qwen3_next qwen4 qwen4_exp qwen4_exp_text qwen4_moe qwen4_moe_text qwen4_text
+    recurrent_gemma rwkv"""
+)
+# optimum also fails on Mamba-2 layers, and on experts that are called only for the tokens that they get.
+_UNTRACEABLE = {
+    OPTIMUM: _UNTRACEABLE_BY_BOTH | _names("falcon_h1 granitemoe mamba2 mixtral phimoe qwen2_moe"),
+    TRANSFORMERS: _UNTRACEABLE_BY_BOTH,
 }
 
 
@@ -71,7 +78,7 @@ def exporters_for(model_type: str) -> list[str]:
     """Returns the exporters that can take a model of this type, the better first."""
     if any(model_type in types for types in CAUSAL_TYPES.values()):
         exporters = TRANSFORMERS, OPTIMUM
-        return [name for name in exporters if model_type in CAUSAL_TYPES[name] - UNTRACEABLE[name]]
+        return [name for name in exporters if model_type in CAUSAL_TYPES[name] - _UNTRACEABLE[name]]
     is_newer = installed_exporter() == TRANSFORMERS and _installed_transformers_has(model_type)
     return [TRANSFORMERS] if is_newer else []
 

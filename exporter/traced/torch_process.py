@@ -152,8 +152,10 @@ def _trace_with_optimum(model: Any, work: Path) -> None:
 def _trace_with_transformers(model: Any, work: Path) -> None:
     from transformers.exporters.exporter_onnx import OnnxConfig, OnnxExporter
 
-    # An axis of length 1 would be taken for a fixed one.
-    sample = {"input_ids": torch.arange(14).reshape(2, 7), "use_cache": False}
+    # An axis of length 1 would be taken for a fixed one. That also holds for the chunks of a Mamba-2 layer.
+    config = model.config.get_text_config()
+    chunk_size = getattr(config, "mamba_chunk_size", None) or getattr(config, "chunk_size", None) or 0
+    sample = {"input_ids": torch.ones(2, 2 * chunk_size + 7, dtype=torch.int64), "use_cache": False}
     any_shape = {"input_ids": dict.fromkeys((0, 1), torch.export.Dim.AUTO)}
     OnnxExporter().export(model, sample, config=OnnxConfig(dynamic_shapes=any_shape)).save_pretrained(work)
 
@@ -168,5 +170,8 @@ if __name__ == "__main__":
     except ModelError as error:
         result = {"refusal": str(error)}
     except Exception as error:
-        result = {"failure": f"{type(error).__name__}: {error}"}
+        cause: BaseException = error
+        while cause.__cause__:  # PyTorch wraps the reason in advice for its own developers.
+            cause = cause.__cause__
+        result = {"failure": f"{type(cause).__name__}: {cause}"}
     (work / "result.json").write_text(json.dumps(result))

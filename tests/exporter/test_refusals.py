@@ -19,6 +19,7 @@ def without_an_extra(monkeypatch):
         ("gpt2", {"model_type": "t5", "is_encoder_decoder": True}, "t5.*encoder-decoder"),
         ("gpt2", {"model_type": "opt"}, r"'opt'.*pip install 'fastppl\[transformers\]'"),
         ("gpt2", {"model_type": "open-llama"}, r"'open-llama'.*pip install 'fastppl\[optimum\]'"),
+        ("gpt2", {"model_type": "mamba"}, "'mamba'.*no route"),
         ("gpt2", {"model_type": "unheard"}, "'unheard'.*no route"),
         ("gpt2", {"model_type": "own", "auto_map": {"AutoModel": "own.Own"}}, "--trust-remote-code"),
         (

@@ -193,7 +193,7 @@ def test_a_graph_that_is_right_only_as_it_was_traced_is_not_accepted(factor, wor
     assert not (tmp_path / "bundle").exists()
 
 
-def test_experts_that_trace_by_the_tokens_they_get_are_not_accepted(tmp_path):
+def test_experts_that_trace_by_the_tokens_they_get_are_not_accepted(tmp_path, monkeypatch):
     saved(
         tmp_path,
         "mixtral",
@@ -204,6 +204,9 @@ def test_experts_that_trace_by_the_tokens_they_get_are_not_accepted(tmp_path):
             "max_position_embeddings": 160,
         },
     )
+    with pytest.raises(ModelError, match="needs the transformers extra"):
+        Scorer(tmp_path)
+    monkeypatch.setattr("fastppl.exporter.routes.exporters_for", lambda _: ["optimum"])
     with pytest.raises(ModelError, match="not accepted"):
         Scorer(tmp_path)
 

@@ -39,8 +39,10 @@ def test_gemma_4_beside_its_vision_model_gets_our_head_with_its_soft_cap(tmp_pat
     assert (manifest.route, manifest.whole_logits, manifest.context) == ("transformers", False, 160)
 
 
-def test_a_mixture_of_experts_is_right_for_any_choice_of_experts(tmp_path):
-    model = saved(tmp_path, "mixtral", SMALL | {"num_local_experts": 4})
+def test_experts_and_mamba_2_layers_are_right_for_any_choice_of_experts_and_any_length(tmp_path):
+    mamba = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 16}
+    layers = {"layer_types": ["mamba", "attention"], "num_local_experts": 4, "shared_intermediate_size": 16}
+    model = saved(tmp_path, "granitemoehybrid", SMALL | mamba | layers)
     assert_as_pytorch(Scorer(tmp_path), model)
 
 
