@@ -12,6 +12,9 @@ CHECKSUMS = "SHA256SUMS"
 
 _SMALLEST_CACHED_BYTES = 1 << 20  # A smaller file is read as quickly as its cached digest.
 
+# The digests of the files that this process has just written. They outlast the renaming of their folder.
+_just_written: dict[tuple[object, ...], str] = {}
+
 
 def files_digest(paths: Iterable[Path], extra: str = "") -> str:
     """Returns a SHA-256 that changes with the name or the content of any of these files, and with `extra`."""
@@ -23,7 +26,10 @@ def write_checksums(folder: Path) -> None:
     """Writes the folder's SHA256SUMS, which lists every other file in it."""
     paths = [path for path in sorted(folder.iterdir()) if path.name != CHECKSUMS]
     with show_elapsed("Computing the bundle's checksums"):
-        lines = [f"{_read_digest(path)}  {path.name}\n" for path in paths]
+        digests = {path: _read_digest(path) for path in paths}
+    _just_written.clear()
+    _just_written.update({(path.name, *_state(path)): digest for path, digest in digests.items()})
+    lines = [f"{digest}  {path.name}\n" for path, digest in digests.items()]
     (folder / CHECKSUMS).write_bytes("".join(lines).encode())
 
 
@@ -38,10 +44,9 @@ def first_mismatch(folder: Path, names: Iterable[str]) -> Path | None:
 
 def _digest(path: Path) -> str:
     """Returns the SHA-256 of the whole file, which is cached until the file is touched."""
-    stat = path.stat()
-    if stat.st_size < _SMALLEST_CACHED_BYTES:
+    if path.stat().st_size < _SMALLEST_CACHED_BYTES:
         return _read_digest(path)
-    state = (path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    state = (path.resolve(), *_state(path))
     return _cached_digest(path, f"digests/{hashlib.sha256(repr(state).encode()).hexdigest()}")
 
 
@@ -49,10 +54,17 @@ def _digest(path: Path) -> str:
 def _cached_digest(path: Path, cache_name: str) -> str:
     digest = read_cached(cache_name)
     if digest is None:
+        known = _just_written.pop((path.name, *_state(path)), None)
         with show_elapsed(f"Reading {path.name} for its checksum"):
-            digest = _read_digest(path).encode()
+            digest = (known or _read_digest(path)).encode()
         write_cached(cache_name, digest)
     return digest.decode()
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    """Returns what changes whenever a file is touched."""
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _read_digest(path: Path) -> str:

@@ -20,7 +20,7 @@ RunGraph = Callable[[dict[str, Array]], Array]  # It takes a graph's inputs, and
 
 
 class Probe(TypedDict):
-    """Token ids, and the log-probability of each but the first."""
+    """Token ids, and the log-probabilities of the last of them: of all but the first, or of fewer."""
 
     ids: list[int]
     log_probs: list[float]
@@ -56,8 +56,11 @@ def log_probs_on_cpu(graph: Path, threads: int = 1, optimize: bool = False) -> R
 def mean_error(run: RunGraph, probes: list[Probe]) -> float:
     """Returns a token's mean absolute error in nats when the probes are one batch, or infinity for a NaN."""
     expected = np.concatenate([probe["log_probs"] for probe in probes])
+    inputs = as_batch([probe["ids"] for probe in probes])
+    is_known = np.concatenate(list(map(_has_log_prob, probes)))
+    inputs |= {name: inputs[name][is_known] for name in ("positions", "targets")}
     with np.errstate(invalid="ignore"):
-        error = np.abs(run(as_batch([probe["ids"] for probe in probes])) - expected).mean()
+        error = np.abs(run(inputs) - expected).mean()
     return np.inf if np.isnan(error) else float(error)
 
 
@@ -100,6 +103,12 @@ def log_softmax(logits: Array) -> Array:
     logits -= logits.max(axis=-1, keepdims=True)
     logits -= np.log(np.exp(logits).sum(axis=-1, keepdims=True))
     return logits
+
+
+def _has_log_prob(probe: Probe) -> Array:
+    """Tells for each token after the first whether the probe has its log-probability."""
+    targets = len(probe["ids"]) - 1
+    return np.arange(targets) >= targets - len(probe["log_probs"])
 
 
 def _text_window(tokenizer: Tokenizer, vocabulary: int, length: int, skipped: int = 0) -> list[int]:

@@ -1,5 +1,6 @@
 """The process that loads a checkpoint with transformers. Nothing else in fastppl imports PyTorch."""
 
+import inspect
 import json
 import pickle
 import re
@@ -24,6 +25,8 @@ from ..probe import Probe, check_windows
 from ..routes import Route, refuse_own_code
 from ..tokenizer.codec import Tokenizer
 from .exporters import OPTIMUM, installed_exporter
+
+_MOST_PROBED = 256  # The logits of a whole window would take gigabytes, and a third of the time.
 
 
 def main(route: Route, window: int, work: Path) -> Json:
@@ -122,11 +125,16 @@ def _apply_rope_parameters(checkpoint: Checkpoint, config: Any) -> None:
 
 
 def _probe(model: Any, ids: list[int]) -> Probe:
+    """Scores the last tokens of a window, which depend on all before them."""
+    count = min(len(ids) - 1, _MOST_PROBED)
+    inputs = torch.tensor([ids[:-1]])
+    options = (
+        {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+    )
     with torch.no_grad():
-        inputs = torch.tensor([ids[:-1]])
-        logits = model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False).logits[0]
-        log_probs = [row.log_softmax(0)[target].item() for row, target in zip(logits, ids[1:], strict=True)]
-    return Probe(ids=ids, log_probs=log_probs)
+        output = model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False, **options)
+    rows = zip(output.logits[0, -count:], ids[-count:], strict=True)
+    return Probe(ids=ids, log_probs=[row.log_softmax(0)[target].item() for row, target in rows])
 
 
 def _trace_with_optimum(model: Any, work: Path) -> None:

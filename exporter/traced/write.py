@@ -1,5 +1,6 @@
 """Has PyTorch trace a model that is not native, and then writes and checks its graph, or the user's own."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -72,6 +73,7 @@ def write_traced(
     exported.close()
     whole_logits, matmul_weights = replace_head(exported, job.device, folder, unpadded=bool(own_precision))
     del exported
+    gc.collect()  # The old graph's nodes refer to each other, and keep all its weights mapped.
     cases = as_cases(probes)
     if own_precision:
         cases = {f"on {len(probe['log_probs'])} tokens": [probe] for probe in probes}
