@@ -97,11 +97,19 @@ def report(results: list[Result]) -> None:
 @click.argument("corpus", type=Path)
 @click.option("--peers", default=PEERS, show_default=True, help="The peers to run, as TOOL:VARIANT,...")
 @click.option("--size", default=36_000, show_default=True, help="The number of characters to score.")
+@click.option("--tuning-size", type=int, help="The characters to tune on. The default is a quarter of them.")
 @click.option("--rounds", default=3, show_default=True, help="The number of timed rounds.")
 @click.option("--threads", type=int, help="The number of threads. The default is all the cores.")
 @click.option("--save", type=Path, help="Also write the results to this JSON file, for chart.py.")
 def main(
-    model: str, corpus: Path, peers: str, size: int, rounds: int, threads: int | None, save: Path | None
+    model: str,
+    corpus: Path,
+    peers: str,
+    size: int,
+    tuning_size: int | None,
+    rounds: int,
+    threads: int | None,
+    save: Path | None,
 ) -> None:
     from fastppl import Scorer
     from fastppl.bench.ceiling import product_ceiling
@@ -112,7 +120,8 @@ def main(
     texts = first_texts(read_texts(corpus), size)
     for entry in entries:
         entry.prepare()
-    settings = [best_setting(entry, first_texts(texts, size // 4), corpus) for entry in entries]
+    tuning_texts = first_texts(texts, tuning_size or size // 4)
+    settings = [best_setting(entry, tuning_texts, corpus) for entry in entries]
     workers = [Worker(entry, setting) for entry, setting in zip(entries, settings, strict=True)]
     run_rounds(workers, first_texts(texts, size // 8), rounds=1)
     ceilings = [[product_ceiling(precision, ours.threads) for precision in OURS] for _ in range(2)]

@@ -146,6 +146,8 @@ def main(name: str, folder: Path) -> None:
 
     parameters = make(name, folder, start=50256)
     shutil.copyfile(hf_hub_download("openai-community/gpt2", "tokenizer.json"), folder / "tokenizer.json")
+    # Without this, the family's own tokenizer class would split a text otherwise than the peers do.
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
     print(f"Wrote {parameters / 1e6:,.0f} million parameters to {folder}.")
 
 
