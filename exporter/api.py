@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .bundle import FIRST_RULES, PRECISIONS, RULES, TOKENIZER, Bundle, is_bundle
 from .cache import cache_folder, cached_bytes, cached_folder, publish_folder, record_source
-from .checkpoint.locate import Checkpoint
+from .checkpoint.locate import Checkpoint, names_graph
 from .errors import ModelError
 from .probe import Probe, as_batch, log_probs_on_cpu, mean_error, short_window
 from .progress import show_elapsed
@@ -89,6 +89,13 @@ def load_bundle(
     return replace(bundle, manifest=manifest)
 
 
+def is_onnx_model(model: Location) -> bool:
+    """Tells whether `model` is a user's own ONNX graph, or a bundle of one, and so has no other precision."""
+    if is_bundle(Path(model)):
+        return Bundle.open(Path(model)).manifest.route == "onnx"
+    return names_graph(Path(model))
+
+
 def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | None:
     """Returns the cached copy of another machine's bundle. `fill`, if given, writes one that is lacking."""
 
@@ -138,9 +145,16 @@ def _write_bundle(job: ExportJob, folder: Path) -> None:
     from .convert import convert  # onnx is slow to import, and a cached bundle does not need it.
 
     job.route.require_extra()
-    name = job.route.checkpoint.name
+    checkpoint = job.route.checkpoint
     precision = "as it is" if job.route.name == "onnx" else f"in {job.precision}"
-    log.info("Exporting %s %s for %s. This is done once.", name, precision, job.device)
+    log.info("Exporting %s %s for %s. This is done once.", checkpoint.name, precision, job.device)
+    if checkpoint.adapter and checkpoint.adapter.repository == checkpoint.base:
+        log.warning(
+            "The adapter is merged into the weights that lie beside it. If those already include it, move "
+            "adapter_config.json out of the folder."
+        )
+    elif checkpoint.adapter:
+        log.info("The adapter is merged into %s.", checkpoint.base.name)
     convert(job, folder)
 
 

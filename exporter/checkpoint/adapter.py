@@ -25,6 +25,7 @@ from .tensors import StoredTensor, stored_tensors
 ADAPTER_CONFIG = "adapter_config.json"
 
 _WEIGHTS = "adapter_model.safetensors"
+_MERGE_WITH_PEFT = "Merge it with PEFT's merge_and_unload(), save the result to a new folder, and score that."
 _LORA_TENSOR = re.compile(
     r"(?P<module>.*)\.lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector)(\.weight)?"
 )
@@ -61,7 +62,7 @@ class Adapter:
         for key, value in values.items():
             if value and _VARIANT.fullmatch(key) and not _ACCEPTED_VARIANT.fullmatch(key):
                 config.require(key, None)
-        config.refuse_unimplemented("Merge the adapter with PEFT's merge_and_unload(), and score the result.")
+        config.refuse_unimplemented(_MERGE_WITH_PEFT)
         return cls(repository, config)
 
     @property
@@ -184,6 +185,8 @@ class AdapterMerger:
     def _updated(self, name: str, weight: Array) -> Array:
         """Adds the update to a `weight` of [outputs, inputs], in float32."""
         module = self._modules[name]
+        if weight.ndim != 2:
+            raise ModelError(f"The adapter changes {module}, which is no linear layer. {_MERGE_WITH_PEFT}")
         parts = {part.removeprefix("embedding_"): x.floats() for part, x in self._updates[name].items()}
         is_dora = self._adapter.config.get("use_dora", False)
         rank = len(np.atleast_1d(parts.get("A", [])))
@@ -191,7 +194,7 @@ class AdapterMerger:
         if is_dora:
             expected["magnitude_vector"] = (len(weight),)
         found = {part: array.shape for part, array in parts.items()}
-        if found != expected or weight.ndim != 2:
+        if found != expected:
             raise ModelError(
                 f"The adapter's tensors for {module} have the shapes {found}, but its base model and its "
                 f"{ADAPTER_CONFIG} call for {expected}. Check base_model_name_or_path there."

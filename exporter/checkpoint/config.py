@@ -13,6 +13,7 @@ _COMMON_KEYS = {
         context_length n_ctx""",
     "width": "hidden_size n_embd n_embed d_model",
     "heads": "num_attention_heads n_head n_heads num_heads attention_heads decoder_attention_heads",
+    "head size": "head_dim",
 }
 
 
@@ -101,6 +102,6 @@ class Config:
 
 
 def common_size(values: Mapping[str, Any], size: str, default: int) -> int:
-    """Returns the context, width or heads of a model of any architecture. BLOOM, for one, has no context."""
+    """Returns one of the `_COMMON_KEYS` for a model of any architecture. BLOOM, for one, has no context."""
     found = map(values.get, _COMMON_KEYS[size].split())
     return next((value for value in found if type(value) is int and value > 0), default)

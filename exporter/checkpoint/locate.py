@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import ModelError, quantized_weights
 from ..json_file import Json, read_json
 from .adapter import ADAPTER_CONFIG, Adapter
+from .config import Config
 from .onnx_folder import GENAI_CONFIG, config_from_genai, find_graph, graph_files
 from .repository import Repository
 
@@ -41,14 +42,14 @@ class Checkpoint:
         model = fspath(location)
         named_tokenizer = _open_tokenizer(fspath(tokenizer)) if tokenizer else None
         path = Path(model)
-        if path.suffix.lower() == ".onnx" and not path.is_dir():
+        if _is_graph_file(path):
             return cls(model, None, _folder_of_graph(path), graph=path, named_tokenizer=named_tokenizer)
         named = _open_model(model, revision)
         if named.find(ADAPTER_CONFIG):
             adapter = Adapter.open(named)
             base = named if _has_weights(named) else _base_of(adapter)
             return cls(model, named.commit, base, adapter, named_tokenizer=named_tokenizer)
-        graph = None if named.commit or _has_weights(named) else find_graph(named.folder)
+        graph = find_graph(path) if names_graph(path) else None
         if not graph and not named.find(_CONFIG):
             raise _no_config(named)
         return cls(model, named.commit, named, graph=graph, named_tokenizer=named_tokenizer)
@@ -69,8 +70,7 @@ class Checkpoint:
     @property
     def text_config(self) -> Json:
         """The config of the text model, which a multimodal checkpoint nests in its own."""
-        nested = self.config.get("text_config")
-        return self.config | nested if isinstance(nested, dict) else self.config
+        return self.config | Config(self.config).get("text_config", dict[str, object]())
 
     @property
     def is_from_genai(self) -> bool:
@@ -157,12 +157,26 @@ class Checkpoint:
         return self.tokenizer.find("chat_template.jinja")
 
 
+def names_graph(path: Path) -> bool:
+    """Tells whether a path is an .onnx file, or a folder whose model is one. It reads no large file."""
+    if not path.is_dir():
+        return _is_graph_file(path)
+    return not _is_checkpoint(path) and find_graph(path) is not None
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in (*_WEIGHTS, ADAPTER_CONFIG))
+
+
+def _is_graph_file(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
 def _open_model(name: str, revision: str | None) -> Repository:
     """Opens a model's folder. A GGUF model is refused as such, since it lacks the files of any other."""
     path = Path(name)
     if path.is_dir():
-        is_gguf = any(path.glob("*.gguf")) and not _has_weights(Repository(name, path))
-        is_gguf = is_gguf and not any(path.glob("*.onnx")) and not (path / ADAPTER_CONFIG).exists()
+        is_gguf = any(path.glob("*.gguf")) and not _is_checkpoint(path) and not names_graph(path)
     else:
         is_gguf = path.suffix.lower() == ".gguf"
     if is_gguf:

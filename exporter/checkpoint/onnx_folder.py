@@ -10,7 +10,6 @@ from .config import Config
 GENAI_CONFIG = "genai_config.json"
 
 _USUAL_GRAPHS = "model.onnx", "decoder_model.onnx", "decoder_model_merged.onnx", "onnx/model.onnx"
-_GENAI_DEFAULT_BOS = 1  # genai's builder writes this id for a model that has no BOS.
 
 
 def find_graph(folder: Path) -> Path | None:
@@ -40,11 +39,10 @@ def config_from_genai(path: Path) -> Json:
     """Returns what genai_config.json says of a model, under the names that config.json has for it."""
     model = _genai_model(path)
     decoder = model.section("decoder")
-    token_ids = read_json(path).get("model", {})
-    bos = token_ids.get("bos_token_id")
+    token_ids = read_json(path).get("model") or {}
     return {
         "model_type": model.get("type", ""),
-        "bos_token_id": None if bos == _GENAI_DEFAULT_BOS else bos,
+        "bos_token_id": token_ids.get("bos_token_id"),
         "eos_token_id": token_ids.get("eos_token_id"),
         "max_position_embeddings": model.positive("context_length", 0),
         "hidden_size": decoder.get("hidden_size", 0),

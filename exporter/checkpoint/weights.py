@@ -16,7 +16,6 @@ from .tensors import stored_tensors
 # Older checkpoints store these masks and tables, which transformers computes afresh.
 _BUFFERS = re.compile(r".*\.((attn|attention)\.(bias|masked_bias|causal_mask)|rotary_emb\.inv_freq)")
 _IN_A_LAYER = re.compile(r"(.*\.)?(layers|h)\.\d+\..*")
-_CONV1D = re.compile(r"h\.\d+\.(attn|mlp)\.c_\w+\.weight")
 
 log = logging.getLogger("fastppl")
 
@@ -38,13 +37,17 @@ class Weights:
 
     def floats(self, name: str, *shape: int) -> Array:
         """Returns a tensor in float32."""
-        tensor = self._tensor(name, shape, transposed=bool(_CONV1D.fullmatch(name)))
-        return tensor.astype(np.float32, copy=False)
+        return self._tensor(name, shape).astype(np.float32, copy=False)
 
     def linear(self, name: str, outputs: int, inputs: int, *, bias: bool) -> Linear:
         """Returns the `torch.nn.Linear` of this name."""
         weight = self.floats(f"{name}.weight", outputs, inputs)
         return Linear(weight, self.floats(f"{name}.bias", outputs) if bias else None)
+
+    def conv1d(self, name: str, inputs: int, outputs: int) -> Linear:
+        """Returns GPT-2's `Conv1D` of this name, which is a linear layer with a transposed weight."""
+        weight = self._tensor(f"{name}.weight", (inputs, outputs), transposed=True)
+        return Linear(weight.astype(np.float32, copy=False).T, self.floats(f"{name}.bias", outputs))
 
     def norm(self, name: str, width: int, *, bias: bool) -> Norm:
         """Returns the LayerNorm or RMSNorm of this name."""

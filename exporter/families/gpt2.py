@@ -2,7 +2,7 @@
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from ..decoder import Architecture, Decoder, Layer, Linear
+from ..decoder import Architecture, Decoder, Layer
 from .common import ACTIVATIONS, ModelSpec, head_size
 
 
@@ -30,21 +30,17 @@ def read_spec(config: Config) -> ModelSpec:
     config.require("add_cross_attention", False)
 
     def load(weights: Weights) -> Decoder:
-        def conv1d(name: str, inputs: int, outputs: int) -> Linear:
-            weight = weights.floats(f"{name}.weight", inputs, outputs)
-            return Linear(weight.T, weights.floats(f"{name}.bias", outputs))
-
         def layer(index: int) -> Layer:
-            qkv = conv1d(f"h.{index}.attn.c_attn", width, 3 * width)
+            qkv = weights.conv1d(f"h.{index}.attn.c_attn", width, 3 * width)
             return Layer(
                 attention_norm=weights.norm(f"h.{index}.ln_1", width, bias=True),
                 query=qkv.rows(slice(0, width)),
                 key=qkv.rows(slice(width, 2 * width)),
                 value=qkv.rows(slice(2 * width, None)),
-                attention_out=conv1d(f"h.{index}.attn.c_proj", width, width),
+                attention_out=weights.conv1d(f"h.{index}.attn.c_proj", width, width),
                 mlp_norm=weights.norm(f"h.{index}.ln_2", width, bias=True),
-                up=conv1d(f"h.{index}.mlp.c_fc", width, arch.mlp_width),
-                down=conv1d(f"h.{index}.mlp.c_proj", arch.mlp_width, width),
+                up=weights.conv1d(f"h.{index}.mlp.c_fc", width, arch.mlp_width),
+                down=weights.conv1d(f"h.{index}.mlp.c_proj", arch.mlp_width, width),
             )
 
         source, output = weights.embeddings("wte.weight", "lm_head.weight", arch, tied)

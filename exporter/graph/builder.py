@@ -199,9 +199,11 @@ class BundleGraph(GraphBuilder):
 
     def _write(self, array: Array) -> Value:
         self._data.write(bytes(-self._data.tell() % _PAGE))
-        place = Path(self._data.name).name, self._data.tell(), array.nbytes
-        self._data.write(array.view(np.uint8).data)
         dtype = ir.DataType.from_numpy(array.dtype)
+        # numpy gives a whole byte to each number of a few bits, and ONNX packs them.
+        content = ir.Tensor(array).tobytes() if dtype.bitwidth < 8 else array.reshape(-1).view(np.uint8).data
+        place = Path(self._data.name).name, self._data.tell(), len(content)
+        self._data.write(content)
         tensor = ir.ExternalTensor(*place, dtype, shape=ir.Shape(array.shape), name=self._name("weight"))
         return self._initializer(tensor)
 

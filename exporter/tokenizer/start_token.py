@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..bundle import Bundle
+from ..checkpoint.config import Config
 from ..checkpoint.locate import Checkpoint
 from ..json_file import Json, read_json
 from .added_tokens import token_ids, token_text
@@ -11,6 +12,8 @@ from .added_tokens import token_ids, token_text
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _TURN_MARKER = re.compile(r"(?i)im_(start|end)|turn|eot|eom|header|user|human|assistant|system|^<\|end\|>$")
 _TEXT_BOUNDARY = re.compile(r"(?i)text|sentence|seq|bos|eos|^</?s>$")
+_BOS = re.compile(r"(?i)<s>|\W+(bos|(start|begin).?of.?(text|sentence))\W+")
+_GENAI_DEFAULT_BOS = 1  # genai's builder also writes this id for a model that has no BOS.
 # These are the names of an end-of-text token, the surest first.
 _END_OF_TEXT = (r"(?i)\W+end.?of.?text\W+", r"(?i)\W+end.?of.?sentence\W+", r"(?i)</s>|\W+eos(_token)?\W+")
 
@@ -18,13 +21,25 @@ _END_OF_TEXT = (r"(?i)\W+end.?of.?text\W+", r"(?i)\W+end.?of.?sentence\W+", r"(?
 def named_tokens(checkpoint: Checkpoint, tokenizer: Json, vocabulary: int) -> list[int]:
     """Returns the tokenizer's BOS, the config's, and then their EOS, if the model has rows for them."""
     ids = token_ids(tokenizer)
-    config = (checkpoint.config.get("text_config") or {}) | checkpoint.config
+    # A tokenizer from elsewhere brings the ids of its own model's config.
+    configs = [_with_text_config(config) for config in (checkpoint.tokenizer_model_config, checkpoint.config)]
+    for config in configs:
+        if checkpoint.is_from_genai and config.get("bos_token_id") == _GENAI_DEFAULT_BOS:
+            is_real = any(
+                _BOS.fullmatch(piece) for piece, token in ids.items() if token == _GENAI_DEFAULT_BOS
+            )
+            config["bos_token_id"] = _GENAI_DEFAULT_BOS if is_real else None
     candidates: list[object] = []
     for role in ("bos_token", "eos_token"):
         candidates += [ids.get(token_text(file.get(role)) or "") for file in checkpoint.tokenizer_settings]
-        configured = config.get(f"{role}_id")
-        candidates += configured if isinstance(configured, list) else [configured]
+        for config in configs:
+            configured = config.get(f"{role}_id")
+            candidates += configured if isinstance(configured, list) else [configured]
     return embeddable(vocabulary, candidates)
+
+
+def _with_text_config(config: Json) -> Json:
+    return Config(config).get("text_config", dict[str, object]()) | config
 
 
 def embeddable(vocabulary: int, candidates: Iterable[object]) -> list[int]:

@@ -41,7 +41,7 @@ class ExportedGraph:
         self._name = checkpoint.name
         config = checkpoint.text_config
         usual_head_size = common_size(config, "width", 0) // common_size(config, "heads", 1)
-        self._head_size: int = config.get("head_dim") or usual_head_size
+        self._head_size = common_size(config, "head size", usual_head_size)
         self.model = _load(self._path)
         outputs = {value.name: value for value in self.model.graph.outputs}
         if "logits" not in outputs:
@@ -52,8 +52,10 @@ class ExportedGraph:
         file_names = [path.name for path in files]
         for tensor in self._weights():
             if isinstance(tensor, ir.ExternalTensor) and str(tensor.location) not in file_names:
-                usual = f"{self._path.name}_data or {self._path.name}.data"
-                raise ModelError(f"{self._path} needs {tensor.location}, but has no {usual} beside it.")
+                raise ModelError(
+                    f"{self._path} keeps its weights in {tensor.location}. That file must lie beside the graph, "
+                    "and have the graph's name with _data or .data added. Restore any name that was changed."
+                )
 
     @cached_property
     def precision(self) -> str:
@@ -153,6 +155,8 @@ class ExportedGraph:
         """Returns the length of an axis of a cache before the first token."""
         if isinstance(axis, int):
             return axis
+        if "sliding" in str(axis):  # genai gives such a layer a buffer, which must have room for its window.
+            return max(node.attributes.get_int("local_window_size", 0) for node in self.model.graph)
         return self._head_size if "dim" in str(axis) else 0
 
 

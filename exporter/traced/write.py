@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..bundle import GraphInfo, graph_path
-from ..checkpoint.config import common_size
+from ..checkpoint.config import Config, common_size
 from ..checkpoint.locate import Checkpoint
 from ..checkpoint.onnx_folder import graph_files
 from ..checkpoint.weights import check_ignored_tensors
 from ..errors import ModelError, UnsupportedDeviceError
+from ..families.rotary import rotary_section
 from ..json_file import read_json
 from ..probe import Probe, as_cases, check_graph, check_windows
 from ..progress import show_elapsed
@@ -58,8 +59,8 @@ def write_traced(
     own_precision = _own_precision(checkpoint, exported, job.device)
     vocabulary = exported.vocabulary
     context = common_size(config, "context", job.window)
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    long_from = (config | rope).get("original_max_position_embeddings") if "long_factor" in rope else None
+    rope = rotary_section(Config(config))
+    long_from = rope.optional("original_max_position_embeddings", 0) if "long_factor" in rope else None
     if checkpoint.graph and not checkpoint.is_from_genai:
         # optimum is known to lose these two, and there is no PyTorch to show it.
         context = min(context, long_from or context)

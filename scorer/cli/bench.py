@@ -86,7 +86,9 @@ def _table(result: "Bench", unsized_subject: str) -> str:
     ]
     fastest = result.fastest
     if fastest and len(result.results) > 1:
-        flags = f"--precision {fastest.precision} --threads {fastest.threads}"
+        flags = f"--threads {fastest.threads}"
+        if fastest.precision in options.choice("precision").choices:  # A user's own graph may have another.
+            flags = f"--precision {fastest.precision} {flags}"
         lines += ["", f"Fastest within the drift guard's limit: {flags}"]
     return "\n".join(lines)
 

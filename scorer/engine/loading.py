@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import DeviceError, UsageError
 from ..exporter import Bundle, ModelError, load_bundle
+from ..exporter.api import is_onnx_model
 from ..exporter.bundle import FIRST_RULES, RULES, BundleManifest, is_bundle
 from ..exporter.errors import UnsupportedDeviceError
 from ..exporter.tokenizer.codec import Tokenizer
@@ -44,15 +45,17 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
         raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
     named_bundle = Bundle.open(Path(model)).manifest if is_bundle(Path(model)) else None
     default_precision = named_bundle.precision if named_bundle else "fp32"
-    precision = asked.precision or default_precision
+    is_as_it_is = bool(asked.precision) and is_onnx_model(model)
+    precision = default_precision if is_as_it_is else asked.precision or default_precision
     open_on = partial(_open_on_device, model, replace(asked, precision=precision, rules=rules))
     opened = open_on_best_device(asked.device, precision, named_bundle, open_on)
     own_precision = opened.bundle.manifest.own_precision
+    graph_precision = own_precision or precision
+    if is_as_it_is and asked.precision != graph_precision:
+        raise UsageError(
+            f"{model} is a graph in {graph_precision}, and runs as it is. Leave out --precision."
+        )
     if own_precision:
-        if asked.precision not in (None, own_precision):
-            raise UsageError(
-                f"{model} is a graph in {own_precision}, and runs as it is. Leave out --precision."
-            )
         opened = opened._replace(options=replace(opened.options, precision=None))
     if precision == "int8":
         _check_int8_start(

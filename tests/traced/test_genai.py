@@ -35,9 +35,9 @@ def build(original, tmp_path, monkeypatch):
     scripts = Path(find_spec("onnxruntime_genai").origin).parent / "models"
     monkeypatch.syspath_prepend(scripts)
 
-    def build(precision, *options, provider="cpu"):
+    def build(precision, *options, provider="cpu", model=original):
         folder = tmp_path / "built"
-        arguments = ["-i", original, "-o", folder, "-p", precision, "-e", provider, "-c", tmp_path / "cache"]
+        arguments = ["-i", model, "-o", folder, "-p", precision, "-e", provider, "-c", tmp_path / "cache"]
         arguments += ["--extra_options", "hf_token=false", *options]
         monkeypatch.setattr(sys, "argv", ["builder", *map(str, arguments)])
         runpy.run_path(str(scripts / "builder.py"), run_name="__main__")
@@ -66,9 +66,13 @@ def test_a_graph_is_scored_by_its_own_logits(precision, options, provider, build
     assert_as_own_logits(folder, folder / "model.onnx", precision, head_size=16)
 
 
-def test_a_graph_in_fp32_scores_as_its_original(build, original):
-    scores = [Scorer(model).score([REFERENCE_TEXT, "a"])["nll"] for model in (build("fp32"), original)]
-    np.testing.assert_allclose(*scores, rtol=1e-5)
+def test_a_graph_in_fp32_with_a_sliding_window_scores_as_its_original(build, tmp_path):
+    config = {"architectures": ["Gemma2ForCausalLM"], "query_pre_attn_scalar": 16}
+    original = make_checkpoint(tmp_path / "original", "gemma2", config=config)
+    models = build("fp32", model=original), original
+    np.testing.assert_allclose(
+        *(Scorer(model).score([REFERENCE_TEXT, "a"])["nll"] for model in models), rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from configs import VOCABULARY
 from fastppl import Scorer, score_corpus
 from fastppl.errors import DeviceError, UsageError
 from fastppl.exporter import ModelError, export
-from helpers import END, fastppl, make_checkpoint, random_texts, write_jsonl
+from helpers import END, fastppl, make_checkpoint, random_texts, write_jsonl, written
 from traced.models import assert_as_own_logits, own_log_probs
 
 # Each token's state is the sum of the embeddings up to it. The logits are capped, and have a bias.
@@ -80,10 +80,23 @@ def test_a_copy_and_a_bundle_of_it_score_alike(folder, tmp_path):
         assert other.score(["a", "text"]) == scorer.score(["a", "text"])
 
 
-@pytest.mark.parametrize(("precision", "error"), [("fp32", UsageError), ("int8", ModelError)])
-def test_it_takes_no_precision(precision, error, folder):
-    with pytest.raises(error, match="runs as it is"):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_it_takes_no_precision_but_its_own(precision, folder):
+    assert Scorer(folder / "onnx/model_int8.onnx", precision="int8").precision == "int8"
+    with pytest.raises(UsageError, match="in int8, and runs as it is"):
         Scorer(folder / "onnx/model_int8.onnx", precision=precision)
+
+
+@pytest.mark.parametrize(("first", "start"), [("<s>", 1), ("<pad>", 0)])
+def test_the_bos_that_genai_makes_up_does_not_begin_a_text(first, start, folder, tmp_path):
+    shutil.copy(folder / "onnx/model.onnx", tmp_path)
+    model = {"bos_token_id": 1, "eos_token_id": 0, "context_length": 99}
+    written(tmp_path / "genai_config.json", json.dumps({"model": model}))
+    vocabulary = {"type": "BPE", "vocab": {"</s>": 0, first: 1, "a": 2}, "merges": []}
+    written(
+        tmp_path / "tokenizer.json", json.dumps({"version": "1.0", "added_tokens": [], "model": vocabulary})
+    )
+    assert Scorer(tmp_path).settings["start_token"] == start
 
 
 def test_a_gpu_is_refused_in_a_way_that_lets_auto_go_on(folder, monkeypatch):

@@ -19,8 +19,9 @@ _PROVIDERS = {"cuda": _CUDA, "webgpu": _WEBGPU}
 # These operators are heavy wherever they occur. Sizes, indices and rotary angles may stay on the CPU.
 _HEAVY_OPERATORS = frozenset(
     """Attention BiasGelu Conv Einsum Erf Exp FastGelu FusedGemm FusedMatMul Gelu Gemm GroupQueryAttention
-    LayerNormalization LogSoftmax MatMul MultiHeadAttention QuickGelu RMSNormalization ReduceMean Relu
-    RotaryEmbedding Sigmoid SimplifiedLayerNormalization SkipLayerNormalization Softmax Tanh""".split()  # noqa: SIM905
+    LayerNormalization LinearAttention LinearAttentionGate LogSoftmax MatMul MultiHeadAttention QuickGelu
+    RMSNormalization ReduceMean Relu RotaryEmbedding Sigmoid SimplifiedLayerNormalization
+    SkipLayerNormalization Softmax Tanh""".split()  # noqa: SIM905
 )
 
 
