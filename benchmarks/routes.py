@@ -19,7 +19,8 @@ import random_models
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-TEXT = "".join(map(chr, range(32, 127))) * 5
+TOKENIZER = "openai-community/gpt2"  # With a token for each byte, int8's calibration would be far longer.
+TEXT = "How long does it take to score one sentence?"
 ROUTES = "fp32", "int8", "adapter", "traced", "genai-int4"
 RANK = 16
 
@@ -77,7 +78,7 @@ def model_for(route: str, base: Path, work: Path) -> Path:
 @click.command(help=__doc__)
 @click.argument("routes", nargs=-1, required=True, type=click.Choice(ROUTES))
 def main(routes: tuple[str, ...]) -> None:
-    print(f"{'':<12}{'export':>17}{f'{len(TEXT)} tokens':>20}")
+    print(f"{'':<12}{'export':>17}{'first score':>20}")
     with tempfile.TemporaryDirectory() as name:
         base = Path(name) / "base"
         random_models.make("1B", base)
@@ -85,9 +86,8 @@ def main(routes: tuple[str, ...]) -> None:
             with tempfile.TemporaryDirectory(dir=name) as work:
                 bundle = Path(work) / "bundle"
                 precision = "int8" if route == "int8" else "fp32"
-                exported = timed(
-                    "export", model_for(route, base, Path(work)), bundle, "--precision", precision
-                )
+                model = model_for(route, base, Path(work))
+                exported = timed("export", model, bundle, "--precision", precision, "--tokenizer", TOKENIZER)
                 scored = timed("score", bundle, "--text", TEXT, "--max-drift", "1")
             print(f"{route:<12}{exported}   {scored}", flush=True)
 

@@ -45,8 +45,10 @@ def quantize_head(norm: Norm, head: Head, inputs: Statistics) -> tuple[Norm, Hea
     the one that gives input and weights the same covariance, followed by a random rotation.
     """
     with show_elapsed("Balancing the head's input against its weights"):
-        weights = (head.tile(rows).weight for rows in head.tiles(TILE))
-        gram = np.asarray(sum((weight.T @ weight).astype(np.float64) for weight in weights))
+        gram = np.zeros_like(inputs.covariance)
+        for rows in head.tiles(TILE):
+            weight = head.tile(rows).weight
+            gram += weight.T @ weight
         root = np.linalg.cholesky(_damped(inputs.covariance))
         values, vectors = np.linalg.eigh(root.T @ _damped(gram) @ root)
         rotation = np.linalg.qr(np.random.RandomState(0).standard_normal(gram.shape))[0]

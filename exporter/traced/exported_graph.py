@@ -53,8 +53,8 @@ class ExportedGraph:
         for tensor in self._weights():
             if isinstance(tensor, ir.ExternalTensor) and str(tensor.location) not in file_names:
                 raise ModelError(
-                    f"{self._path} keeps its weights in {tensor.location}. That file must lie beside the graph, "
-                    "and have the graph's name with _data or .data added. Restore any name that was changed."
+                    f"{self._path} keeps its weights in {tensor.location}. That file must lie beside it, and "
+                    "have the graph's name with _data or .data added. Restore any name that was changed."
                 )
 
     @cached_property

@@ -10,7 +10,7 @@ import pytest
 
 from fastppl import Scorer
 from fastppl.exporter import ModelError
-from helpers import REFERENCE_TEXT, make_checkpoint
+from helpers import REFERENCE_TEXT, make_checkpoint, written
 from traced.models import assert_as_own_logits
 
 pytestmark = pytest.mark.transformers
@@ -67,8 +67,10 @@ def test_a_graph_is_scored_by_its_own_logits(precision, options, provider, build
 
 
 def test_a_graph_in_fp32_with_a_sliding_window_scores_as_its_original(build, tmp_path):
-    config = {"architectures": ["Gemma2ForCausalLM"], "query_pre_attn_scalar": 16}
+    # The builder rounds the square root of the width to two decimals, so this width has a whole one.
+    config = {"architectures": ["Gemma2ForCausalLM"], "hidden_size": 144, "query_pre_attn_scalar": 16}
     original = make_checkpoint(tmp_path / "original", "gemma2", config=config)
+    written(original / "tokenizer_config.json", '{"tokenizer_class": "PreTrainedTokenizerFast"}')
     models = build("fp32", model=original), original
     np.testing.assert_allclose(
         *(Scorer(model).score([REFERENCE_TEXT, "a"])["nll"] for model in models), rtol=1e-5
