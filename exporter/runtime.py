@@ -26,9 +26,13 @@ def session_options(threads: int, optimize: bool = False) -> ort.SessionOptions:
     return options
 
 
-def cpu_session(graph: Path | bytes, threads: int = 1, optimize: bool = False) -> ort.InferenceSession:
-    """Returns a session that runs `graph` on the CPU."""
-    return ort.InferenceSession(graph, session_options(threads, optimize), providers=["CPUExecutionProvider"])
+def cpu_session(
+    graph: Path | bytes, threads: int = 1, optimize: bool = False, prepack: bool = True
+) -> ort.InferenceSession:
+    """Returns a session that runs `graph` on the CPU. To `prepack` is to rearrange its weights for speed."""
+    options = session_options(threads, optimize)
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepack)))
+    return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def allowed_cpus() -> int:

@@ -194,6 +194,10 @@ class Scorer:
         """Loads the weights now, for many texts. Otherwise the first call to `score` does."""
         self._scheduler.open(self.threads)
 
+    def expect_little_text(self) -> None:
+        """Has the weights load sooner, at some cost in speed. A score may then differ in its last bit."""
+        self._scheduler.is_brief = True
+
     def unload(self) -> None:
         """Frees the weights until they are needed again."""
         self._scheduler.close()

@@ -168,6 +168,7 @@ def score_texts(
     """
     max_drift = JobOptions(**keywords_for(JobOptions, options)).max_drift
     scorer = Scorer(model, **keywords_for(ScoringOptions, options))
+    scorer.expect_little_text()
     meter = ProgressMeter()
     drift = scorer.drift(texts) if scorer.can_drift else None
     enforce_drift_limit(drift, scorer.precision, max_drift)

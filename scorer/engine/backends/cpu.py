@@ -29,10 +29,14 @@ class RunOptions(ort.RunOptions):  # type: ignore[misc]
 class Session:
     """A bundle's graph of stock operators. Many runs may share its weights, and each uses `threads`."""
 
-    def __init__(self, bundle: Bundle, precision: str, threads: int, signals: bool = False) -> None:
+    def __init__(
+        self, bundle: Bundle, precision: str, threads: int, signals: bool = False, prepack: bool = True
+    ) -> None:
         graph = bundle.graph(precision, signals)
         try:
-            self._session = cpu_session(graph, threads, optimize=bundle.manifest.route != "native")
+            self._session = cpu_session(
+                graph, threads, optimize=bundle.manifest.route != "native", prepack=prepack
+            )
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"onnxruntime cannot load {graph}: {error}") from None
 

@@ -32,6 +32,7 @@ class Scheduler:
         assert options.precision and options.window
         self.precision = options.precision
         self.threads = options.threads or allowed_cpus()
+        self.is_brief = False  # So little will be scored that the time to load matters most.
         self._bundle = bundle
         self._device = device
         self._options = options
@@ -61,8 +62,12 @@ class Scheduler:
     def _load(self, streams: int) -> Session | GpuSessions:
         if self._device.is_gpu:
             return GpuSessions(self._device, self._bundle, self.precision, self._options.signals)
-        session_type = FusedSession if self._options.int8_graph == FUSED else Session
-        return session_type(self._bundle, self.precision, self.threads // streams, self._options.signals)
+        arguments = self._bundle, self.precision, self.threads // streams, self._options.signals
+        if self._options.int8_graph == FUSED:
+            return FusedSession(*arguments)
+        # Prepacking takes seconds for each gigabyte. Only in fp32 does it change no more than the last bit.
+        may_skip = self.precision == "fp32" and self._bundle.manifest.route == "native"
+        return Session(*arguments, prepack=not (self.is_brief and may_skip))
 
     def close(self) -> None:
         """Frees the weights until they are needed again."""
