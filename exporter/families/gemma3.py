@@ -6,7 +6,7 @@ from ..checkpoint.config import Config
 from .common import ModelSpec, within_multimodal
 from .gemma2 import read_later_gemma
 from .llama_like import read_windows
-from .rotary import read_rotary
+from .rotary import read_rotary, rotary_by_layer_type
 
 
 def read_spec(config: Config) -> ModelSpec:
@@ -18,7 +18,7 @@ def read_spec(config: Config) -> ModelSpec:
     sliding = [(index + 1) % period > 0 for index in range(arch.depth)]
     windows = read_windows(config, config.positive("sliding_window", 4096), sliding)
 
-    rope = config.section("rope_parameters")
+    rope = rotary_by_layer_type(config, 1e6)
     section = rope.section("sliding_attention")
     local_rotary = read_rotary(section, arch, config.get("rope_local_base_freq", 1e4))
     section = rope.section("full_attention") if "full_attention" in rope else config.section("rope_scaling")

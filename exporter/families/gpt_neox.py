@@ -30,7 +30,7 @@ def read_spec(config: Config) -> ModelSpec:
         parallel_residual=config.get("use_parallel_residual", True),
     )
     config.require("head_dim", arch.head_size)
-    rotary = read_rotary(rotary_section(config), arch, base, share)
+    rotary = read_rotary(rotary_section(config, whole_heads=False), arch, base, share)
     tied = config.get("tie_word_embeddings", False)
     bias = config.get("attention_bias", True)
 

@@ -7,7 +7,7 @@ from ..decoder import Architecture, Rotary
 from .common import ModelSpec
 from .llama_like import read_windows
 from .olmo2 import read_olmo
-from .rotary import read_rotary
+from .rotary import read_rotary, rotary_by_layer_type
 
 _BASE = 5e5
 
@@ -25,13 +25,13 @@ def read_spec(config: Config) -> ModelSpec:
 def _read_rotaries(config: Config, arch: Architecture) -> tuple[Rotary, Rotary]:
     """Returns the rotary positions of the sliding layers and of the full ones, as transformers 5 reads them.
 
-    That gives the top-level `rope_theta` and `rope_scaling` to the full layers alone.
+    That gives the top-level `rope_scaling` to the full layers alone.
     """
-    rope = config.section("rope_parameters")
+    rope = rotary_by_layer_type(config, _BASE)
     scaling = config.get("rope_scaling", dict[str, object]())
     # transformers 5 would drop each of these settings, and score another model than the one that was trained.
-    if rope.get("rope_type", "default") != "default" or rope.get("rope_theta", _BASE) != _BASE:
-        config.note_unimplemented("rope_parameters", "those under sliding_attention and full_attention")
+    if "rope_theta" not in rope.section("sliding_attention"):
+        config.require("rope_theta", _BASE)
     if scaling and "rope_type" not in scaling:
         config.note_unimplemented("rope_scaling", "a scaling that is named by rope_type")
     local_section = rope.section("sliding_attention")

@@ -15,7 +15,8 @@ def read_spec(config: Config) -> ModelSpec:
     arch = read_architecture(config, vocabulary=32064, context=4096, width=3072, mlp_width=8192, epsilon=1e-5)
     extended = replace(arch, long_from=config.positive("original_max_position_embeddings", 4096))
     share = config.get("partial_rotary_factor", 1.0)
-    rotary = read_rotary(rotary_section(config), extended, config.get("rope_theta", 1e4), share, _SCALINGS)
+    rope = rotary_section(config, whole_heads=False)
+    rotary = read_rotary(rope, extended, config.get("rope_theta", 1e4), share, _SCALINGS)
     return LlamaLike(
         extended if rotary.long_frequencies else arch,
         windows=[config.optional("sliding_window", 0)] * arch.depth,

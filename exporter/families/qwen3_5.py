@@ -35,7 +35,8 @@ def read_spec(config: Config) -> ModelSpec:
     is_linear = _read_linear_layers(config, arch.depth)
     arch = replace(arch, gated_attention=True, delta=_read_delta_sizes(config, sum(is_linear)))
     share = config.optional("partial_rotary_factor", 0.25) or 1.0
-    rotary = read_rotary(rotary_section(config), arch, config.get("rope_theta", 1e4), share)
+    rope = rotary_section(config, whole_heads=False)
+    rotary = read_rotary(rope, arch, config.get("rope_theta", 1e4), share)
     model = _Hybrid(
         arch,
         rotaries=[None if linear else rotary for linear in is_linear],

@@ -88,14 +88,37 @@ SCALINGS: dict[str, Scaling] = {
 }
 
 
-def rotary_section(config: Config, default: Mapping[str, object] | None = None) -> Config:
-    """Returns the section of a config that holds its rotary settings. A family may have a `default` one."""
+def rotary_section(
+    config: Config, default: Mapping[str, object] | None = None, whole_heads: bool = True
+) -> Config:
+    """Returns the section of a config that holds its rotary settings.
+
+    A family may have a `default` one, and may rotate `whole_heads` or only a share of each.
+    """
     key = "rope_scaling" if config.get("rope_scaling", {}) else "rope_parameters"
     overrides = dict(default) if default and key not in config else {}
-    original = config.optional("original_max_position_embeddings", 0)  # At the top level, it has precedence.
-    if original:
+    scaling = _scaling_name(config.section(key, **overrides))
+    if whole_heads and scaling != "default":
+        config.require("partial_rotary_factor", 1)
+    original = config.optional("original_max_position_embeddings", 0)
+    if original and scaling not in ("default", "dynamic", "linear"):  # The top level then has precedence.
         overrides["original_max_position_embeddings"] = original
     return config.section(key, **overrides)
+
+
+def rotary_by_layer_type(config: Config, base: float) -> Config:
+    """Returns `rope_parameters` where that has a section for each layer type, and the default `base`.
+
+    transformers 5 drops what stands beside those sections, and so scores another model than was trained.
+    """
+    rope = config.section("rope_parameters")
+    if _scaling_name(rope) != "default" or rope.get("rope_theta", base) != base:
+        config.note_unimplemented("rope_parameters", "those under sliding_attention and full_attention")
+    return rope
+
+
+def _scaling_name(settings: Config) -> str:
+    return settings.get("rope_type", settings.get("type", "default"))
 
 
 def read_rotary(

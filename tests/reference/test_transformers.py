@@ -173,7 +173,13 @@ def test_a_text_model_as_it_is_saved_beside_its_vision_model(name, model_type, s
         ("qwen3_5", {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "attention_bias": True}),
         ("qwen3_5", {"layer_types": ["full_attention", "linear_attention"], "linear_conv_kernel_dim": 2}),
         ("ministral3", {"sliding_window": None}),
-        ("olmo3", {"rope_theta": 900.0}),
+        (
+            "olmo3",
+            {
+                "rope_theta": 900.0,
+                "rope_parameters": {"sliding_attention": {"rope_theta": 70.0}, "full_attention": {}},
+            },
+        ),
     ],
 )
 def test_a_window_of_thousands_of_tokens_matches_transformers(name, changes, tmp_path):
