@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest, graph_path
+from .checkpoint.locate import Checkpoint
 from .errors import ModelError
 from .native.write import write_native
 from .probe import as_cases, check_graph
@@ -52,7 +53,7 @@ def convert(job: ExportJob, folder: Path) -> None:
     if checkpoint.named_tokenizer:
         _warn_of_another_vocabulary(tokenizer_json, info.vocabulary)
     BundleManifest(
-        source=checkpoint.name if checkpoint.commit else Path(checkpoint.name).resolve().name,
+        source=_short_name(checkpoint),
         revision=checkpoint.commit,
         fingerprint=job.fingerprint,
         tokenizer_fingerprint=tokenizer_json.fingerprint,
@@ -64,6 +65,14 @@ def convert(job: ExportJob, folder: Path) -> None:
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
         **vars(info),
     ).write(folder)
+
+
+def _short_name(checkpoint: Checkpoint) -> str:
+    """Returns a Hub id, or the last part of a path, since a bundle may be handed on to others."""
+    path = Path(checkpoint.name)
+    if checkpoint.commit:
+        return checkpoint.name
+    return path.resolve().name if path.is_dir() else path.name
 
 
 def _warn_of_another_vocabulary(tokenizer: TokenizerJson, vocabulary: int) -> None:

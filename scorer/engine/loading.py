@@ -68,7 +68,10 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
 
 def anchored(model: str | os.PathLike[str]) -> str:
     """Returns a name that means the same model from any working folder: a Hub id, or an absolute path."""
-    return os.fspath(Path(model).absolute() if Path(model).exists() else model)
+    path = Path(model)
+    if path.is_file():  # In the Hub's cache it is a link, whose target has no config beside it.
+        return os.fspath(path.parent.resolve() / path.name)
+    return os.fspath(path.resolve() if path.is_dir() else model)
 
 
 def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device: Device) -> OpenModel:
