@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .bundle import FIRST_RULES, PRECISIONS, RULES, TOKENIZER, Bundle, is_bundle
 from .cache import cache_folder, cached_bytes, cached_folder, publish_folder, record_source
-from .checkpoint.locate import Checkpoint, names_graph
+from .checkpoint.locate import Checkpoint, named_graph
 from .errors import ModelError
 from .probe import Probe, as_batch, log_probs_on_cpu, mean_error, short_window
 from .progress import show_elapsed
@@ -90,10 +90,8 @@ def load_bundle(
 
 
 def is_onnx_model(model: Location) -> bool:
-    """Tells whether `model` is a user's own ONNX graph, or a bundle of one, and so has no other precision."""
-    if is_bundle(Path(model)):
-        return Bundle.open(Path(model)).manifest.route == "onnx"
-    return names_graph(Path(model))
+    """Tells whether `model` is a user's own ONNX graph, or the folder of one. It reads no large file."""
+    return named_graph(Path(model)) is not None
 
 
 def received_bundle(key: str, fill: Callable[[Path], None] | None) -> Bundle | None:

@@ -42,14 +42,14 @@ class Checkpoint:
         model = fspath(location)
         named_tokenizer = _open_tokenizer(fspath(tokenizer)) if tokenizer else None
         path = Path(model)
-        if _is_graph_file(path):
+        graph = named_graph(path)
+        if graph == path:
             return cls(model, None, _folder_of_graph(path), graph=path, named_tokenizer=named_tokenizer)
         named = _open_model(model, revision)
         if named.find(ADAPTER_CONFIG):
             adapter = Adapter.open(named)
             base = named if _has_weights(named) else _base_of(adapter)
             return cls(model, named.commit, base, adapter, named_tokenizer=named_tokenizer)
-        graph = find_graph(path) if names_graph(path) else None
         if not graph and not named.find(_CONFIG):
             raise _no_config(named)
         return cls(model, named.commit, named, graph=graph, named_tokenizer=named_tokenizer)
@@ -157,26 +157,22 @@ class Checkpoint:
         return self.tokenizer.find("chat_template.jinja")
 
 
-def names_graph(path: Path) -> bool:
-    """Tells whether a path is an .onnx file, or a folder whose model is one. It reads no large file."""
+def named_graph(path: Path) -> Path | None:
+    """Returns the ONNX graph that a path stands for: the .onnx file itself, or the graph of a folder."""
     if not path.is_dir():
-        return _is_graph_file(path)
-    return not _is_checkpoint(path) and find_graph(path) is not None
+        return path if path.suffix.lower() == ".onnx" else None
+    return None if _is_checkpoint(path) else find_graph(path)
 
 
 def _is_checkpoint(folder: Path) -> bool:
     return any((folder / name).is_file() for name in (*_WEIGHTS, ADAPTER_CONFIG))
 
 
-def _is_graph_file(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()
-
-
 def _open_model(name: str, revision: str | None) -> Repository:
     """Opens a model's folder. A GGUF model is refused as such, since it lacks the files of any other."""
     path = Path(name)
     if path.is_dir():
-        is_gguf = any(path.glob("*.gguf")) and not _is_checkpoint(path) and not names_graph(path)
+        is_gguf = any(path.glob("*.gguf")) and not _is_checkpoint(path) and not named_graph(path)
     else:
         is_gguf = path.suffix.lower() == ".gguf"
     if is_gguf:

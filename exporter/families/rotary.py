@@ -117,8 +117,12 @@ def rotary_by_layer_type(config: Config, base: float) -> Config:
     return rope
 
 
+def _scaling_key(settings: Config) -> str:
+    return "rope_type" if "rope_type" in settings else "type"
+
+
 def _scaling_name(settings: Config) -> str:
-    return settings.get("rope_type", settings.get("type", "default"))
+    return settings.get(_scaling_key(settings), "default")
 
 
 def read_rotary(
@@ -133,7 +137,7 @@ def read_rotary(
     `share` is the part of each head that is rotated. It is None where a family rotates each head whole.
     """
     base = settings.positive("rope_theta", float(base))
-    scaling = settings.choice("rope_type" if "rope_type" in settings else "type", "default", scalings)
+    scaling = settings.choice(_scaling_key(settings), "default", scalings)
     dims = arch.head_size
     if share is not None:
         dims = int(arch.head_size * settings.get("partial_rotary_factor", float(share)))

@@ -45,13 +45,14 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
         raise UsageError(f"This fastppl has no scoring rules of version {rules}. Upgrade fastppl.")
     named_bundle = Bundle.open(Path(model)).manifest if is_bundle(Path(model)) else None
     default_precision = named_bundle.precision if named_bundle else "fp32"
-    is_as_it_is = bool(asked.precision) and is_onnx_model(model)
-    precision = default_precision if is_as_it_is else asked.precision or default_precision
+    # A user's own graph opens as it is, and only then shows whether it has the precision that was asked for.
+    is_own_graph = named_bundle.route == "onnx" if named_bundle else is_onnx_model(model)
+    precision = asked.precision if asked.precision and not is_own_graph else default_precision
     open_on = partial(_open_on_device, model, replace(asked, precision=precision, rules=rules))
     opened = open_on_best_device(asked.device, precision, named_bundle, open_on)
     own_precision = opened.bundle.manifest.own_precision
     graph_precision = own_precision or precision
-    if is_as_it_is and asked.precision != graph_precision:
+    if asked.precision not in (None, graph_precision):
         raise UsageError(
             f"{model} is a graph in {graph_precision}, and runs as it is. Leave out --precision."
         )
