@@ -146,12 +146,7 @@ def _write_bundle(job: ExportJob, folder: Path) -> None:
     checkpoint = job.route.checkpoint
     precision = "as it is" if job.route.name == "onnx" else f"in {job.precision}"
     log.info("Exporting %s %s for %s. This is done once.", checkpoint.name, precision, job.device)
-    if checkpoint.adapter and checkpoint.adapter.repository == checkpoint.base:
-        log.warning(
-            "The adapter is merged into the weights that lie beside it. If those already include it, move "
-            "adapter_config.json out of the folder."
-        )
-    elif checkpoint.adapter:
+    if checkpoint.adapter:
         log.info("The adapter is merged into %s.", checkpoint.base.name)
     convert(job, folder)
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest, graph_path
+from .checkpoint.already_merged import refuse_already_merged
 from .checkpoint.locate import Checkpoint
 from .errors import ModelError
 from .native.write import write_native
@@ -25,6 +26,8 @@ def convert(job: ExportJob, folder: Path) -> None:
     """Writes the tokenizer, the graphs and the manifest into the empty `folder`."""
     route = job.route
     checkpoint = route.checkpoint
+    if checkpoint.adapter and checkpoint.adapter.repository == checkpoint.base:
+        refuse_already_merged(checkpoint, checkpoint.adapter)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
         torch_probes = run_torch_process(job, work) if route.why_torch else []

@@ -39,6 +39,19 @@ def test_the_weights_beside_an_adapter_are_its_base(base, tmp_path):
     assert not np.allclose(scores[0], scores[2], atol=0.01)
 
 
+def test_weights_that_already_include_the_adapter_beside_them_are_refused(base, tmp_path, caplog):
+    def merge(tensors):
+        tensors[f"{MODULE}.weight"] += 3 * B @ A
+
+    load_bundle(make_adapter(make_checkpoint(tmp_path / "plain", "llama", dtype=np.float16), base))
+    assert "already" not in caplog.text
+    merged = make_checkpoint(tmp_path / "merged", "llama", edit=merge)
+    with pytest.raises(ModelError, match="already merged in"):
+        load_bundle(make_adapter(merged, base))
+    load_bundle(make_adapter(merged, tmp_path / "gone"))
+    assert "not at hand" in caplog.text
+
+
 def test_the_fingerprint_covers_the_base_the_adapter_and_its_settings(base, tmp_path):
     other_base = make_checkpoint(tmp_path / "other", "llama", config={"rope_theta": 501})
     other_weights = {f"{MODULE}.lora_A.weight": A, f"{MODULE}.lora_B.weight": -B}

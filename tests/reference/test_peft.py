@@ -1,6 +1,7 @@
 """Adapters as peft saves them, against peft's own forward pass. Run with `pytest -m reference`."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -88,6 +89,18 @@ def test_an_adapter_that_added_tokens_brings_its_vocabulary(name, settings, tmp_
 def test_an_adapter_on_a_trained_model_scores_as_in_peft(tmp_path):
     adapted = trained(loaded("distilbert/distilgpt2"), tmp_path, target_modules=["c_attn"])
     assert_as_peft(tmp_path, adapted, [50256, 464, 7850, 8278, 706, 262, 6388, 13])
+
+
+@pytest.mark.parametrize("name", ["gpt2", "neox", "gemma3"])
+def test_an_adapter_that_was_merged_into_its_own_folder_is_not_applied_twice(name, tmp_path):
+    import torch
+
+    adapted = trained(loaded(make_checkpoint(tmp_path / "base", name)), tmp_path, use_dora=True, **LINEARS)
+    shutil.copytree(tmp_path / "base", tmp_path, dirs_exist_ok=True)
+    assert_as_peft(tmp_path, adapted, reference_ids())
+    adapted.merge_and_unload().to(torch.bfloat16).save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match="already merged in"):
+        load_bundle(tmp_path)
 
 
 def test_another_kind_of_adapter_is_refused_by_name(tmp_path):
