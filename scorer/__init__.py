@@ -9,13 +9,23 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from .analysis.compare import compare
+    from .analysis.report import report
+    from .analysis.selection.select import select
     from .engine.scorer import Scorer
     from .metrics import Totals
     from .run.score import score_corpus
 
-__all__ = ["Scorer", "Totals", "score_corpus"]
+__all__ = ["Scorer", "Totals", "compare", "report", "score_corpus", "select"]
 
-_HOMES = {"Scorer": ".engine.scorer", "Totals": ".metrics", "score_corpus": ".run.score"}
+_HOMES = {
+    "Scorer": ".engine.scorer",
+    "Totals": ".metrics",
+    "compare": ".analysis.compare",
+    "report": ".analysis.report",
+    "score_corpus": ".run.score",
+    "select": ".analysis.selection.select",
+}
 
 
 def __getattr__(name: str) -> Any:

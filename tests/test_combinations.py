@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl import Scorer, score_corpus
-from fastppl.analysis import Band, Run, compare, report, select
+from fastppl import Scorer, compare, report, score_corpus, select
+from fastppl.analysis.run import Run
+from fastppl.analysis.selection.select import Band
 from fastppl.run.row_selection import random_sample
 from helpers import random_texts, read, rows, write_jsonl
 

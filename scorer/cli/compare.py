@@ -54,13 +54,14 @@ def compare(
         raise click.UsageError("Name two runs or more.")
     if html and output and os.path.realpath(html) == os.path.realpath(output):
         raise click.UsageError("-o and --html name the same file.")
-    from .. import analysis
     from ..analysis import pages
+    from ..analysis.compare import compare
+    from ..analysis.run import Run
 
     if html:
         pages.check_page_path(html)
-    opened = {label: analysis.Run(path, inputs) for label, path in _paths_by_label(runs).items()}
-    result = analysis.compare(opened, by, output, charts=bool(html))
+    opened = {label: Run(path, inputs) for label, path in _paths_by_label(runs).items()}
+    result = compare(opened, by, output, charts=bool(html))
     if html:
         pages.write_comparison_page(result, html)
     if as_json:

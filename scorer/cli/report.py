@@ -13,7 +13,7 @@ from .summary import aligned, overview
 from .terminal import print_json
 
 if TYPE_CHECKING:
-    from ..analysis import Report
+    from ..analysis.report import Report
 
 _METRIC_LABELS = [style.label for style in HEADLINE_METRICS.values()]
 
@@ -32,12 +32,13 @@ def report(run: str, by: str | None, html: Path | None, inputs: str | None, as_j
 
     RUN is a run folder from `fastppl score -o RUN`. If it is unfinished, the rows saved so far are used.
     """
-    from .. import analysis
     from ..analysis import pages
+    from ..analysis.report import report
+    from ..analysis.run import Run
 
     if html:
         pages.check_page_path(html)
-    result = analysis.report(analysis.Run(run, inputs), by, charts=bool(html))
+    result = report(Run(run, inputs), by, charts=bool(html))
     if html:
         pages.write_report_page(result, html)
     if as_json:

@@ -10,7 +10,7 @@ from .formatting import largest_groups, number, table
 from .terminal import print_json, printable
 
 if TYPE_CHECKING:
-    from ..analysis.select import Selection
+    from ..analysis.selection.select import Selection
 
 
 @click.command(short_help="Filter a corpus by the scores in its run.")
@@ -45,10 +45,11 @@ def select(
     """
     if (percentiles is None) == (value_range is None):
         raise click.UsageError("Give either --percentiles or --range.")
-    from .. import analysis
+    from ..analysis.run import Run
+    from ..analysis.selection.select import Band, select
 
-    band = analysis.Band.parse(percentiles or value_range or "", in_percentiles=percentiles is not None)
-    result = analysis.select(analysis.Run(run, inputs, skip_damaged), output, metric, band, by)
+    band = Band.parse(percentiles or value_range or "", in_percentiles=percentiles is not None)
+    result = select(Run(run, inputs, skip_damaged), output, metric, band, by)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from xopen import xopen
 
-from fastppl import Scorer, score_corpus
-from fastppl.analysis import Band, Run, compare, report, select
+from fastppl import Scorer, compare, report, score_corpus, select
+from fastppl.analysis.run import Run
+from fastppl.analysis.selection.select import Band
 from fastppl.errors import InputError
 from helpers import random_texts, rows
 

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl import score_corpus
-from fastppl.analysis import Run, compare
+from fastppl import compare, score_corpus
+from fastppl.analysis.run import Run
 from fastppl.errors import InputError, OutputError
 from helpers import fastppl, rows, write_jsonl, written
 

@@ -4,9 +4,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from fastppl import score_corpus
-from fastppl.analysis import Band, Run, compare, report, select
+from fastppl import compare, report, score_corpus, select
 from fastppl.analysis.pages import check_page_path, write_comparison_page, write_report_page
+from fastppl.analysis.run import Run
+from fastppl.analysis.selection.select import Band
 from fastppl.errors import OutputError, UsageError
 from helpers import fastppl, random_texts, rows, write_jsonl, written
 

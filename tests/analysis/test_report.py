@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl import Totals, score_corpus
-from fastppl.analysis import Run, report
+from fastppl import Totals, report, score_corpus
 from fastppl.analysis.report import QUANTILES
+from fastppl.analysis.run import Run
 from fastppl.errors import InputError
 from helpers import fastppl, rows, write_jsonl, written
 

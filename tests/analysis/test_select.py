@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 from xopen import xopen
 
-from fastppl import score_corpus
-from fastppl.analysis import Band, Run, select, select_writer
+from fastppl import score_corpus, select
+from fastppl.analysis.run import Run
+from fastppl.analysis.selection import writer as select_writer
+from fastppl.analysis.selection.select import Band
 from fastppl.errors import InputError, OutputError, UsageError
 from fastppl.store.atomic import publish
 from fastppl.store.folder import is_selection

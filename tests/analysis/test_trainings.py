@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants
 
-from fastppl.analysis import Run, compare
+from fastppl import compare
 from fastppl.analysis.pages import write_comparison_page
+from fastppl.analysis.run import Run
 from fastppl.analysis.trainings import find_trainings
 from helpers import written
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from fastppl import Scorer, analysis, score_corpus
+from fastppl import Scorer, compare, score_corpus
+from fastppl.analysis.run import Run
 from fastppl.engine import long_texts
 from fastppl.errors import UsageError
 from helpers import END, make_checkpoint, token_log_probs, write_jsonl
@@ -58,8 +59,8 @@ def test_runs_whose_first_tokens_hold_more_or_less_of_the_context_are_still_comp
     runs = {}
     for name, checkpoint in {"bytes": model, "pieces": models["legacy"]}.items():
         score_corpus(checkpoint, source, tmp_path / name, context="{q} ")
-        runs[name] = analysis.Run(str(tmp_path / name))
-    assert [entry.totals.bytes for entry in analysis.compare(runs).entries] == [3, 4]
+        runs[name] = Run(str(tmp_path / name))
+    assert [entry.totals.bytes for entry in compare(runs).entries] == [3, 4]
 
 
 def test_a_long_text_and_a_long_context_are_joined_as_short_ones_are(models, monkeypatch):

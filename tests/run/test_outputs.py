@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import Totals, score_corpus
-from fastppl.analysis import Run
+from fastppl.analysis.run import Run
 from fastppl.errors import InputError, OutputError, UsageError
 from helpers import fastppl, random_texts, rows, write_jsonl
 

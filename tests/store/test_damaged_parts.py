@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl import score_corpus
-from fastppl.analysis import Run, report
+from fastppl import report, score_corpus
+from fastppl.analysis.run import Run
 from fastppl.errors import OutputError
 from fastppl.store.ledger import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger
 from fastppl.store.part_file import encode_part

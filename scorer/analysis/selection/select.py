@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from ..corpus.documents import KEPT_PREFIX
-from ..errors import InputError, UsageError
-from .database import Database, load_scores, open_database
-from .run import Run, refuse_inside_run
-from .select_writer import SelectionWriter
-from .statistics import Quantiles
+from ...corpus.documents import KEPT_PREFIX
+from ...errors import InputError, UsageError
+from ..database import Database, load_scores, open_database
+from ..run import Run, refuse_inside_run
+from ..statistics import Quantiles
+from .writer import SelectionWriter
 
 # This subquery gives each row its group's cut-offs, and the column `kept`.
 _MARKED_SCORES = """(select *,

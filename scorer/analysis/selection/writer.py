@@ -16,15 +16,15 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from ..corpus.formats.records import Indices
-from ..corpus.inputs.input import Input
-from ..corpus.io.errors import UnreadableError
-from ..corpus.reader import copy_records
-from ..errors import InputError, OutputError
-from ..store.atomic import publish, write_atomically
-from ..store.folder import SELECTION_NOTE, is_selection
-from .run import Run
-from .run_inputs import changed_input_error
+from ...corpus.formats.records import Indices
+from ...corpus.inputs.input import Input
+from ...corpus.io.errors import UnreadableError
+from ...corpus.reader import copy_records
+from ...errors import InputError, OutputError
+from ...store.atomic import publish, write_atomically
+from ...store.folder import SELECTION_NOTE, is_selection
+from ..run import Run
+from ..run_inputs import changed_input_error
 
 # These files are hidden, so that they are not taken for data.
 _LOCK = ".fastppl-select.lock"

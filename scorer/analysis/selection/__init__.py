@@ -1,0 +1,1 @@
+"""What `fastppl select` does: it chooses records by their scores, and copies them."""
