@@ -21,6 +21,8 @@ SCORES_SCHEMA = pa.schema(
     | dict.fromkeys(("tokens", "bytes", "chars", "words"), pa.int64())
     | dict.fromkeys(("nll", "cross_entropy", "perplexity", "bits_per_byte"), pa.float64())
 )
+# Where a protocol makes one row of all the text, these are the scored tokens and the nll of each window.
+WINDOWS_SCHEMA = pa.schema({"window_tokens": pa.list_(pa.int64()), "window_nll": pa.list_(pa.float64())})
 PER_TOKEN_SCHEMA = pa.schema(
     {
         "token_ids": pa.list_(pa.int32()),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..metrics import ratio_columns
 from .batches import Batch, LogProbs, assemble_batch
-from .columns import INPUT_COLUMNS, TokenColumns
+from .columns import INPUT_COLUMNS, WINDOWS_SCHEMA, TokenColumns
 from .tokenize import EncodedDocuments
 from .windows import Indices, Windowing, starts_of
 
@@ -62,6 +62,7 @@ class Pool:
         self._encoded = encoded
         self._token_columns = token_columns
         self._first_input = windowing.first_input
+        self._keeps_windows = windowing.protocol.unit != "document"
         self._errors = np.array(encoded.errors, object)  # [documents]
         if windowing.protocol.drops_remainder:
             too_short = (encoded.lengths > 0) & (encoded.lengths < windowing.window)
@@ -130,11 +131,20 @@ class Pool:
             columns[unit] = pa.array(np.where(ok, sizes[finished], 0), pa.int64(), mask=has_no_size)
         columns["nll"] = pa.array(nll)
         columns |= ratio_columns(nll, columns["tokens"], columns["bytes"])
+        if self._keeps_windows:
+            columns |= self._window_columns(np.flatnonzero(finished), ok)
         if self._token_columns.schema:
             rows = list(self._token_rows(np.flatnonzero(finished), ok))
             table = pa.Table.from_pylist(rows, self._token_columns.schema)
             columns |= zip(table.column_names, table.columns, strict=True)
         return columns
+
+    def _window_columns(self, documents: Indices, ok: NDArray[np.bool_]) -> dict[str, pa.Array]:
+        chosen = [(self._windows.document == row) & is_ok for row, is_ok in zip(documents, ok, strict=True)]
+        return {
+            field.name: pa.array([values[windows] for windows in chosen], field.type)
+            for field, values in zip(WINDOWS_SCHEMA, (self._scored_tokens, self._nll), strict=True)
+        }
 
     def _token_rows(self, documents: Indices, ok: NDArray[np.bool_]) -> Iterator[dict[str, object]]:
         encoded = self._encoded

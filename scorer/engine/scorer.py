@@ -24,7 +24,7 @@ from ..wording import OWN_GRAPH
 from .backends.devices import Device
 from .backends.int8_graphs import FUSED
 from .batches import Batch, group_by_length, pack_end_to_end
-from .columns import SCORES_SCHEMA, TokenColumns, as_documents
+from .columns import SCORES_SCHEMA, WINDOWS_SCHEMA, TokenColumns, as_documents
 from .loading import anchored, open_model
 from .pools import NOT_FINITE, Pool, split_into_pools
 from .tokenize import Encoder
@@ -73,7 +73,8 @@ class Scorer:
         self._model = anchored(model)
         self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, self.encodes_any_text)
         self._token_columns = TokenColumns(self.bundle.tokenizer, self.options)
-        self.schema = pa.schema([*SCORES_SCHEMA, *self._token_columns.schema])
+        windows = WINDOWS_SCHEMA if self.windowing.protocol.unit != "document" else ()
+        self.schema = pa.schema([*SCORES_SCHEMA, *windows, *self._token_columns.schema])
 
     def score(self, texts: Texts, contexts: Texts | None = None) -> pa.Table:
         """Scores each text, in bounded memory.
@@ -86,7 +87,7 @@ class Scorer:
             A pyarrow Table with a row for each text, in order. Its columns are `status` (ok, empty or error),
             `error`, `tokens`, `bytes`, `chars`, `words`, `nll` (in nats), `cross_entropy`, `perplexity` and
             `bits_per_byte`, and those that `per_token` and `signals` add. A protocol that joins all texts
-            into one gives one row.
+            into one gives one row, with the lists `window_tokens` and `window_nll`.
         """
         return pa.concat_tables([self.schema.empty_table(), *self.stream(self.documents(texts, contexts))])
 
