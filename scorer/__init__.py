@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from .analysis.compare import compare
     from .analysis.report import report
     from .analysis.selection.select import select
+    from .analysis.status import status
     from .engine.scorer import Scorer
     from .metrics import Totals
     from .run.score import score_corpus
 
-__all__ = ["Scorer", "Totals", "compare", "report", "score_corpus", "select"]
+__all__ = ["Scorer", "Totals", "compare", "report", "score_corpus", "select", "status"]
 
 _HOMES = {
     "Scorer": ".engine.scorer",
@@ -25,6 +26,7 @@ _HOMES = {
     "report": ".analysis.report",
     "score_corpus": ".run.score",
     "select": ".analysis.selection.select",
+    "status": ".analysis.status",
 }
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ import pyarrow.compute as pc
 from ..corpus.documents import KEPT_PREFIX
 from ..corpus.formats.columns import find_column
 from ..errors import InputError, UsageError
+from ..store.claims import Activity
 from ..store.folder import is_run_folder, read_run
-from ..store.ledger import REPAIR_ADVICE
-from ..store.manifest import stopped_at_limit
 from ..store.part_file import Part
 from .run_inputs import RunInputs
+from .status import status_of
 
 FileRow = tuple[str, int]  # A document is known by its file's name and its row in that file.
 
@@ -30,6 +31,7 @@ class Run:
 
     def __init__(self, path: str, inputs: str | None = None, skip_damaged: bool = False) -> None:
         self.path = path
+        self._activity = Activity(Path(path))
         self.manifest, self.parts = read_run(Path(path))
         if not self.parts:
             raise InputError(f"{path} holds no scores yet.")
@@ -52,19 +54,12 @@ class Run:
             for part in self.parts.holding(file):
                 self._files_in[part].append(file)
 
-    @property
+    @cached_property
     def why_incomplete(self) -> str | None:
-        """The reason why the run is not complete, worded to follow a colon, or None if it is complete."""
+        """Why the run is not complete and what to do, worded to follow a colon, or None if it is complete."""
         if self.complete:
             return None
-        if self.lacks_only_damaged:
-            example = self.failures[0].file
-            return f"{len(self.failures):,} input(s) could not be read, such as {example}. {REPAIR_ADVICE}"
-        if stopped_at_limit(self.settings, self.ledger.totals.documents):
-            return "it stopped at --limit. Score again without that"
-        return (
-            "it is still going, was stopped, or lacks a shard. The score command without --shard finishes it"
-        )
+        return status_of(self._activity, self.manifest, self.parts).why_incomplete
 
     @property
     def lacks_only_damaged(self) -> bool:

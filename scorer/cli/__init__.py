@@ -17,6 +17,7 @@ from .export import export
 from .report import report
 from .score import score
 from .select import select
+from .status import status
 from .terminal import MessageHandler, printable
 
 
@@ -56,7 +57,7 @@ def fastppl() -> None:
     """
 
 
-for command in (score, export, cache, bench, report, compare, select):
+for command in (score, status, export, cache, bench, report, compare, select):
     fastppl.add_command(command)
 
 

@@ -14,7 +14,7 @@ from ..corpus.formats.records import Indices
 from ..corpus.inputs.input import Input
 from ..corpus.io.errors import CorruptDataError, UnreadableError
 from ..corpus.reader import read_chunks
-from ..store.ledger import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, ReadResult
+from ..store.ledger import LABEL_CHECKSUM, TEXT_CHECKSUM, Ledger, ReadPosition, ReadResult
 from ..store.manifest import RunManifest
 from .edits import drop_advice
 from .job import Job
@@ -52,7 +52,8 @@ class Feed:
         self._sampled_rows = 0  # The limit counts these over all inputs and shards, saved or not.
         shares = {name: portion.share for name, portion in self._portions.items()}
         shares |= {source.name: 0 for source in job.inputs if self._is_finished(source)}
-        self.estimate = ReadEstimate(job, shares, earlier)
+        self._own_saved = {source.name: self._count_own_saved(source) for source in job.inputs}
+        self.estimate = ReadEstimate(job, shares, self._own_saved, earlier)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for source in self._job.inputs:
@@ -69,20 +70,21 @@ class Feed:
 
     def saved_text_bytes(self) -> float:
         """Returns roughly how much text this shard has in the output already, for the progress shown."""
-        rows = 0.0
-        for source in self._job.inputs:
-            portion = self._portions[source.name]
-            if portion.share in (0, 1) or self._is_finished(source):
-                rows += portion.share * self._earlier.rows[source.name]
-                continue
-            saved = self._saved_rows(source.name)
-            span = 8 * len(saved)
-            some = np.arange(min(span, _SCAN_ROWS))
-            if span > _SCAN_ROWS:
-                some = np.sort(np.random.default_rng(0).integers(0, span, _SCAN_ROWS))
-            rows += np.count_nonzero(portion.takes(some) & are_set(saved, some)) * span / max(len(some), 1)
         totals = self._earlier.totals
+        rows = sum(self._own_saved.values())
         return rows * (totals.bytes or _USUAL_BYTES_PER_TOKEN * totals.tokens) / max(totals.documents, 1)
+
+    def _count_own_saved(self, source: Input) -> float:
+        """Returns roughly how many of an input's saved rows are this shard's."""
+        portion = self._portions[source.name]
+        if portion.share in (0, 1) or self._is_finished(source):
+            return portion.share * self._earlier.rows[source.name]
+        saved = self._saved_rows(source.name)
+        span = 8 * len(saved)
+        some = np.arange(min(span, _SCAN_ROWS))
+        if span > _SCAN_ROWS:
+            some = np.sort(np.random.default_rng(0).integers(0, span, _SCAN_ROWS))
+        return int(np.count_nonzero(portion.takes(some) & are_set(saved, some))) * span / max(len(some), 1)
 
     def _read(self, source: Input) -> Iterator[pa.RecordBatch]:
         saved = self._saved_rows(source.name)
@@ -109,6 +111,7 @@ class Feed:
                 self._sampled_rows += len(sampled)
                 self.estimate.count_chunk(source, chunk.share, len(within_limit), self._sampled_rows)
                 if len(pending):
+                    self._record_position(source, result.sampled_rows + len(sampled), chunk.share)
                     yield self._with_checksums(chunk.documents(pending))
                 if self._is_past_limit():
                     return
@@ -145,6 +148,10 @@ class Feed:
         self.estimate.count_documents(documents)
         checked = documents.append_column(TEXT_CHECKSUM, pa.array(text_checksums(documents)))
         return checked.append_column(LABEL_CHECKSUM, pa.array(label_checksums(documents)))
+
+    def _record_position(self, source: Input, sampled_rows: int, share: float) -> None:
+        if share and not source.pipe:
+            self._record(Ledger(positions={source.name: ReadPosition(source.size, sampled_rows, share)}))
 
     def _record_pipe_block(self, source: Input, number: int, block: Sequence[int]) -> None:
         self.estimate.piped_bytes += block[0]

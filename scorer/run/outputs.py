@@ -13,6 +13,7 @@ from ..corpus.checksums import RowFilter, in_bitmap
 from ..corpus.inputs.urls import is_url
 from ..corpus.io.compression import is_compressed
 from ..errors import UsageError
+from ..store.claims import ProgressNote
 from ..store.folder import RunFolder
 from ..store.ledger import CHECKSUM_COLUMNS, Ledger
 from ..store.manifest import RunManifest
@@ -58,6 +59,7 @@ class FolderOutput:
         parts = self._folder.parts()
         self.earlier = parts.ledger
         self.saved_rows = parts.saved
+        self.note_progress = self._folder.note_progress
         self._schema = output_schema(self.manifest, job.scorer)
         stack.push(self._explain_interruption)
         self._writer = stack.enter_context(closing(self._folder.writer(self._schema, parts)))
@@ -120,6 +122,9 @@ class FileOutput:
     def saved_rows(self, file: str) -> Bitmap:
         """Returns an empty bitmap, since a file is never resumed."""
         return np.zeros(0, np.uint8)
+
+    def note_progress(self, note: ProgressNote) -> None:
+        """Drops the note, since only a run folder can be watched."""
 
     def add(self, scores: pa.Table) -> None:
         """Takes rows of scores, with their CHECKSUM_COLUMNS."""

@@ -13,10 +13,12 @@ from ..corpus.inputs.input import Input
 from ..corpus.io.compression import is_compressed
 from ..corpus.text_sample import BYTES_PER_PLACE, SAMPLE_READ_BYTES
 from ..engine.scorer import Scorer, int8_speedup
+from ..store.claims import ProgressNote
 from ..store.ledger import Ledger
+from ..store.shards import usual_text_bytes
 from .job import Job
 
-_USUAL_COMPRESSION = 2.5  # Only the progress shown depends on this.
+_NOTE_SECONDS = 1.0
 _LONG_SECONDS = 600
 _SETTLED_SECONDS = 20  # By then the estimate of the time left is worth acting on.
 
@@ -82,21 +84,26 @@ class ProgressMeter:
 class ReadEstimate:
     """Follows a `Feed` through its inputs, and estimates from that how much text it has in all.
 
-    `shares` has, by name, the fraction of each input's rows that is this job's to read.
+    `shares` has, by name, the fraction of each input's rows that is this job's to read, and `saved_rows`
+    about how many of those rows are saved already.
     """
 
-    def __init__(self, job: Job, shares: dict[str, float], earlier: Ledger) -> None:
+    def __init__(
+        self, job: Job, shares: dict[str, float], saved_rows: dict[str, float], earlier: Ledger
+    ) -> None:
         self._job = job
         self._shares = shares
+        self._saved_rows = saved_rows
         self._is_piped = any(source.pipe for source in job.inputs)
         offsets = list(accumulate((source.size for source in job.inputs), initial=0))
         self._offsets = {source.name: offsets[index] for index, source in enumerate(job.inputs)}
         self._file_bytes_reached: float = 0 if job.limit else offsets[-1]
-        self.piped_bytes = sum(size for blocks in earlier.pipe_blocks.values() for size, _ in blocks.values())
+        self.piped_bytes = sum(map(earlier.piped_bytes, earlier.pipe_blocks))
         self._total_work = sum(map(self._work_in, job.inputs))
         self._finished_work = 0.0
-        self._share_read = 0.0
         self._own_rows_read = 0.0  # These include the rows that were saved before.
+        self._own_rows_unread: float | None = None  # So do these.
+        self._own_rows_saved = sum(rows for name, rows in saved_rows.items() if shares[name])
         self._rows_given = 0
         self._bytes_given = 0
 
@@ -108,20 +115,24 @@ class ReadEstimate:
 
     def text_bytes(self) -> float | None:
         """Returns the text of all the documents, given or yet to come. It is None until that can be told."""
-        if not self._share_read or not self._rows_given:
+        if self._own_rows_unread is None or not self._rows_given:
             return None
-        rows_to_come = self._own_rows_read * (1 / self._share_read - 1)
+        saved_rows_passed = max(self._own_rows_read - self._rows_given, 0)
+        saved_rows_ahead = max(self._own_rows_saved - saved_rows_passed, 0)
+        rows_to_come = max(self._own_rows_unread - saved_rows_ahead, 0)
         return self._bytes_given * (1 + rows_to_come / self._rows_given)
 
     def count_chunk(self, source: Input, share_of_file: float, rows: int, rows_so_far: int) -> None:
         """Notes that `rows` more sampled records were read, which makes `rows_so_far` towards the limit."""
         self._own_rows_read += self._shares[source.name] * rows
         work = self._finished_work + share_of_file * self._work_in(source)
-        share = work / self._total_work if self._total_work > 0 and not self._is_piped else 0
+        estimates = []
+        if work and not self._is_piped:
+            estimates.append(self._own_rows_read * (self._total_work / work - 1))
         if self._job.limit:
-            share = max(share, rows_so_far / self._job.limit)
+            estimates.append(self._shares[source.name] * (self._job.limit - rows_so_far))
             self._file_bytes_reached = self._offsets[source.name] + share_of_file * source.size
-        self._share_read = min(share, 1)
+        self._own_rows_unread = min(estimates, default=None)
 
     def count_documents(self, documents: pa.RecordBatch) -> None:
         """Notes documents that were given to the engine."""
@@ -131,6 +142,7 @@ class ReadEstimate:
     def skip_file(self, source: Input) -> None:
         """Notes that an input has no rows left for this job."""
         self._total_work -= self._work_in(source)
+        self._own_rows_saved -= self._saved_rows[source.name]
 
     def finish_file(self, source: Input) -> None:
         """Notes that the reading of an input has ended."""
@@ -138,11 +150,25 @@ class ReadEstimate:
 
     def finish(self) -> None:
         """Notes that every document has been given."""
-        self._share_read = 1.0
+        self._own_rows_unread = 0.0
 
     def _work_in(self, source: Input) -> float:
-        is_packed = is_compressed(source.name) or source.format == "parquet"
-        return source.size * self._shares[source.name] * (_USUAL_COMPRESSION if is_packed else 1)
+        text_bytes = usual_text_bytes(source.size, source.format, is_compressed(source.name))
+        return text_bytes * self._shares[source.name]
+
+
+class ProgressNotes:
+    """Listens to a job's progress, and hands `write` a note of it now and then, for `fastppl status`."""
+
+    def __init__(self, job: Job, write: Callable[[ProgressNote], None]) -> None:
+        self._inputs = len(job.inputs)
+        self._write = write
+        self._due = 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        if progress.tokens and progress.seconds >= self._due:
+            self._due = progress.seconds + _NOTE_SECONDS
+            self._write(ProgressNote(progress.share, progress.seconds_left, self._inputs))
 
 
 class Int8Advice:

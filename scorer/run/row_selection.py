@@ -1,93 +1,21 @@
-"""Chooses the rows of a sample and of a shard. Each choice needs only a file's name and a row's number.
+"""Gives each input its span, by which `store/shards.py` deals its rows to the shards."""
 
-So shards never speak to each other. Each input has a span of [0, 1) in proportion to its size, and each row a
-point in its file's span. Shard I of N takes the points in [I/N, (I+1)/N). One file is then split evenly, and
-of many files each shard opens few.
-"""
-
-import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
-from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..corpus.formats.records import Indices
 from ..corpus.inputs.input import Input
 from ..corpus.io.compression import is_compressed
-from ..errors import UsageError
+from ..store.shards import WHOLE_SPAN, Portion, Shard, name_hash, random_sample
 
-WHOLE_SPAN = (0.0, 1.0)
-
-# Multiples of the golden ratio spread any run of rows evenly, whatever pattern the rows have.
-_GOLDEN_RATIO = np.uint32(0x9E3779B9)
-
-
-def random_sample(file: str, rows: Indices, fraction: float | None, seed: int = 0) -> Indices:
-    """Returns about this fraction of a file's `rows`, or all of them for None."""
-    if fraction is None:
-        return rows
-    # The rows are the steps of a SplitMix64 generator, which the seed and the file's name start.
-    start = _hash(f"{seed}/{file}", digest_size=8)
-    state = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
-    return rows[(state >> np.uint64(11)) < fraction * 2.0**53]
-
-
-@dataclass(frozen=True)
-class Portion:
-    """The rows of one file that a shard takes: those whose place in the file's span is in [low, high)."""
-
-    low: float
-    high: float
-    offset: int
-
-    @property
-    def share(self) -> float:
-        """The fraction of the file's rows that the shard takes."""
-        return max(min(self.high, 1) - max(self.low, 0), 0)
-
-    def takes(self, rows: Indices) -> NDArray[np.bool_]:
-        """Tells for each of `rows` whether the shard takes it."""
-        places = (rows.astype(np.uint32) * _GOLDEN_RATIO + np.uint32(self.offset)) / 2**32
-        return (self.low <= places) & (places < self.high)
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One of `count` equal parts of a run."""
-
-    index: int = 0
-    count: int = 1
-
-    @classmethod
-    def parse(cls, given: str | tuple[int, int] | None) -> Self:
-        """Reads the value of --shard."""
-        if given is None:
-            return cls()
-        text = "/".join(map(str, given)) if isinstance(given, tuple) else str(given)
-        match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
-        if not match or int(match[1]) >= int(match[2]):
-            raise UsageError(f"--shard is {text}; give I/N with I from 0 to N-1, such as 0/4.")
-        return cls(int(match[1]), int(match[2]))
-
-    def portion(self, name: str, span: Sequence[float]) -> Portion:
-        """Returns the shard's portion of the file that has this name and span."""
-        start, end = span
-        low, high = ((edge / self.count - start) / (end - start) for edge in (self.index, self.index + 1))
-        return Portion(low, high, _hash(name))
+__all__ = ["WHOLE_SPAN", "Portion", "Shard", "assign_spans", "random_sample"]
 
 
 def assign_spans(inputs: Sequence[Input]) -> dict[str, list[float]]:
     """Returns the spans of inputs that join a run together. Later inputs change none, and so move no row."""
     # Bytes stand for work only among files of one kind, and neighbours in name are often alike in content.
     by_kind = defaultdict(list)
-    for source in sorted(inputs, key=lambda source: (_hash(source.name), source.name)):
+    for source in sorted(inputs, key=lambda source: (name_hash(source.name), source.name)):
         compression = source.name.rpartition(".")[2] if is_compressed(source.name) else None
         by_kind[source.format, compression, source.pipe and source.name].append(source)
     spans = {}
@@ -96,7 +24,3 @@ def assign_spans(inputs: Sequence[Input]) -> dict[str, list[float]]:
         for source, start, end in zip(files, [0, *ends], ends, strict=False):
             spans[source.name] = [start / ends[-1], end / ends[-1]]
     return spans
-
-
-def _hash(text: str, digest_size: int = 4) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=digest_size).digest())

@@ -16,8 +16,10 @@ from ..engine.scorer import Scorer
 from ..errors import UsageError
 from ..metrics import Totals
 from ..options import JobOptions, ReadingOptions, ScoringOptions, declared, documents_options, keywords_for
+from ..store.claims import Claim, announce
 from ..store.folder import RunFolder, is_run_folder
 from ..store.ledger import FileFailure
+from ..store.shards import Shard
 from .cluster.connection import Cluster
 from .drift_guard import DriftGuard, enforce_drift_limit
 from .feed import Feed
@@ -25,9 +27,8 @@ from .inputs import Location, find_corpus
 from .job import Job
 from .joined_input import join_inputs, refuse_record_options
 from .outputs import FileOutput, FolderOutput, is_single_file, output_path
-from .progress import Int8Advice, Progress, ProgressMeter
+from .progress import Int8Advice, Progress, ProgressMeter, ProgressNotes
 from .resume import recorded_choices
-from .row_selection import Shard
 
 log = logging.getLogger("fastppl")
 
@@ -100,30 +101,34 @@ def score_corpus(
         cluster = Cluster(job_options.ray, model_keywords.get("threads"), scoring.device)
         model_keywords["device"] = "cpu"
     path = output_path(output) if output else None
-    if job_options.drop_rows and (not path or is_single_file(path)):
+    folder = path if path and not is_single_file(path) else None
+    if job_options.drop_rows and not folder:
         raise UsageError("--drop-rows is for a run folder. Name one with -o.")
 
-    begun = RunFolder(path).manifest() if path and is_run_folder(path) else None
-    files = find_corpus(inputs, options, path, begun)
-    check_inputs(files[:1], reading)  # A wrong column should fail before a model is exported.
-    joined = None
-    if protocol.unit != "document":
-        joined = join_inputs(files, reading, job_options.limit, protocol)
-        files = [joined.source]
-        reading = ReadingOptions()
-    if not isinstance(model, Scorer):
-        if begun:  # The run's own choices come first, so that no bundle is exported for another graph.
-            model_keywords |= recorded_choices(begun, is_start_open=scoring.start_token == "auto")
-        model = Scorer(model, **model_keywords)
-
-    job = Job(model, files, reading, job_options, shard, joined)
     with ExitStack() as stack:
+        starting = stack.enter_context(ExitStack())
+        if folder:
+            limit = job_options.limit if protocol.unit == "document" else None
+            starting.enter_context(announce(folder, Claim(shard.index, shard.count, limit)))
+        begun = RunFolder(folder).manifest() if folder and is_run_folder(folder) else None
+        files = find_corpus(inputs, options, path, begun)
+        check_inputs(files[:1], reading)  # A wrong column should fail before a model is exported.
+        joined = None
+        if protocol.unit != "document":
+            joined = join_inputs(files, reading, job_options.limit, protocol)
+            files = [joined.source]
+            reading = ReadingOptions()
+        if not isinstance(model, Scorer):
+            if begun:  # The run's own choices come first, so that no bundle of another graph is exported.
+                model_keywords |= recorded_choices(begun, is_start_open=scoring.start_token == "auto")
+            model = Scorer(model, **model_keywords)
+
+        job = Job(model, files, reading, job_options, shard, joined)
         if cluster:
             stack.enter_context(cluster.connected())
-        if path and not is_single_file(path):
-            summary = _score_into(FolderOutput(job, path, stack), cluster, on_progress)
-        else:
-            summary = _score_into(FileOutput(job, path, stack), cluster, on_progress)
+        opened = FolderOutput(job, folder, stack) if folder else FileOutput(job, path, stack)
+        starting.close()
+        summary = _score_into(opened, cluster, on_progress)
     # The output is whole by now, so too much drift loses no row.
     enforce_drift_limit(summary.drift, model.precision, job_options.max_drift)
     return summary
@@ -135,10 +140,10 @@ def _score_into(
     """Scores the rows that the output still lacks."""
     job = output.job  # A run folder has given it the names and the int8 graph that the run began with.
     feed = Feed(job, output.manifest, output.earlier, output.saved_rows, output.record)
-    meter = ProgressMeter()
+    listeners: list[Callable[[Progress], None]] = [ProgressNotes(job, output.note_progress)]
     if on_progress:
-        listeners: list[Callable[[Progress], None]] = [on_progress, Int8Advice(job.scorer)]
-        meter = ProgressMeter(listeners, feed.estimate.text_bytes, feed.saved_text_bytes())
+        listeners += [on_progress, Int8Advice(job.scorer)]
+    meter = ProgressMeter(listeners, feed.estimate.text_bytes, feed.saved_text_bytes())
     stream = partial(cluster.stream, job.scorer) if cluster else job.scorer.stream
     guard = DriftGuard(job, feed, output.update_manifest)
     for documents in guard.stages():

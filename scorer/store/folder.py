@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from ..errors import InputError, OutputError
 from .atomic import write_atomically
+from .claims import CLAIM_PREFIX, Claim, ProgressNote, file_lock, is_locked
 from .manifest import RunManifest
 from .part_writer import PartWriter
 from .parts import Parts
@@ -21,7 +22,7 @@ SELECTION_NOTE = ".fastppl-select.json"
 
 _MANIFEST = "_run.json"
 _LOCK = "_lock"
-_CLAIM = "_shard-"
+_PROBE_SECONDS = 60  # `status` holds a lock for an instant, but its process may be paused just then.
 
 log = logging.getLogger("fastppl")
 
@@ -41,7 +42,8 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._claim: BaseFileLock | None = None
+        self._claim: Claim | None = None
+        self._claim_lock: BaseFileLock | None = None
         self._staging = path
         self._staging_lock = threading.Lock()  # Parts and the manifest are written by different threads.
         self.refuse_foreign(path)
@@ -56,7 +58,7 @@ class RunFolder:
     @contextmanager
     def exclusive(self) -> Iterator[RunManifest | None]:
         """Locks the folder and gives its manifest. So the first shard sets the run up, and others find it."""
-        lock = _lock(self.path / _LOCK)
+        lock = file_lock(self.path / _LOCK)
         if not self._acquire(lock, 10):
             log.info("Waiting for another fastppl that is setting up %s.", self.path)
             self._acquire(lock, -1)
@@ -74,19 +76,21 @@ class RunFolder:
 
         Shards of another count or limit divide the rows otherwise, so none of those may be running.
         """
-        division = f"-of-{count}{f'-limit-{limit}' if limit else ''}.lock"
-        mine = self.path / f"{_CLAIM}{index}{division}"
-        others = [path for path in self.path.glob(f"{_CLAIM}*.lock") if not path.name.endswith(division)]
-        for path in others:
-            self._clear(path)
-        self._claim = self._take(mine)
+        claim = Claim(index, count, limit)
+        mine = claim.lock_file(self.path)
+        division = mine.name.removeprefix(f"{CLAIM_PREFIX}{index}")
+        for path in self.path.glob(f"{CLAIM_PREFIX}*.lock"):
+            if not path.name.endswith(division):
+                self._clear(path)
+        self._claim_lock = self._take(mine)
+        self._claim = claim
         self._staging = mine.with_suffix(".writing")
 
     def drop(self, files: Collection[str]) -> None:
         """Removes all rows of these inputs. Call it while `exclusive`, after `claim`."""
-        for path in self.path.glob(f"{_CLAIM}*.lock"):
+        for path in self.path.glob(f"{CLAIM_PREFIX}*.lock"):
             if path.stem != self._staging.stem:
-                self._clear(path)
+                self._take(path).release()
         self.parts().drop(files, self._write)
 
     def write_manifest(self, manifest: RunManifest) -> None:
@@ -99,22 +103,31 @@ class RunFolder:
 
     def writer(self, schema: pa.Schema, parts: Parts) -> PartWriter:
         """Starts a writer whose parts are numbered after these."""
-        return PartWriter(schema, len(parts), self._write)
+        shard = self._claim.name if self._claim and self._claim.shards > 1 else None
+        return PartWriter(schema, len(parts), self._write, shard)
+
+    def note_progress(self, note: ProgressNote) -> None:
+        """Leaves a note for `status`, which stands until the next or until `close`. It never fails."""
+        if self._claim:
+            note.write(self._claim.lock_file(self.path))
 
     def close(self) -> None:
         """Lets go of the shard."""
-        if self._claim:
-            self._claim.release()
+        if self._claim and self._claim_lock:
+            ProgressNote.erase(self._claim.lock_file(self.path))
+            self._claim_lock.release()
+            self._claim = None
 
     def _take(self, claim: Path) -> BaseFileLock:
         """Locks a shard's claim, or raises OutputError if that shard is running."""
-        lock = _lock(claim)
-        if not self._acquire(lock, 0):
+        lock = file_lock(claim)
+        if not self._acquire(lock, 0 if is_locked(claim) else _PROBE_SECONDS):
             shard = claim.stem.removeprefix("_").replace("-of-", "/").replace("-", " ")
             role = "" if shard == "shard 0/1" else f", as {shard}"
             raise OutputError(
                 f"Another fastppl is writing to {self.path}{role}. Wait for it, or name another folder."
             )
+        ProgressNote.erase(claim)
         claim.with_suffix(".writing").unlink(missing_ok=True)
         return lock
 
@@ -146,21 +159,16 @@ class RunFolder:
                 ) from None
 
 
-def _lock(path: Path) -> BaseFileLock:
-    # A soft lock is a file's mere presence, which would outlive a killed process.
-    return FileLock(path, fallback_to_soft=False, thread_local=False)
-
-
 def _is_unused(folder: Path) -> bool:
     return folder.is_dir() and all(
-        path.name == _LOCK or path.name.startswith(_CLAIM) for path in folder.iterdir()
+        path.name == _LOCK or path.name.startswith(CLAIM_PREFIX) for path in folder.iterdir()
     )
 
 
 def read_run(path: Path) -> tuple[RunManifest, Parts]:
     """Opens a run for reading. It takes no lock and writes nothing, so the run may still be going."""
     if not is_run_folder(path):
-        if (path / _LOCK).exists() and _is_unused(path):
+        if _is_unused(path) and any(path.iterdir()):
             raise InputError(f"{path} holds no rows yet: its run is starting, or stopped before it scored.")
         raise InputError(f"{path} is not a run folder. `fastppl score ... -o FOLDER` makes one.")
     parts = Parts(path)  # First, so that the manifest knows every input that they hold.

@@ -46,6 +46,14 @@ class ReadResult(NamedTuple):
         return FileFailure(file, self.rows - 1 if self.rows else None, str(self.error))
 
 
+class ReadPosition(NamedTuple):
+    """How far a file has been read, which tells roughly how many rows it has. It is stored as a list."""
+
+    size: int
+    sampled_rows: int
+    share: float  # The rows lay in this fraction of the file.
+
+
 @dataclass
 class Ledger:
     """The totals of some saved rows and, by the name of each input, what is known of that input."""
@@ -59,6 +67,7 @@ class Ledger:
     # A pipe is recognized by the length and the checksum of each block that was read from it.
     pipe_blocks: defaultdict[str, dict[int, Sequence[int]]] = field(default_factory=lambda: defaultdict(dict))
     first_error: tuple[str, int, str] | None = None  # These are its file, its row and its cause.
+    positions: dict[str, ReadPosition] = field(default_factory=dict)
 
     @classmethod
     def from_scores(cls, scores: pa.Table) -> Self:
@@ -75,7 +84,7 @@ class Ledger:
     @property
     def files(self) -> set[str]:
         """The inputs of which this ledger knows anything."""
-        return {*self.rows, *self.read_results, *self.pipe_blocks}
+        return {*self.rows, *self.read_results, *self.pipe_blocks, *self.positions}
 
     def without(self, files: Collection[str], other_rows: pa.Table) -> "Ledger":
         """Returns this ledger less all that it knows of `files`, given the scores of the other files."""
@@ -88,6 +97,7 @@ class Ledger:
             rest.label_checksums,
             rest.read_results,
             rest.pipe_blocks,
+            rest.positions,
         ):
             for file in files:
                 by_file.pop(file, None)
@@ -115,7 +125,13 @@ class Ledger:
             known = self.pipe_blocks[file]
             for number, block in blocks.items():  # Of two readings of a block, the longer one stands.
                 known[number] = max(tuple(block), tuple(known.get(number, ())))
+        for file, position in other.positions.items():
+            self.positions[file] = max(position, self.positions.get(file, position))
         self.first_error = min(filter(None, (self.first_error, other.first_error)), default=None)
+
+    def piped_bytes(self, file: str) -> int:
+        """Returns how much has been read of an input that is a pipe, and 0 for any other."""
+        return sum(length for length, _ in self.pipe_blocks.get(file, {}).values())
 
     def complete_read(self, file: str, size: int) -> ReadResult | None:
         """Returns the result of reading a file of this size to its end, if that has been done."""
@@ -149,6 +165,7 @@ class Ledger:
             "endings": {file: list(results) for file, results in self.read_results.items()},
             "blocks": self.pipe_blocks,
             "first_error": self.first_error,
+            "positions": self.positions,
         }
         return json.dumps(content)
 
@@ -162,6 +179,8 @@ class Ledger:
             ledger.read_results[file] = {ReadResult(*result) for result in results}
         for file, blocks in stored["blocks"].items():
             ledger.pipe_blocks[file] = {int(number): block for number, block in blocks.items()}
+        for file, position in stored.get("positions", {}).items():
+            ledger.positions[file] = ReadPosition(*position)
         ledger.first_error = stored["first_error"] and tuple(stored["first_error"])
         return ledger
 

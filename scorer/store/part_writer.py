@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -17,18 +18,27 @@ PART_SAVES = 128  # A part is full after this many saves, or at PART_BYTES of ro
 PART_BYTES = 16 << 20
 
 
+def writer_of(part: Path) -> str:
+    """Returns the `Claim.name` of the shard that wrote a part, or "" if the part's name has none."""
+    return "-".join(part.stem.split("-")[2:-1])
+
+
 class PartWriter:
     """Saves what it is given within SAVE_SECONDS, on a thread that no signal interrupts.
 
     A save writes the newest part anew with one more row group, until that is full. So saves are frequent and
     files few. The earlier groups keep their bytes, and a reader with the old footer still finds them.
+    `shard` is the `Claim.name` of the shard that all the rows belong to, if the run has several.
     """
 
-    def __init__(self, schema: pa.Schema, number: int, write: Callable[[str, bytes], None]) -> None:
+    def __init__(
+        self, schema: pa.Schema, number: int, write: Callable[[str, bytes], None], shard: str | None = None
+    ) -> None:
         self._schema = schema
         self._number = number
         self._write = write
-        self._token = os.urandom(6).hex()  # Shards choose names without knowing of each other.
+        token = os.urandom(6).hex()  # Shards choose names without knowing of each other.
+        self._name_end = f"{shard}-{token}" if shard else token
         self._unsaved = TableBuffer(PART_BYTES)
         self._groups: list[pa.Table] = []
         self._ledger = Ledger()
@@ -95,7 +105,7 @@ class PartWriter:
             self._groups.append(group.drop_columns(CHECKSUM_COLUMNS))
             self._ledger.add(Ledger.from_scores(group))
         content = encode_part(self._schema, self._groups, self._ledger)
-        self._write(f"part-{self._number:06d}-{self._token}.parquet", content)
+        self._write(f"part-{self._number:06d}-{self._name_end}.parquet", content)
         if len(self._groups) >= PART_SAVES or sum(group.nbytes for group in self._groups) >= PART_BYTES:
             self._number += 1
             self._groups = []

@@ -1,7 +1,7 @@
 """The Parquet parts of a run folder, taken together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class Parts:
 
     def __init__(self, folder: Path) -> None:
         self.ledger = Ledger()
-        self._files: dict[Part, list[str]] = {}
+        self._files: dict[Part, Mapping[str, int]] = {}
         self._holding: defaultdict[str, list[Part]] = defaultdict(list)
         self._cached_rows = lru_cache(_CACHED_PARTS)(_rows_by_file)
         seen_checksums = set()
@@ -47,7 +47,7 @@ class Parts:
                     maybe_doubled.append(min(ledger.rows))
                 seen_checksums.add(checksums)
             self.ledger.add(ledger)
-            self._files[part] = list(ledger.rows)
+            self._files[part] = ledger.rows
             for file in ledger.rows:
                 self._holding[file].append(part)
         for file in maybe_doubled:
@@ -63,11 +63,20 @@ class Parts:
         """Returns the parts that have rows of this input."""
         return self._holding.get(file, [])
 
+    def rows_in(self, part: Part) -> Mapping[str, int]:
+        """Returns how many rows a part has of each input."""
+        return self._files[part]
+
+    def row_numbers(self, part: Part, file: str) -> NDArray[np.int64]:
+        """Reads the numbers of the rows that a part has of this input."""
+        read = self._cached_rows if len(self._files[part]) > _FEW_FILES else _rows_by_file
+        return read(part)[file].astype(np.int64)
+
     def saved(self, file: str) -> NDArray[np.uint8]:
         """Returns a bitmap of the saved rows of `file`. This reads the rows' numbers and no scores."""
         bits = np.zeros(0, np.uint8)
         for part in self.holding(file):
-            rows = self._rows(part, file)
+            rows = self.row_numbers(part, file)
             size = int(rows.max()) // 8 + 1
             if size > len(bits):
                 bits = np.pad(bits, (0, max(size - len(bits), len(bits))))
@@ -75,7 +84,7 @@ class Parts:
             repeated = rows[bits[rows >> 3] & masks > 0]
             if len(repeated):
                 original = next(
-                    other for other in self.holding(file) if repeated[0] in self._rows(other, file)
+                    other for other in self.holding(file) if repeated[0] in self.row_numbers(other, file)
                 )
                 raise OutputError(
                     f"{original.path} and {part.path.name} hold the same rows of {file}. "
@@ -106,10 +115,6 @@ class Parts:
             rest = rows.filter(pc.invert(pc.is_in(rows["file"], names)))
             groups = [rest] if len(rest) else []
             write(part.path.name, encode_part(rest.schema, groups, ledger.without(files, rest)))
-
-    def _rows(self, part: Part, file: str) -> NDArray[np.int64]:
-        read = self._cached_rows if len(self._files[part]) > _FEW_FILES else _rows_by_file
-        return read(part)[file].astype(np.int64)
 
 
 def _rows_by_file(part: Part) -> dict[str, NDArray[np.unsignedinteger]]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl import score_corpus
+from fastppl import score_corpus, status
 from helpers import assert_same_rows, command, fastppl, random_texts, rows, write_jsonl
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
@@ -51,8 +51,8 @@ def plain(scorer, source):
     return run
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_saves_what_is_finished(number, status, model, source, tmp_path):
+@pytest.mark.parametrize(("number", "exit_status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_saves_what_is_finished(number, exit_status, model, source, tmp_path):
     setup = f"""
 part_writer.SAVE_SECONDS, add = 3600, part_writer.PartWriter.add
 def add_and_stop(writer, item):
@@ -64,7 +64,7 @@ part_writer.PartWriter.add = add_and_stop
 """
     process = start(model, source, "-o", tmp_path / "run", setup=setup)
     finished, messages = process.communicate(timeout=60)
-    assert process.returncode == status
+    assert process.returncode == exit_status
     assert messages.splitlines()[-1].startswith(b"Interrupted. The finished rows are in")
     assert len(rows(tmp_path / "run")) == int(finished) > 0
 
@@ -73,8 +73,12 @@ def test_kill_9_mid_file_and_mid_write_loses_and_doubles_no_row(model, source, p
     job = model, source, "-o", (run := tmp_path / "run")
     with start(*job, "--threads", 2) as process:
         wait_for_rows(process, run)
+        assert status(run).state == "running"
         process.kill()
     saved = len(rows(run))
+    killed = status(run)
+    assert (killed.state, killed.documents, killed.seconds_left) == ("stopped", saved, None)
+    assert killed.share == pytest.approx(saved / 3000, abs=0.02)
     cut_and_die = "lambda file: os.ftruncate(file, 99) or os.kill(os.getpid(), signal.SIGKILL)"
     with start(*job, setup=f"os.fsync = {cut_and_die}") as process:
         assert process.wait(60) == -signal.SIGKILL
@@ -144,6 +148,7 @@ def test_stdin_is_read_in_any_format_that_streams(model, scorer):
 def test_a_piped_run_goes_on_only_with_the_same_data(model, source, tmp_path):
     data, job = source.read_bytes(), (model, "-", "-o", tmp_path / "run", "--max-bytes", 5)
     assert piped(data, *job, "--limit", 2500)["documents"] == 2500
+    assert (status(job[3]).detail, status(job[3]).share) == ("at the limit", 1)
     lines = data.splitlines(keepends=True)
     for other in (lines[:2400], [*lines[:2400], *lines[2401:]]):
         assert "not the one that this run began with" in piped(b"".join(other), *job)

@@ -246,6 +246,20 @@ def test_progress_goes_on_from_the_share_that_is_saved(first, then, share, score
     assert (seen[0], seen[-1]) == (pytest.approx(share, abs=0.02), pytest.approx(1))
 
 
+@pytest.mark.parametrize(
+    ("first", "then"), [({"shard": "0/2"}, {}), ({"limit": 1500}, {"limit": 4500})], ids=["shard", "limit"]
+)
+def test_the_work_left_on_a_resume_excludes_the_saved_rows(first, then, scorer, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.engine.backends.devices._POOL_BYTES", {"cpu": 1})
+    for number in range(6):
+        write_jsonl(tmp_path / "in" / f"{number}.jsonl", [{"text": "a", "file": number}] * 1000)
+    job = scorer, tmp_path / "in", tmp_path / "run"
+    score_corpus(*job, **first)
+    totals = []
+    score_corpus(*job, **then, on_progress=lambda progress: totals.append(progress.bytes_total))
+    assert totals == [pytest.approx(3000, rel=0.02)] * len(totals)
+
+
 def test_a_run_with_a_setting_from_a_later_version_is_refused_and_keeps_it(scorer, dump, tmp_path):
     score_corpus(scorer, dump, tmp_path / "run", shard="0/2")
     path = tmp_path / "run" / "_run.json"

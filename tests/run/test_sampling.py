@@ -3,7 +3,7 @@ import pytest
 
 from fastppl import score_corpus
 from fastppl.errors import OutputError, UsageError
-from fastppl.run.row_selection import random_sample
+from fastppl.store.shards import random_sample
 from helpers import assert_same_rows, rows
 
 

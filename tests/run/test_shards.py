@@ -7,8 +7,9 @@ import pytest
 from fastppl import score_corpus
 from fastppl.corpus.inputs.input import Input
 from fastppl.errors import OutputError, UsageError
-from fastppl.run.row_selection import Shard, assign_spans
+from fastppl.run.row_selection import assign_spans
 from fastppl.store.folder import RunFolder
+from fastppl.store.shards import Shard
 from helpers import assert_same_rows, rows, write_jsonl
 
 
