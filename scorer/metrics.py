@@ -23,7 +23,14 @@ METRICS = {
     "bits_per_char": ("chars", "bits"),
 }
 
+# A row of a whole text lists the scored tokens and the nll of each of its windows in these columns.
+WINDOW_COLUMNS = ("window_tokens", "window_nll")
+
 _MIN_EFFECTIVE_DOCUMENTS = 10
+_MIN_EFFECTIVE_BLOCKS = 1.75  # Two blocks of windows suffice, if neither is over twice as long as the other.
+_BLOCK_SCALE = 4096  # A text of k² times as many tokens has k blocks. benchmarks/intervals.py tests this.
+# These are Student's 97.5% quantiles for 1 to 9 degrees of freedom.
+_STUDENT_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,10 @@ class Sum:
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums over documents of a size d (in tokens, say), of d², and of d times the document's nll."""
+    """Sums over documents of a size d (in tokens, say), of d², and of d times the document's nll.
+
+    In the sums over tokens, each block of a whole text's windows stands for a document.
+    """
 
     total: int = 0
     squares: Sum = Sum()
@@ -61,16 +71,6 @@ class Moments:
         """Returns the sums for documents of these sizes and nll."""
         floats = sizes.astype(np.float64)
         return cls(int(sizes.sum()), Sum.of(floats * floats), Sum.of(floats * nll))
-
-    def margin(self, squares: float) -> float | None:
-        """Returns half the 95% interval of a ratio to these sizes, from documents' squared errors in it.
-
-        It takes Student's t on the effective count of documents.
-        """
-        effective = self.total**2 / float(self.squares) if self.total else 0
-        if effective < _MIN_EFFECTIVE_DOCUMENTS:
-            return None
-        return _student_975(effective - 1) * math.sqrt(max(squares, 0) * effective / (effective - 1))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -90,11 +90,13 @@ class Totals:
         empty: The number of those that had no token to score.
         failed: The number of those that have an error.
         nll_sum: The sum of the scored documents' negative log-likelihoods (nll), in nats.
-        nll_squares: The sum of their squares, from which the intervals follow.
+        nll_squares: The sum of their squares, from which the intervals follow. For a text that a protocol has
+            joined, the squares and the sums over tokens are those of its blocks of windows.
         sizes: The sums over the documents' sizes, for each of "tokens", "bytes", "chars" and "words".
         without_bytes: The number of scored documents that have no known size in bytes, characters or words.
         sized_nll_sum: The sum of nll over the other documents, which alone enter the metrics in those units.
         sized_nll_squares: The sum of the squares of those documents' nll.
+        windows: The number of windows in such joined texts. It is 0 where documents are scored one by one.
     """
 
     documents: int = 0
@@ -106,29 +108,34 @@ class Totals:
     without_bytes: int = 0
     sized_nll_sum: Sum = Sum()
     sized_nll_squares: Sum = Sum()
+    windows: int = 0
 
     @classmethod
     def from_table(cls, table: Any) -> Self:
         """Pools `table`, an Arrow, pandas or polars table of scores. Only its `ok` rows are summed."""
-        table = table if isinstance(table, pa.Table) else pa.table(table[["status", "nll", *UNITS]])
+        names = table.column_names if hasattr(table, "column_names") else table.columns
+        lists = [name for name in WINDOW_COLUMNS if name in names]
+        table = table if isinstance(table, pa.Table) else pa.table(table[["status", "nll", *UNITS, *lists]])
         status = table["status"].cast(pa.string())
         statuses = {row["values"]: row["counts"] for row in pc.value_counts(status).to_pylist()}
-        scored = table.select(["nll", *UNITS]).filter(pc.equal(status, "ok"))
+        scored = table.select(["nll", *UNITS, *lists]).filter(pc.equal(status, "ok"))
         nll = scored["nll"].to_numpy()
-        sized = scored.drop_null()
+        sized = scored.select(["nll", *UNITS]).drop_null()
         sized_nll = sized["nll"].to_numpy()
-        sizes = {"tokens": Moments.of(scored["tokens"].to_numpy(), nll)}
+        sample_tokens, sample_nll, windows = _sample(scored)
+        sizes = {"tokens": Moments.of(sample_tokens, sample_nll)}
         sizes |= {unit: Moments.of(sized[unit].to_numpy(), sized_nll) for unit in TEXT_UNITS}
         return cls(
             documents=len(table),
             empty=statuses.get("empty", 0),
             failed=statuses.get("error", 0),
             nll_sum=Sum.of(nll),
-            nll_squares=Sum.of(nll**2),
+            nll_squares=Sum.of(sample_nll**2),
             sizes=sizes,
             without_bytes=len(scored) - len(sized),
             sized_nll_sum=Sum.of(sized_nll),
             sized_nll_squares=Sum.of(sized_nll**2),
+            windows=windows,
         )
 
     @classmethod
@@ -154,6 +161,7 @@ class Totals:
             self.without_bytes + other.without_bytes,
             self.sized_nll_sum + other.sized_nll_sum,
             self.sized_nll_squares + other.sized_nll_squares,
+            self.windows + other.windows,
         )
 
     def __radd__(self, other: int) -> "Totals":
@@ -217,13 +225,30 @@ class Totals:
 
     @property
     def interval(self) -> dict[str, list[float] | None]:
-        """The 95% interval of each metric, with documents as the sample."""
+        """The 95% interval of each metric, with the documents or the windows as the sample."""
         return {name: self._interval(*definition) for name, definition in METRICS.items()}
+
+    @property
+    def interval_over(self) -> str:
+        """The sample behind the intervals: "documents", or "windows" of a text that a protocol has joined."""
+        return "windows" if self.windows else "documents"
+
+    def margin(self, unit: str, squares: float) -> float | None:
+        """Returns half the 95% interval of a ratio to the size in `unit`, from the sample's squared errors.
+
+        It takes Student's t on the sample's effective count, and is None if that count is too small.
+        """
+        sizes = self.sizes[unit]
+        effective = sizes.total**2 / float(sizes.squares) if sizes.total else 0
+        is_over_blocks = self.windows and unit == "tokens"
+        if effective < (_MIN_EFFECTIVE_BLOCKS if is_over_blocks else _MIN_EFFECTIVE_DOCUMENTS):
+            return None
+        return _student_975(effective - 1) * math.sqrt(max(squares, 0) * effective / (effective - 1))
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the counts, the metrics and their intervals, under the keys that `--json` prints."""
         names = ("documents", "empty", "failed", "without_bytes", *UNITS, "nll", *METRICS, "interval")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "interval_over")}
 
     def state(self) -> dict[str, Any]:
         """Returns the sums as plain data, which a run folder stores."""
@@ -240,7 +265,9 @@ class Totals:
         counts = state["documents"], state["empty"], state["failed"]
         if "without_bytes" in state:
             sized_sums = Sum(**state["sized_nll_sum"]), Sum(**state["sized_nll_squares"])
-            return cls(*counts, *nll_sums, sizes, state["without_bytes"], *sized_sums)
+            return cls(
+                *counts, *nll_sums, sizes, state["without_bytes"], *sized_sums, state.get("windows", 0)
+            )
         # An older state has the text's sizes for all of its documents, or for none.
         if sizes.keys() >= set(TEXT_UNITS):
             return cls(*counts, *nll_sums, sizes, 0, *nll_sums)
@@ -274,7 +301,7 @@ class Totals:
         nll, nll_squares = self._nll_sums(unit)
         ratio = nll / sizes.total
         residuals = nll_squares - 2 * ratio * float(sizes.products) + ratio**2 * float(sizes.squares)
-        margin = sizes.margin(residuals / sizes.total**2)
+        margin = self.margin(unit, residuals / sizes.total**2)
         if margin is None:
             return None
         low = _scaled(max(ratio - margin, 0), scale)
@@ -294,6 +321,41 @@ def ratio_columns(nll: NDArray[np.float64], tokens: pa.Array, size: pa.Array) ->
     return {name: pa.array(values, mask=~np.isfinite(values)) for name, values in columns.items()}
 
 
+def pool_windows(tokens: ArrayLike, nll: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Sums the tokens and the nll of a text's windows over blocks of neighbours, of about equal length.
+
+    Neighbouring windows share an article, so they are no independent sample. Long blocks nearly are. Both the
+    number and the length of the blocks grow with the square root of the text's length.
+    """
+    tokens = np.asarray(tokens, np.int64)
+    total = int(tokens.sum())
+    middles = tokens.cumsum() - tokens / 2
+    blocks = (middles * math.isqrt(total // _BLOCK_SCALE) / total).astype(np.int64)
+    return np.bincount(blocks, tokens).astype(np.int64), np.bincount(blocks, nll).astype(np.float64)
+
+
+def has_windows(schema: pa.Schema) -> bool:
+    """Tells whether rows have WINDOW_COLUMNS as lists. A user's column of such a name does not count."""
+    return all(
+        name in schema.names and pa.types.is_nested(schema.field(name).type) for name in WINDOW_COLUMNS
+    )
+
+
+def _sample(scored: pa.Table) -> tuple[NDArray[np.int64], NDArray[np.float64], int]:
+    """Returns the tokens and the nll of each document or block of windows, and the number of windows."""
+    if not has_windows(scored.schema):
+        return scored["tokens"].to_numpy(), scored["nll"].to_numpy(), 0
+    is_joined = pc.is_valid(scored["window_tokens"])
+    documents = scored.filter(pc.invert(is_joined))
+    samples = [(documents["tokens"].to_numpy(), documents["nll"].to_numpy())]
+    windows = 0
+    for tokens, nll in zip(*scored.filter(is_joined).select(WINDOW_COLUMNS).columns, strict=True):
+        samples.append(pool_windows(tokens.values, nll.values))
+        windows += len(tokens)
+    all_tokens, all_nll = zip(*samples, strict=True)
+    return np.concatenate(all_tokens), np.concatenate(all_nll), windows
+
+
 def _scaled(nats: float, scale: str) -> float | None:
     if scale != "exp":
         return nats / LN2 if scale == "bits" else nats
@@ -304,5 +366,7 @@ def _scaled(nats: float, scale: str) -> float | None:
 
 
 def _student_975(freedom: float) -> float:
-    """Returns Student's 97.5% quantile by a Cornish-Fisher series: within 1e-3 from 9 degrees of freedom."""
+    """Returns Student's 97.5% quantile. Its Cornish-Fisher series is within 1e-3 from the table's end on."""
+    if freedom < len(_STUDENT_975):
+        return float(np.interp(freedom - 1, range(len(_STUDENT_975)), _STUDENT_975))
     return 1.959964 + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3

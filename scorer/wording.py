@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # A run's setting `quantization` says this of an ONNX graph that its user has quantized.
 OWN_GRAPH = "the user's own graph"
+TOO_FEW_WINDOWS = "an interval over windows takes 16,384 scored tokens or more, in several windows"
 
 
 class MetricFormat(NamedTuple):
@@ -31,8 +32,31 @@ HEADLINE_METRICS = {
     "perplexity": MetricFormat("perplexity", 2),
     "bits_per_byte": MetricFormat("bits per byte", 4),
 }
+# `report` can rank documents by any of these. The further ones are not pooled, and need --ifd or --signals.
+METRIC_FORMATS = HEADLINE_METRICS | {
+    "ifd": MetricFormat("IFD", 4),
+    "min_k": MetricFormat("min_k", 4),
+    "min_k_pp": MetricFormat("min_k_pp", 4),
+    "entropy": MetricFormat("entropy", 4, "nats per token"),
+    "zlib_ratio": MetricFormat("zlib_ratio", 4),
+}
 
 
 def counted(count: int, noun: str) -> str:
     """Returns a count with its noun, such as "1 token" or "2,048 tokens"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_drift(signed: float | None, mean_absolute: float | None, tokens: int) -> str:
+    """Words the fields of a `Drift` that have these names."""
+    if signed is None:
+        return "unknown: the sample held no text"
+    change = f"{signed:+.2%} overall, {mean_absolute:.2%} by document"
+    return f"{change}, against fp32, on {counted(tokens, 'token')}"
+
+
+def why_no_window_interval(windows: int) -> str:
+    """Says why a whole text, of which a run holds this many windows, has no interval."""
+    if windows:
+        return TOO_FEW_WINDOWS
+    return "this run holds no scores of single windows; score the text again, into a new folder"

@@ -118,3 +118,49 @@ def test_the_interval_covers_95_percent_with_skewed_lengths():
             covered.append(interval[0] < 3.3 < interval[1])
     assert len(covered) > 1400
     assert 0.93 < np.mean(covered) < 0.97
+
+
+def whole_text(tokens, nll):
+    sums = {"status": ["ok"], "nll": [sum(nll)], "tokens": [sum(tokens)]}
+    sizes = {unit: [4 * sum(tokens)] for unit in ("bytes", "chars", "words")}
+    return pa.table(sums | sizes | {"window_tokens": [tokens], "window_nll": [nll]})
+
+
+# The quantiles are scipy.stats.t.ppf(0.975, blocks - 1).
+@pytest.mark.parametrize(("blocks", "student"), [(2, 12.706205), (5, 2.776445), (12, 2.200985)])
+def test_the_interval_of_a_whole_text_is_students_over_blocks_of_neighbouring_windows(blocks, student):
+    means = np.random.default_rng(0).normal(3, 0.3, (blocks, 8 * blocks))
+    totals = Totals.from_table(whole_text([512] * means.size, 512 * means.ravel()))
+    low, high = totals.interval["cross_entropy"]
+    assert (low + high) / 2 == pytest.approx(means.mean())
+    assert (high - low) / 2 == pytest.approx(student * means.mean(1).std(ddof=1) / blocks**0.5, rel=1e-3)
+    assert (totals.windows, totals.to_dict()["interval_over"]) == (means.size, "windows")
+    assert totals.interval["bits_per_byte"] is None  # No window's bytes are known.
+    assert Totals.from_state(json.loads(json.dumps(totals.state()))) == Totals() + totals == totals
+
+
+@pytest.mark.parametrize(
+    ("tokens", "has_interval"), [([128] * 128, True), ([127] + [128] * 127, False), ([30_000, 900], False)]
+)
+def test_an_interval_over_windows_takes_enough_text_in_several_windows(tokens, has_interval):
+    totals = Totals.from_table(whole_text(tokens, np.multiply(tokens, 3.0)))
+    assert bool(totals.interval["cross_entropy"]) == has_interval
+
+
+def test_the_interval_over_windows_covers_95_percent_though_articles_span_many():
+    random = np.random.default_rng(0)
+    covered = []
+    for _ in range(400):
+        articles = np.repeat(random.normal(3.3, 0.2, 100), random.integers(20, 60, 100))[:2000]
+        nll = 100 * random.normal(articles, 0.3)
+        low, high = Totals.from_table(whole_text([100] * 2000, nll)).interval["cross_entropy"]
+        covered.append(low < 3.3 < high)
+    assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_a_state_from_before_windows_were_counted_is_over_documents():
+    totals = totals_of([1.0, 2.0], [1, 3])
+    state = totals.state()
+    del state["windows"]
+    assert Totals.from_state(state) == totals
+    assert totals.interval_over == "documents"

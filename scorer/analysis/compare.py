@@ -1,136 +1,107 @@
 """Compares runs with a baseline, over the documents that are ok in all of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
-from ..metrics import Totals
+from ..errors import OutputError, UsageError
 from ..store.single_file import SUFFIXES, SingleFile
+from . import pages
 from .compare_files import differing_settings, refuse_two_context_rules
-from .compare_queries import Differences, JoinedRuns
+from .compare_queries import JoinedRuns
 from .database import open_database
+from .pages import Estimate
+from .results import ComparedRun, Comparison
 from .run import Run, refuse_inside_run
-from .statistics import Histogram
+from .trainings import find_trainings
 
-_TOKENIZERS_DIFFER = (
-    "The tokenizers differ, so the same text is cut into different tokens. Cross-entropy and "
-    "perplexity are per token and cannot be compared across them; bits per byte can."
-)
-
-
-@dataclass(frozen=True)
-class ComparedRun:
-    """One run's results in a comparison. For the baseline, all that is measured against it is empty."""
-
-    label: str
-    run: Run
-    totals: Totals
-    groups: dict[str, Totals]
-    left_out: int  # This many of its rows are not ok, or not ok in another run.
-    unpaired_files: list[str]  # These have rows, and no match among the baseline's files.
-    same_tokenizer: bool
-    differing_settings: dict[str, list[Any]]  # Each has the baseline's value, and then this run's.
-    differences: Differences
-    group_differences: dict[str, Differences]
-    rank_correlation: float | None
-    most_different: list[dict[str, Any]]
-    scatter_points: list[tuple[float, float]]  # Only `charts` asks for these.
-
-    def to_dict(self) -> dict[str, Any]:
-        """Returns what `--json` prints for this run."""
-        content = {
-            "label": self.label,
-            "run": self.run.path,
-            **_summary(self.totals, self.differences),
-            "complete": self.run.complete,
-            "left_out": self.left_out,
-            "unpaired_files": self.unpaired_files,
-            "same_tokenizer": self.same_tokenizer,
-            "rank_correlation": self.rank_correlation,
-            "differing_settings": self.differing_settings,
-            "most_different": self.most_different,
-        }
-        if self.groups:
-            content["groups"] = {
-                name: _summary(totals, self.group_differences.get(name, {}))
-                for name, totals in self.groups.items()
-            }
-        return content | {"settings": self.run.settings}
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The result of `compare`."""
-
-    entries: list[ComparedRun]  # The baseline is the first.
-    metric: str  # This one is shown first, and ranks the documents.
-    same_tokenizer: bool
-    by: str | None
-    histograms: list[Histogram]  # With `charts`, there is one for each run.
-
-    @property
-    def further_metrics(self) -> list[str]:
-        """The metrics that are worth showing beside `metric`."""
-        return ["perplexity", "bits_per_byte"] if self.same_tokenizer else []
-
-    @property
-    def notes(self) -> list[str]:
-        """The caveats that a reader of the figures must know."""
-        notes = [] if self.same_tokenizer else [_TOKENIZERS_DIFFER]
-        latest_rules = max(entry.run.settings["rules"] for entry in self.entries)
-        for entry in self.entries:
-            if entry.run.settings["rules"] != latest_rules:
-                notes.append(
-                    f"{entry.label} was begun by an earlier fastppl, whose rules for the tokenizer, the "
-                    "start token and unknown tokens can give the same model other scores."
-                )
-        with_bytes = [entry.totals for entry in self.entries if entry.totals.bytes is not None]
-        if with_bytes and with_bytes[0].without_bytes:
-            notes.append(
-                f"Bits per byte leaves out {with_bytes[0].without_bytes:,} document(s) in every run, because "
-                "some run has unknown or unscored tokens in them."
-            )
-        for entry in self.entries:
-            if not entry.run.complete:
-                notes.append(f"{entry.label} is not complete: {entry.run.why_incomplete}.")
-            if entry.unpaired_files:
-                notes.append(
-                    f"{entry.label} has {len(entry.unpaired_files):,} file(s) with no match in "
-                    f"{self.entries[0].label}, such as {entry.unpaired_files[0]}. Their rows are left out."
-                )
-        return notes
-
-    def to_dict(self) -> dict[str, Any]:
-        """Returns what `--json` prints."""
-        return {
-            "baseline": self.entries[0].label,
-            "documents": self.entries[0].totals.documents,
-            "metric": self.metric,
-            "note": None if self.same_tokenizer else _TOKENIZERS_DIFFER,
-            "by": self.by,
-            "runs": [entry.to_dict() for entry in self.entries],
-        }
+Location = str | os.PathLike[str]
 
 
 def compare(
-    runs: Mapping[str, Run], by: str | None = None, output: Path | None = None, charts: bool = False
+    *runs: Location | Iterable[Location] | Mapping[str, Location],
+    by: str | None = None,
+    html: Location | None = None,
+    output: Location | None = None,
+    inputs: Location | None = None,
 ) -> Comparison:
-    """Compares runs, given by label, with the first of them, overall and in groups by the column `by`.
+    """Compares runs of the same text with the first of them, as `fastppl compare` does.
 
-    `output` is a new file for the joined rows. `charts` adds what only a page shows.
+    Args:
+        runs: Two or more run folders, each as a path or as the string "LABEL=RUN". You may also give one list
+            of those, or one mapping of labels to paths. A run without a label goes by its folder's name.
+        by: A column of the baseline's inputs, or "file" or "folder", by which to group the documents.
+        html: A file to write a page to, with charts and sample texts. It replaces only an earlier page.
+        output: A new .csv, .jsonl or .parquet file, for each compared document's scores in all the runs.
+        inputs: The folder or URL that the baseline's inputs have moved to, if they have.
+
+    Returns:
+        A `Comparison`, whose `to_dict()` is what `--json` prints. It covers the documents that are ok in all
+        runs, by cross-entropy, or by bits per byte if the tokenizers differ.
+
+    Raises:
+        UsageError: There are fewer than two runs, two have one label, or `by` makes too many groups.
+        InputError: A folder holds no run, or the runs are of different text or share no document.
+        OutputError: A run is damaged, or the page or the output cannot be written.
     """
+    paths = _paths_by_label(runs)
+    if len(paths) < 2:
+        raise UsageError("Name two runs or more.")
+    if html and output and os.path.realpath(html) == os.path.realpath(output):
+        raise UsageError("-o and --html name the same file.")
+    if html:
+        pages.check_page_path(Path(html))
     if output:
-        _check_output(output)
-    refuse_two_context_rules(runs.values())
-    with open_database(*runs.values()) as db:
-        joined = JoinedRuns(db, list(runs.values()), by, with_id=bool(output))
-        entries = [_compare_run(joined, index, label, charts) for index, label in enumerate(runs)]
+        _check_output(Path(output))
+    opened = [Run(path, os.fspath(inputs) if inputs else None) for path in paths.values()]
+    refuse_two_context_rules(opened)
+    with open_database(*opened) as db:
+        joined = JoinedRuns(db, opened, by, with_id=bool(output))
+        entries = [_compare_run(joined, index, label) for index, label in enumerate(paths)]
+        result = Comparison(entries, joined.metric, all(joined.same_tokenizer), by)
         if output:
-            joined.write(output, list(runs))
-        histograms = joined.histograms() if charts else []
-    return Comparison(entries, joined.metric, all(joined.same_tokenizer), by, histograms)
+            try:
+                joined.write(Path(output), list(paths))
+            except OSError as error:
+                raise OutputError(f"{output} cannot be written: {error}.") from None
+        if html:
+            _write_page(Path(html), result, joined)
+    return result
+
+
+def _paths_by_label(runs: Sequence[Any]) -> dict[str, str]:
+    """A run without a label goes by its folder's name, or by its path where that name is taken."""
+    if len(runs) == 1 and isinstance(runs[0], Mapping):
+        labelled = [(str(label), _as_path(path)) for label, path in runs[0].items()]
+    else:
+        is_one_list = len(runs) == 1 and isinstance(runs[0], Iterable) and not isinstance(runs[0], str)
+        labelled = [_split_label(run) for run in (runs[0] if is_one_list else runs)]
+    paths: dict[str, str] = {}
+    for label, path in labelled:
+        if not label:
+            name = Path(os.path.realpath(path)).name
+            label = path if name in paths else name
+        if label in paths:
+            raise UsageError(f"Two runs have the label {label}. Name them as LABEL=RUN.")
+        paths[label] = path
+    return paths
+
+
+def _split_label(run: object) -> tuple[str, str]:
+    if isinstance(run, str) and "=" in run and not Path(run).is_dir():  # A folder may be named step=100.
+        label, path = run.split("=", 1)
+        return label, path
+    return "", _as_path(run)
+
+
+def _as_path(run: object) -> str:
+    if not isinstance(run, str | os.PathLike):
+        raise UsageError(
+            f"A run is given as a {type(run).__name__}. Give the paths of the run folders: as arguments, "
+            "in one list, or in one mapping from their labels."
+        )
+    return os.fsdecode(run)
 
 
 def _check_output(path: Path) -> None:
@@ -140,7 +111,7 @@ def _check_output(path: Path) -> None:
     SingleFile.refuse_existing(path)
 
 
-def _compare_run(joined: JoinedRuns, index: int, label: str, charts: bool) -> ComparedRun:
+def _compare_run(joined: JoinedRuns, index: int, label: str) -> ComparedRun:
     run = joined.runs[index]
     is_other = index > 0
     return ComparedRun(
@@ -151,14 +122,40 @@ def _compare_run(joined: JoinedRuns, index: int, label: str, charts: bool) -> Co
         left_out=sum(run.ledger.rows[name] for name in run.manifest.inputs) - joined.totals[index].documents,
         unpaired_files=sorted(run.ledger.rows.keys() - joined.paired_files[index].keys()),
         same_tokenizer=joined.same_tokenizer[index],
+        same_windows=joined.same_windows(index),
         differing_settings=differing_settings(joined.runs[0], run),
         differences=joined.differences(index, by_group=False)[""] if is_other else {},
         group_differences=joined.differences(index, by_group=True) if is_other and joined.by else {},
         rank_correlation=joined.rank_correlation(index) if is_other else None,
         most_different=joined.most_different(index) if is_other else [],
-        scatter_points=joined.scatter_points(index) if is_other and charts else [],
     )
 
 
-def _summary(totals: Totals, differences: Differences) -> dict[str, Any]:
-    return totals.to_dict() | {"differences": {name: value._asdict() for name, value in differences.items()}}
+def _write_page(path: Path, comparison: Comparison, joined: JoinedRuns) -> None:
+    baseline, *others = comparison.entries
+    trainings = find_trainings({entry.label: entry.run for entry in comparison.entries})
+    in_trainings = {label for training in trainings for label in training.steps}
+    unrelated = [entry for entry in others if entry.label not in in_trainings]
+    differing = [] if comparison.is_whole_text else [row for entry in others for row in entry.most_different]
+    pages.write_page(
+        path,
+        "compare.html",
+        comparison=comparison,
+        trainings=trainings,
+        levels=_levels(comparison),
+        differences=[Estimate(entry.label, *entry.differences[comparison.metric]) for entry in unrelated],
+        histograms=joined.histograms(),
+        scatter_points=[joined.scatter_points(index) for index in range(1, len(comparison.entries))],
+        excerpts=pages.read_excerpts(baseline.run, differing),
+    )
+
+
+def _levels(comparison: Comparison) -> dict[str, Estimate]:
+    """Returns each run's metric by its label, with the paired interval of its difference laid around it."""
+    baseline, *others = comparison.entries
+    start = getattr(baseline.totals, comparison.metric)
+    levels = {baseline.label: Estimate(baseline.label, start, None)}
+    for entry in others:
+        value, interval = entry.differences[comparison.metric].map(lambda change: start + change)
+        levels[entry.label] = Estimate(entry.label, value, interval)
+    return levels

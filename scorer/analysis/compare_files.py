@@ -108,9 +108,10 @@ def refuse_two_context_rules(runs: Iterable[Run]) -> None:
 
 def differing_settings(baseline: Run, other: Run) -> dict[str, list[Any]]:
     """Returns the baseline's value and the other run's, for each differing setting worth showing."""
-    pairs = {name: [value, other.settings[name]] for name, value in baseline.settings.items()}
+    names = baseline.settings | other.settings  # A later fastppl may have given either run further settings.
+    pairs = {name: [baseline.settings.get(name), other.settings.get(name)] for name in names}
     model = baseline.settings["model"]
     if model == other.settings["model"]:  # Different checkpoints may share a name.
-        pairs["model"] = [f"{model} ({fingerprint[:8]})" for fingerprint in pairs["model_fingerprint"]]
+        pairs["model"] = [f"{model} ({run.settings['model_fingerprint'][:8]})" for run in (baseline, other)]
     unlisted = _DERIVED_SETTINGS + _IGNORED_OPTIONS
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name not in unlisted}

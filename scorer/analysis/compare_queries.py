@@ -10,10 +10,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..metrics import LN2, METRICS, TEXT_UNITS, UNITS, Totals
+from ..metrics import LN2, METRICS, TEXT_UNITS, UNITS, WINDOW_COLUMNS, Totals, pool_windows
 from ..store.single_file import SingleFile
 from . import statistics
 from .compare_files import different_text_error, pair_files
@@ -25,7 +27,7 @@ _SCATTER_POINTS = 1500
 
 
 class Difference(NamedTuple):
-    """A run's metric less the baseline's, with its paired 95% interval if the documents suffice for one."""
+    """A run's metric less the baseline's, with its paired 95% interval if the sample suffices for one."""
 
     value: float
     interval: list[float] | None
@@ -52,6 +54,7 @@ class JoinedRuns:
         self.by = by
         self.paired_files = [pair_files(runs[0], run) for run in runs]
         self.same_tokenizer = [self._same(index, "tokenizer_fingerprint") for index in range(len(runs))]
+        self._whole_texts = [statistics.whole_text_row(run) for run in runs]
         self._join(with_id)
         self._share_unknown_sizes()
         self.groups = [self._totals_by_group(index) for index in range(len(runs))]
@@ -70,12 +73,25 @@ class JoinedRuns:
             unit, scale = METRICS[metric]
             for group, squares in self._squared_errors(index, "group_name" if by_group else ONE_GROUP, unit):
                 value = getattr(after[group], metric) - getattr(before[group], metric)
-                margin = before[group].sizes[unit].margin(squares / LN2**2 if scale == "bits" else squares)
+                if self.same_windows(index) and unit == "tokens":
+                    margin = before[group].margin(unit, self._squared_block_errors(index))
+                elif before[group].windows:
+                    margin = None
+                else:
+                    margin = before[group].margin(unit, squares / LN2**2 if scale == "bits" else squares)
                 difference = Difference(value, None if margin is None else [value - margin, value + margin])
                 differences[group][metric] = difference
                 if metric == "cross_entropy" and statistics.to_perplexity(value + (margin or 0)) < math.inf:
                     differences[group]["perplexity_ratio"] = difference.map(math.exp)
         return differences
+
+    def same_windows(self, index: int) -> bool:
+        """Tells whether a run and the baseline each scored one whole text, in windows of the same tokens."""
+        baseline = self._whole_texts[0]
+        other = self._whole_texts[index]
+        if baseline is None or other is None or not self._same(index, "tokenizer_fingerprint", "protocol"):
+            return False
+        return bool(baseline["window_tokens"].equals(other["window_tokens"]))
 
     def rank_correlation(self, index: int) -> float | None:
         """Returns Spearman's correlation of the documents' metric in a run and in the baseline, or None."""
@@ -205,7 +221,20 @@ class JoinedRuns:
     def _totals_by_group(self, index: int) -> dict[str, Totals]:
         columns = ", ".join(f"{name}{index} as {name}" for name in ("nll", *UNITS))
         table = f"(select group_name, 'ok' as status, {columns} from joined)"
-        return statistics.totals_by_group(self._db, table)
+        return statistics.with_windows(statistics.totals_by_group(self._db, table), self.runs[index])
+
+    def _squared_block_errors(self, index: int) -> float:
+        """Returns the summed squared errors of a whole text's blocks, in the difference of nll per token."""
+        tokens, before = self._blocks(0)
+        _, after = self._blocks(index)
+        change = after - before
+        errors = (change - tokens * change.sum() / tokens.sum()) / tokens.sum()
+        return float(np.sum(errors**2))
+
+    def _blocks(self, index: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        row = self._whole_texts[index]
+        assert row is not None
+        return pool_windows(*(row[name][0].values for name in WINDOW_COLUMNS))
 
     def _squared_errors(self, index: int, group: str, unit: str) -> list[tuple[str, float]]:
         """Returns each group's sum of its documents' squared errors in the difference of nll per `unit`.

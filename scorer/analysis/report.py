@@ -1,101 +1,165 @@
 """A run's pooled metrics, their spread over documents, its groups, and its most extreme documents."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from ..metrics import METRICS, Totals
-from ..wording import HEADLINE_METRICS
-from . import statistics
+from ..corpus.documents import KEPT_PREFIX
+from ..errors import InputError, UsageError
+from ..metrics import Totals
+from ..wording import HEADLINE_METRICS, METRIC_FORMATS
+from . import pages, statistics
 from .database import Database, load_scores, open_database
+from .results import QUANTILES, Distribution, MetricQuantiles, Report, default_metric
 from .run import FileRow, Run
-from .statistics import EXTREME_DOCUMENTS, ONE_GROUP, Histogram, Quantiles, metric_sql
+from .statistics import EXTREME_DOCUMENTS, ONE_GROUP, Quantiles
 
-QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
-
-
-@dataclass(frozen=True)
-class Report:
-    """The result of `report`."""
-
-    run: Run
-    totals: Totals
-    quantiles: dict[str, list[float | None]]  # For each metric, these are the documents' at QUANTILES.
-    histogram: Histogram | None  # It counts the documents by their cross-entropy.
-    ranked_by: str  # This is the metric in which documents are `highest` and `lowest`.
-    highest: list[dict[str, Any]]
-    lowest: list[dict[str, Any]]
-    by: str | None
-    groups: dict[str, Totals]
-
-    @property
-    def macro_average(self) -> dict[str, float | None]:
-        """The plain mean of the groups' metrics, in which each group counts alike."""
-        scored = [group for group in self.groups.values() if group.tokens]
-        return {metric: _mean([getattr(group, metric) for group in scored]) for metric in METRICS}
-
-    def to_dict(self) -> dict[str, Any]:
-        """Returns what `--json` prints."""
-        levels = list(map(str, QUANTILES))
-        content = self.totals.to_dict() | {
-            "complete": self.run.complete,
-            "failed_files": [asdict(failure) for failure in self.run.failures],
-            "quantiles": {name: dict(zip(levels, row, strict=True)) for name, row in self.quantiles.items()},
-            "ranked_by": self.ranked_by,
-            "highest": self.highest,
-            "lowest": self.lowest,
-        }
-        if self.by:
-            groups = {name: totals.to_dict() for name, totals in self.groups.items()}
-            content |= {"by": self.by, "groups": groups, "macro_average": self.macro_average}
-        if self.run.manifest.worst_drift:
-            content["drift"] = asdict(self.run.manifest.worst_drift)
-        return content | {"settings": self.run.settings}
+_DECILES = tuple(percent / 100 for percent in range(10, 100, 10))
+_OK_SCORES = "(from scores where status = 'ok')"
 
 
-def report(run: Run, by: str | None = None, charts: bool = False) -> Report:
-    """Summarizes a run, and its groups by the column `by`. `charts` adds the histogram, for a page."""
-    with open_database(run) as db:
-        load_scores(db, run, by)
-        groups = statistics.totals_by_group(db, "scores")
-        totals = sum(groups.values(), Totals())
-        quantiles = _quantiles(db)
-        low, *_, high = quantiles["cross_entropy"]
-        histogram = None
-        if charts and low is not None and high is not None:
-            histogram = statistics.histogram(db, "scores", metric_sql("cross_entropy"), low, high)
-        ranked_by = "cross_entropy" if totals.bytes is None else "bits_per_byte"
-        highest = _extreme_documents(db, ranked_by, "desc")
-        lowest = _extreme_documents(db, ranked_by, "asc")
-    rows = run.look_up({*highest, *lowest}, ["id", "tokens", "bytes", *HEADLINE_METRICS])
-    return Report(
-        run=run,
-        totals=totals,
+class Decile(NamedTuple):
+    """The cut-off of `select --percentiles :PERCENT`, and the row of the last document that it keeps."""
+
+    percent: int
+    cutoff: float
+    row: dict[str, Any]
+
+
+def report(
+    run: str | os.PathLike[str],
+    *,
+    by: str | None = None,
+    metric: str | None = None,
+    html: str | os.PathLike[str] | None = None,
+    inputs: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Summarizes a run of any size, as `fastppl report` does.
+
+    Args:
+        run: A run folder from `score_corpus`. If it is unfinished, the rows saved so far are used.
+        by: A column of the inputs, or "file" or "folder", by which to group the documents.
+        metric: The metric of the ranking, the groups' quantiles and the page. It is "cross_entropy",
+            "perplexity" or "bits_per_byte", or "ifd" or a column of `signals` if the run has that. The
+            default is bits per byte, or cross-entropy if the run has no sizes in bytes.
+        html: A file to write a page to, with charts and sample texts. It replaces only an earlier page.
+        inputs: The folder or URL that the run's inputs have moved to, if they have.
+
+    Returns:
+        A `Report`, whose `to_dict()` is what `--json` prints. Its quantiles are exact, and are the cut-offs
+        that `select` takes for the same percentiles.
+
+    Raises:
+        UsageError: The run has no such metric, or `by` makes too many groups.
+        InputError: The folder holds no run, or `by` needs inputs that are missing or changed.
+        OutputError: The run is damaged, or the page cannot be written.
+    """
+    if html:
+        pages.check_page_path(Path(html))
+    opened = Run(os.fspath(run), os.fspath(inputs) if inputs else None)
+    ranked_by = _choose_metric(opened, metric)
+    has_ifd = "ifd" in _metrics_of(opened)
+    group_metrics = list(dict.fromkeys([ranked_by, "ifd"] if has_ifd else [ranked_by]))
+    metrics = [name for name in METRIC_FORMATS if name in HEADLINE_METRICS or name in group_metrics]
+    with open_database(opened) as db:
+        # `select` goes by these same columns, so a figure here is its cut-off to the last bit.
+        load_scores(db, opened, by, extra={name: name for name in metrics})
+        groups = statistics.with_windows(statistics.totals_by_group(db, "scores"), opened)
+        overall = {name: _quantiles(db, name, sorted({*QUANTILES, *_DECILES})) for name in metrics}
+        quantiles = {name: {level: overall[name][level] for level in QUANTILES} for name in metrics}
+        group_quantiles = _group_quantiles(db, list(groups), group_metrics) if by else {}
+        distribution = _distribution(db, ranked_by, quantiles, groups, group_quantiles)
+        highest = _first_documents(db, ranked_by, "desc", EXTREME_DOCUMENTS)
+        lowest = _first_documents(db, ranked_by, "asc", EXTREME_DOCUMENTS)
+        cutoffs = {level: overall[ranked_by][level] for level in _DECILES if html}
+        samples = [
+            (round(100 * level), cutoff, _first_documents(db, ranked_by, "desc", 1, at_most=cutoff)[0])
+            for level, cutoff in cutoffs.items()
+            if cutoff is not None
+        ]
+    documents = {*highest, *lowest, *(document for _, _, document in samples)}
+    rows = opened.look_up(documents, ["id", "tokens", "bytes", *metrics])
+    result = Report(
+        run=opened,
+        totals=sum(groups.values(), Totals()),
         quantiles=quantiles,
-        histogram=histogram,
         ranked_by=ranked_by,
         highest=[rows[document] for document in highest],
         lowest=[rows[document] for document in lowest],
         by=by,
         groups=groups if by else {},
+        group_quantiles=group_quantiles,
+        distribution=distribution,
     )
+    if html:
+        deciles = [Decile(percent, cutoff, rows[document]) for percent, cutoff, document in samples]
+        excerpts = pages.read_excerpts(opened, rows.values())
+        pages.write_page(Path(html), "report.html", report=result, deciles=deciles, excerpts=excerpts)
+    return result
 
 
-def _quantiles(db: Database) -> dict[str, list[float | None]]:
-    nats = Quantiles(db, "scores", metric_sql("cross_entropy"), ONE_GROUP, QUANTILES)
-    bits = Quantiles(db, "scores", metric_sql("bits_per_byte"), ONE_GROUP, QUANTILES)
-    perplexities = nats.of(transform=statistics.to_perplexity)
-    return {"cross_entropy": nats.of(), "perplexity": perplexities, "bits_per_byte": bits.of()}
+def _metrics_of(run: Run) -> list[str]:
+    """A column that was kept from the inputs has a metric's bare name only if the run lacks that metric."""
+    names = run.schema.names
+    kept = [name for name in run.manifest.kept if KEPT_PREFIX + name not in names]
+    return [name for name in METRIC_FORMATS if name in names and name not in kept]
 
 
-def _extreme_documents(db: Database, metric: str, direction: str) -> list[FileRow]:
-    rows = db.query(
-        f"""select key, {metric_sql(metric)} as value from scores where value is not null
-        order by value {direction}, key limit {EXTREME_DOCUMENTS}"""
-    )
-    return [db.decode_key(key) for key, _ in rows]
+def _choose_metric(run: Run, metric: str | None) -> str:
+    if metric is None:
+        return default_metric(run.ledger.totals)
+    if metric not in _metrics_of(run):
+        advice = "Choose one of them."
+        if metric in METRIC_FORMATS:
+            advice = f"Choose one of them, or score again with {'--ifd' if metric == 'ifd' else '--signals'}."
+        raise UsageError(f"--metric is {metric!r}; {run.path} has {', '.join(_metrics_of(run))}. {advice}")
+    if metric == "bits_per_byte" and run.ledger.totals.bytes is None:
+        raise InputError(
+            f"{run.path} has no bits per byte, since each document has unknown or unscored tokens. "
+            "Choose another --metric."
+        )
+    return metric
 
 
-def _mean(values: list[Any]) -> float | None:
-    """Divides before it adds, since a sum of word perplexities may overflow."""
-    return math.fsum(value / len(values) for value in values) if values and None not in values else None
+def _quantiles(db: Database, metric: str, levels: list[float]) -> dict[float, float | None]:
+    return dict(zip(levels, Quantiles(db, _OK_SCORES, metric, ONE_GROUP, levels).of(), strict=True))
+
+
+def _group_quantiles(db: Database, names: list[str], metrics: list[str]) -> dict[str, MetricQuantiles]:
+    groups: dict[str, MetricQuantiles] = {name: {} for name in names}
+    for metric in metrics:
+        quantiles = Quantiles(db, _OK_SCORES, metric, "group_name", QUANTILES)
+        for name, group in groups.items():
+            group[metric] = dict(zip(QUANTILES, quantiles.of(name), strict=True))
+    return groups
+
+
+def _distribution(
+    db: Database,
+    metric: str,
+    quantiles: MetricQuantiles,
+    groups: dict[str, Totals],
+    group_quantiles: dict[str, MetricQuantiles],
+) -> Distribution | None:
+    """The bins span 98% of all documents, and 80% of each group shown. Perplexity's are logarithmic."""
+    ends = [quantiles[metric][0.01], quantiles[metric][0.99]]
+    medians = {name: group[metric][0.5] for name, group in group_quantiles.items()}
+    names = pages.shown_groups(groups, medians)
+    ends += [group_quantiles[name][metric][level] for name in names for level in (0.1, 0.9)]
+    known_ends = [math.log(end) if metric == "perplexity" else end for end in ends if end is not None]
+    if not known_ends:
+        return None
+    value = "ln(perplexity)" if metric == "perplexity" else metric
+    overall = statistics.histogram(db, _OK_SCORES, value, min(known_ends), max(known_ends))
+    by_group = statistics.group_histograms(db, _OK_SCORES, value, "group_name", names, *overall[:2])
+    return Distribution(overall, by_group)
+
+
+def _first_documents(
+    db: Database, metric: str, direction: str, count: int, at_most: float = math.inf
+) -> list[FileRow]:
+    """Returns the first documents in the order of a metric, among those where that is `at_most`."""
+    sql = f"""select key from {_OK_SCORES} where isfinite({metric}) and {metric} <= $1
+        order by {metric} {direction}, key limit {count}"""
+    return [db.decode_key(key) for (key,) in db.query(sql, at_most)]

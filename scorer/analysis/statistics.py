@@ -3,10 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
-from ..metrics import LN2, METRICS, UNITS, Moments, Sum, Totals
+import pyarrow as pa
+
+from ..metrics import LN2, METRICS, UNITS, WINDOW_COLUMNS, Moments, Sum, Totals, has_windows
 from .database import Database
+from .run import Run
 
 ONE_GROUP = "''"  # In place of the column group_name, this puts all rows into the group "".
 EXTREME_DOCUMENTS = 10  # This many are listed as the highest, the lowest or the most different.
@@ -66,14 +70,16 @@ class Quantiles:
         self._levels = levels
         self._sizes: dict[str, int] = {}
         self._values: dict[str, dict[int, float]] = defaultdict(dict)
-        for name, size, rank, number in db.query(
+        batches = db.stream(
             f"""with finite as not materialized
                 (select {group} as name, {value} as number from {table} where isfinite({value}))
             select name, size, rank, number
             from (select *, row_number() over (partition by name order by number) - 1 as rank from finite)
             join (select name, count(*) as size from finite group by name) using (name)
             where {is_near}"""
-        ):
+        )
+        rows = chain.from_iterable(zip(*batch.to_pydict().values(), strict=True) for batch in batches)
+        for name, size, rank, number in rows:
             self._sizes[name] = size
             self._values[name][rank] = number
 
@@ -93,10 +99,33 @@ class Quantiles:
 
 def histogram(db: Database, table: str, value: str, low: float, high: float) -> Histogram:
     """Counts the values in bins from `low` to `high`."""
+    return group_histograms(db, table, value, ONE_GROUP, [""], low, high)[""]
+
+
+def group_histograms(
+    db: Database, table: str, value: str, group: str, names: Sequence[str], low: float, high: float
+) -> dict[str, Histogram]:
+    """Counts the values of each of the groups `names`, in the same bins from `low` to `high`."""
     if high <= low:
         high = low + 0.5
         low -= 0.5
+    histograms = {name: Histogram(low, high, [0] * _BINS) for name in names}
     bin_number = f"least(greatest(floor(({value} - $1) / $2), 0), {_BINS - 1})::int"
-    sql = f"select {bin_number} as bin, count(*) from {table} where {value} is not null group by bin"
-    counts = dict(db.query(sql, low, (high - low) / _BINS))
-    return Histogram(low, high, [counts.get(number, 0) for number in range(_BINS)])
+    sql = f"""select {group} as name, {bin_number} as bin, count(*) from {table}
+        where isfinite({value}) and {group} in (select unnest($3::varchar[])) group by name, bin"""
+    for name, number, count in db.query(sql, low, (high - low) / _BINS, list(names)):
+        histograms[name].counts[number] = count
+    return histograms
+
+
+def whole_text_row(run: Run) -> pa.Table | None:
+    """Returns the one row of a text that a protocol has joined, or None if the run holds no such windows."""
+    if not (run.settings["joined"] and has_windows(run.schema) and run.ledger.totals.tokens):
+        return None
+    return pa.Table.from_batches(run.batches(["status", "nll", *UNITS, *WINDOW_COLUMNS]))
+
+
+def with_windows(groups: dict[str, Totals], run: Run) -> dict[str, Totals]:
+    """Gives the one group of a joined text the intervals over its windows, which SQL has not seen."""
+    row = whole_text_row(run)
+    return groups if row is None else dict.fromkeys(groups, Totals.from_table(row))

@@ -1,6 +1,5 @@
 """`fastppl compare`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +10,11 @@ from ..errors import escape_controls
 from ..wording import HEADLINE_METRICS, MetricFormat
 from . import options
 from .formatting import SHOWN_DOCUMENTS, document_cells, largest_groups, number, table
-from .terminal import print_json, printable
+from .terminal import print_json
 
 if TYPE_CHECKING:
-    from ..analysis.compare import ComparedRun, Comparison
     from ..analysis.compare_queries import Difference
+    from ..analysis.results import ComparedRun, Comparison
 
 _DIFFERENCE_LABELS = "difference", "95%, paired"
 
@@ -50,45 +49,21 @@ def compare(
     Only the documents that every run has scored are compared: by cross-entropy, or by bits per byte if the
     tokenizers differ. For numbered checkpoints of one training, --html draws the trend over their steps.
     """
-    if len(runs) < 2:
-        raise click.UsageError("Name two runs or more.")
-    if html and output and os.path.realpath(html) == os.path.realpath(output):
-        raise click.UsageError("-o and --html name the same file.")
-    from ..analysis import pages
     from ..analysis.compare import compare
-    from ..analysis.run import Run
 
-    if html:
-        pages.check_page_path(html)
-    opened = {label: Run(path, inputs) for label, path in _paths_by_label(runs).items()}
-    result = compare(opened, by, output, charts=bool(html))
-    if html:
-        pages.write_comparison_page(result, html)
+    result = compare(runs, by=by, html=html, output=output, inputs=inputs)
     if as_json:
         print_json(result.to_dict())
     else:
         click.echo("\n\n".join(_sections(result)))
 
 
-def _paths_by_label(arguments: Sequence[str]) -> dict[str, str]:
-    """A run without a label goes by its folder's name, or by its path where that name is taken."""
-    paths: dict[str, str] = {}
-    for argument in arguments:
-        has_label = "=" in argument and not Path(argument).is_dir()  # A folder may be named step=100.
-        label, path = argument.split("=", 1) if has_label else ("", argument)
-        if not label:
-            name = Path(os.path.realpath(path)).name
-            label = path if name in paths else name
-        if label in paths:
-            raise click.UsageError(f"Two runs have the label {printable(label)}. Name them as LABEL=RUN.")
-        paths[label] = path
-    return paths
-
-
 def _sections(result: "Comparison") -> list[str]:
     baseline, *others = result.entries
     style = HEADLINE_METRICS[result.metric]
     sections = [_run_table(result, style), _notes(result)]
+    if result.is_whole_text:  # Its one row would only repeat the figures.
+        return sections
     for entry in others:
         if result.by:
             sections.append(_group_table(result, entry, style))
@@ -108,8 +83,7 @@ def _run_table(result: "Comparison", style: MetricFormat) -> str:
 
 
 def _notes(result: "Comparison") -> str:
-    documents = result.entries[0].totals.documents
-    notes = [f"Over the {documents:,} documents that are ok in all runs. Lower is better.", *result.notes]
+    notes = [f"{result.scope} Lower is better.", *result.notes]
     for entry in result.entries:
         changes = [
             f"{name} {' -> '.join('unset' if value is None else str(value) for value in pair)}"
@@ -128,7 +102,7 @@ def _group_table(result: "Comparison", entry: "ComparedRun", style: MetricFormat
         values = [style.number(getattr(run.groups[name], result.metric)) for run in (baseline, entry)]
         difference = _difference_cells(entry.group_differences[name].get(result.metric), style)
         rows.append([name, f"{entry.groups[name].documents:,}", *values, *difference])
-    return table(rows) + footnote
+    return f"{escape_controls(result.group_heading(entry))}\n{table(rows)}{footnote}"
 
 
 def _most_different_table(baseline: "ComparedRun", entry: "ComparedRun", style: MetricFormat) -> str:

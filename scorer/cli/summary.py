@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..wording import HEADLINE_METRICS, OWN_GRAPH, counted
+from ..wording import HEADLINE_METRICS, OWN_GRAPH, counted, describe_drift, why_no_window_interval
 from .terminal import printable
 
 if TYPE_CHECKING:
+    from ..drift import Drift
     from ..metrics import Totals
     from ..run.score import Summary
 
@@ -22,7 +23,7 @@ def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals
     graph = settings["int8_graph"]
     is_own_graph = settings["quantization"] == OWN_GRAPH
     return [
-        *_figures(totals),
+        *_figures(totals, is_joined=bool(settings.get("joined"))),
         *(signals or []),
         ("", ""),
         ("scored", _amount(totals, complete, settings)),
@@ -31,6 +32,11 @@ def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals
         *([("int8", INT8_GRAPHS.get(graph, graph))] if graph else []),
         ("windows", _windowing(settings)),
     ]
+
+
+def drift_rows(drift: "Drift | None") -> Rows:
+    """Returns the row that tells a run's drift, or no row if it was scored in fp32."""
+    return [("drift", describe_drift(drift.signed, drift.mean_absolute, drift.tokens))] if drift else []
 
 
 def aligned(rows: Rows) -> str:
@@ -42,13 +48,7 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
     """Returns the summary that `score` prints. `details` are the optional columns of a single --text."""
     signals = [(name, f"{value:.4f}") for name, value in details.items() if isinstance(value, float)]
     rows = overview(summary, summary.complete, summary.settings, signals)
-    drift = summary.drift
-    if drift and drift.signed is not None:
-        against = f"against fp32, on {counted(drift.tokens, 'token')}"
-        change = f"{drift.signed:+.2%} overall, {drift.mean_absolute:.2%} by document"
-        rows.append(("drift", f"{change}, {against}"))
-    elif drift:
-        rows.append(("drift", "unknown: the sample held no text"))
+    rows += drift_rows(summary.drift)
     if summary.tokens_per_second:
         rows.append(("speed", f"{summary.tokens_per_second:,.0f} tokens/s"))
     if summary.first_error:
@@ -63,7 +63,7 @@ def describe(summary: "Summary", output: str | None, details: dict[str, Any]) ->
     return aligned(rows)
 
 
-def _figures(totals: "Totals") -> Rows:
+def _figures(totals: "Totals", is_joined: bool) -> Rows:
     rows = []
     for name, style in HEADLINE_METRICS.items():
         value = getattr(totals, name)
@@ -77,7 +77,12 @@ def _figures(totals: "Totals") -> Rows:
     if totals.without_bytes:
         left_out = counted(totals.without_bytes, "document")
         rows.append(("", f"Bits per byte leaves out {left_out} with unknown or unscored tokens."))
-    if totals.tokens and totals.documents > 1 and not any(totals.interval.values()):
+    has_interval = any(totals.interval.values())
+    if totals.windows and has_interval:
+        rows.append(("95% interval", f"over the text's {totals.windows:,} windows, not over documents"))
+    elif totals.tokens and (is_joined or totals.windows > 1):
+        rows.append(("95% interval", f"none: {why_no_window_interval(totals.windows)}"))
+    elif totals.tokens and totals.documents > 1 and not has_interval:
         rows.append(("95% interval", "none: the documents are too few, or a few hold most of the text"))
     return rows
 

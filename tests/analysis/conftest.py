@@ -1,6 +1,8 @@
 import pytest
+from click.testing import CliRunner
 
 from fastppl import Scorer, score_corpus
+from fastppl.cli import fastppl
 from helpers import byte_tokenizer, make_checkpoint, random_texts, write_jsonl
 
 
@@ -30,3 +32,15 @@ def runs(corpus, model, tmp_path_factory):
     for name, scorer in scorers.items():
         score_corpus(scorer, corpus, folder / name, limit=300 if name == "other" else None)
     return {name: str(folder / name) for name in scorers}
+
+
+@pytest.fixture(scope="package")
+def printed():
+    """Runs a command in this process, and returns what it prints."""
+
+    def run(*arguments):
+        result = CliRunner().invoke(fastppl, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run

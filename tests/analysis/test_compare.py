@@ -1,6 +1,8 @@
 import gzip
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -8,9 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import compare, score_corpus
-from fastppl.analysis.run import Run
-from fastppl.errors import InputError, OutputError
-from helpers import fastppl, rows, write_jsonl, written
+from fastppl.errors import InputError, OutputError, UsageError
+from helpers import rows, write_jsonl, written
 
 
 def ok(run):
@@ -22,7 +23,7 @@ def ranks(values):
 
 
 def test_a_difference_has_the_interval_that_a_paired_bootstrap_gives(runs):
-    found = compare({name: Run(runs[name]) for name in ("base", "narrow")}, "folder").to_dict()["runs"][1]
+    found = compare(runs["base"], runs["narrow"], by="folder").to_dict()["runs"][1]
     a, b = ok(runs["base"]), ok(runs["narrow"])
     draws = np.random.default_rng(0).integers(0, len(a), (4000, len(a)))
     gaps, tokens = b["nll"].to_numpy() - a["nll"].to_numpy(), a["tokens"].to_numpy()
@@ -43,9 +44,10 @@ def test_a_difference_has_the_interval_that_a_paired_bootstrap_gives(runs):
     )
 
 
-def test_across_tokenizers_only_bits_per_byte_are_compared_over_the_common_documents(runs, tmp_path):
+def test_across_tokenizers_only_bits_per_byte_are_compared_over_the_common_documents(runs, printed, tmp_path):
     job = "compare", f"first={runs['base']}", runs["narrow"], runs["other"]
-    found = json.loads(fastppl(*job, "--json", "-o", tmp_path / "joined.parquet").stdout)
+    found = json.loads(printed(*job, "--json", "-o", tmp_path / "joined.parquet"))
+    assert found == compare(job[1:]).to_dict()
     assert (found["metric"], found["documents"]) == ("bits_per_byte", 300)
     assert "tokenizers differ" in found["note"]
     left_out = [(run["label"], run["left_out"]) for run in found["runs"]]
@@ -55,17 +57,18 @@ def test_across_tokenizers_only_bits_per_byte_are_compared_over_the_common_docum
     assert "other.cross_entropy_difference" not in joined.column_names
     for ours, theirs in ("id", "id"), ("row", "row"), ("other.bits_per_byte", "bits_per_byte"):
         assert joined[ours].to_pylist() == other[theirs].to_pylist()
-    shown = fastppl(*job, "--by", "meta.lang").stdout
+    shown = printed(*job, "--by", "meta.lang")
     assert shown.split()[:4] == ["run", "bits", "per", "byte"]
     assert "window 160 -> 20" in shown
+    assert re.search(r"\nBits per byte by meta.lang: other against first\nmeta.lang +documents +first", shown)
     with pytest.raises(OutputError, match="exists"):
-        compare({name: Run(path) for name, path in runs.items()}, output=tmp_path / "joined.parquet")
+        compare(runs, output=tmp_path / "joined.parquet")
 
 
 def test_the_same_text_may_be_renamed_and_other_text_is_refused(scorer, corpus, runs, tmp_path):
     def against(name, inputs, **options):
         score_corpus(scorer, inputs, tmp_path / name, **options)
-        return compare({"base": Run(runs["base"]), name: Run(tmp_path / name)}).entries[1]
+        return compare(runs["base"], tmp_path / name).entries[1]
 
     same = against(
         "renamed", written(tmp_path / "z.jsonl.gz", gzip.compress((corpus / "web" / "a.jsonl").read_bytes()))
@@ -80,3 +83,31 @@ def test_the_same_text_may_be_renamed_and_other_text_is_refused(scorer, corpus, 
     written(path, path.read_text().replace("b", "c"))
     with pytest.raises(InputError, match=r"web/a\.jsonl is not the same"):
         against("edited", tmp_path / "copy")
+
+
+def test_runs_are_paths_or_labelled_or_a_list_or_a_mapping(runs):
+    base = runs["base"]
+    for arguments, labels in [
+        ((Path(base), f"mine={base}", base), ["base", "mine", base]),
+        (([base, Path(runs["narrow"])],), ["base", "narrow"]),
+        (({"a=b": Path(base), 500: base},), ["a=b", "500"]),
+    ]:
+        assert [entry.label for entry in compare(*arguments).entries] == labels
+    for arguments, message in [
+        ((base,), "two runs or more"),
+        (([base], base), "given as a list"),
+        ((f"a={base}", f"a={base}"), "the label a"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            compare(*arguments)
+
+
+def test_a_setting_of_a_later_version_is_listed_whichever_run_has_it(runs, tmp_path):
+    manifest = shutil.copytree(runs["base"], tmp_path / "later") / "_run.json"
+    content = json.loads(manifest.read_text())
+    content["settings"]["novel_fingerprint"] = "x"
+    manifest.write_text(json.dumps(content))
+    pair = [manifest.parent, runs["base"]]
+    for ordered, values in (pair, ["x", None]), (pair[::-1], [None, "x"]):
+        result = compare(ordered, html=tmp_path / "page.html")
+        assert result.entries[1].differing_settings == {"novel_fingerprint": values}

@@ -1,15 +1,13 @@
 import os
+import re
 import shutil
 from html.parser import HTMLParser
 
 import pytest
 
-from fastppl import compare, report, score_corpus, select
-from fastppl.analysis.pages import check_page_path, write_comparison_page, write_report_page
-from fastppl.analysis.run import Run
-from fastppl.analysis.selection.select import Band
+from fastppl import compare, report, score_corpus
 from fastppl.errors import OutputError, UsageError
-from helpers import fastppl, random_texts, rows, write_jsonl, written
+from helpers import random_texts, rows, write_jsonl, written
 
 HOSTILE = (
     '"></div></svg><script>document.title="taken"</script><img src="http://127.0.0.1:9/x" onerror="alert(1)">'
@@ -17,7 +15,7 @@ HOSTILE = (
 
 
 @pytest.fixture(scope="module")
-def pages(model, tmp_path_factory):
+def results(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     records = [
         {"id": HOSTILE, "text": text + HOSTILE, "kind": HOSTILE[number % 2 :]}
@@ -26,64 +24,109 @@ def pages(model, tmp_path_factory):
     source = write_jsonl(folder / "<b>.jsonl", records)
     score_corpus(model, source, folder / "plain")
     score_corpus(model, source, folder / "shaded", per_token=True, window=30)
-    assert not fastppl(
-        "report", folder / "shaded", "--by", "kind", "--html", folder / "report.html"
-    ).returncode
-    write_comparison_page(
-        compare({HOSTILE: Run(folder / "plain"), "<i>": Run(folder / "shaded")}, "kind", charts=True),
-        folder / "compare.html",
+    reported = report(folder / "shaded", by="kind", metric="perplexity", html=folder / "report.html")
+    compared = compare(
+        {"<i>": folder / "shaded", HOSTILE: folder / "plain"}, by="kind", html=folder / "compare.html"
     )
-    return folder / "report.html", folder / "compare.html"
+    return {folder / "report.html": reported, folder / "compare.html": compared}
 
 
-def test_documents_stay_text(pages):
-    for page in pages:
-        tags, texts, parser = set(), [], HTMLParser()
-        parser.handle_starttag = lambda tag, attributes, tags=tags: tags.update([tag, *dict(attributes)])
-        parser.handle_data = texts.append
-        parser.feed(page.read_text())
-        assert not tags & {"script", "img", "b", "i", "link", "src", "href", "onerror"}
-        assert HOSTILE in "".join(texts)
+def parsed(html):
+    """The names of the tags and attributes, and the text."""
+    names = set()
+    texts = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: names.update([f"<{tag}>", *dict(attributes)])
+    parser.handle_data = texts.append
+    parser.feed(html)
+    return names, "".join(texts)
+
+
+def test_documents_stay_text_in_a_page_and_in_a_notebook(results):
+    for path, result in results.items():
+        for html in path.read_text(), result._repr_html_():
+            names, text = parsed(html)
+            assert not names & {"<script>", "<img>", "<b>", "<i>", "<link>", "src", "href", "onerror"}
+            assert HOSTILE in text
+
+
+def test_a_result_leaves_a_notebooks_styles_alone_and_has_a_short_repr(results):
+    for result in results.values():
+        names, _ = parsed(result._repr_html_())
+        assert "<table>" in names
+        assert not names & {"<style>", "<body>", "id"}
+        assert len(repr(result)) < 300
+
+
+def test_a_reports_page_is_in_one_metric(results):
+    path, _ = results
+    page = path.read_text()
+    assert re.findall(r'<svg.*?aria-label="(.*?)"', page) == [
+        "The distribution of perplexity",
+        "The distribution of perplexity in each group",
+        "perplexity, with 95% intervals where a group has enough documents",
+    ]
+    assert re.findall(r">(\d+)%: perplexity ", page) == [str(percent) for percent in range(10, 100, 10)]
+    assert page.count('<div class="text"') == 9 + 10 + 10
+
+
+def test_a_comparisons_page_tabulates_its_groups_and_names_the_shaded_run(results):
+    _, (path, comparison) = results.items()
+    _, text = parsed(path.read_text())
+    _, _, section = text.partition(f"Cross-entropy by kind: {HOSTILE} against <i>")
+    for differences in comparison.entries[1].group_differences.values():
+        assert f"{differences['cross_entropy'].value:+.4f}" in section
+    assert "The shading shows the baseline, <i>." in section
 
 
 @pytest.mark.parametrize("texts", [[], [""], ["one"]])
 def test_a_page_is_made_of_next_to_nothing_and_replaces_only_a_page(texts, scorer, tmp_path):
-    score_corpus(scorer, source := write_jsonl(tmp_path / "in.jsonl", texts), tmp_path / "run")
-    write_report_page(report(run := Run(tmp_path / "run"), "file", charts=True), tmp_path / "page.html")
-    check_page_path(tmp_path / "page.html")
+    source = write_jsonl(tmp_path / "in.jsonl", texts)
+    run = tmp_path / "run"
+    score_corpus(scorer, source, run)
+    assert "<table>" in report(run, by="file", html=tmp_path / "page.html")._repr_html_()
     if any(texts):
         source.unlink()
-        write_comparison_page(compare({"a": run, "b": run}, charts=True), tmp_path / "page.html")
+        compare(run, run, html=tmp_path / "page.html")
         assert "cannot be shown" in (tmp_path / "page.html").read_text()
-    with pytest.raises(OutputError, match="not a page"):
-        check_page_path(written(tmp_path / "mine.html", "<html>"))
+
+
+def test_a_page_that_cannot_be_written_is_an_output_error(runs, tmp_path):
+    mine = written(tmp_path / "mine.html", "<html>")
+    for path, message in (
+        (mine, "not a page"),
+        (tmp_path, "not a page"),
+        (mine / "a.html", "cannot be written"),
+    ):
+        with pytest.raises(OutputError, match=message):
+            report(runs["base"], html=path)
+    assert mine.read_text() == "<html>"
 
 
 def test_nothing_is_written_that_keeps_a_run_folder_from_opening(runs, tmp_path):
-    run = Run(folder := shutil.copytree(runs["base"], tmp_path / "run"))
-    band = Band(20, 70, in_percentiles=True)
+    run = shutil.copytree(runs["base"], tmp_path / "run")
     for write in (
-        lambda: check_page_path(folder / "report.html"),
-        lambda: select(run, folder / "kept", "tokens", band),
-        lambda: compare({"a": run, "b": run}, output=folder / "below" / "joined.csv"),
-        lambda: compare({"a": run, "b": run}, output=folder / "_joined.parquet"),
+        lambda: report(run, html=run / "report.html"),
+        lambda: compare(run, run, output=run / "below" / "joined.csv"),
+        lambda: compare(run, run, output=run / "_joined.parquet"),
     ):
         with pytest.raises(UsageError, match="inside a run folder"):
             write()
-    select(run, folder / "_kept", "tokens", band)
-    assert rows(folder) == rows(runs["base"])
+    report(run, html=run / "_report.html")
+    assert rows(run) == rows(runs["base"])
 
 
 @pytest.mark.browser
-def test_a_browser_draws_the_charts_and_fetches_and_runs_nothing(pages):
+def test_a_browser_draws_the_charts_and_fetches_and_runs_nothing(results):
     from playwright.sync_api import sync_playwright
 
+    pages = list(results)
     quiet = ["--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"), args=quiet
         )
-        for path, charts in zip(pages, (2, 4), strict=True):
+        for path, charts in zip(pages, (3, 4), strict=True):
             page, events = browser.new_page(), []
             for kind in ("request", "dialog", "pageerror", "console"):
                 page.on(kind, lambda event, events=events: events.append(getattr(event, "url", event)))

@@ -1,14 +1,14 @@
 """Which runs make a trend, and at which steps."""
 
+import json
 import re
+import shutil
 from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
 
 from fastppl import compare
-from fastppl.analysis.pages import write_comparison_page
-from fastppl.analysis.run import Run
 from fastppl.analysis.trainings import find_trainings
 from helpers import written
 
@@ -83,13 +83,15 @@ def test_a_hub_revision_has_the_step_of_its_branch_or_else_of_its_label(tmp_path
     assert [training.steps for training in find_trainings(runs)] == [{"8": 512, "7": 1000}]
 
 
-def test_the_page_draws_steps_to_scale_and_leaves_other_models_unjoined(runs, tmp_path):
+def test_the_page_draws_steps_to_scale_and_leaves_other_models_unjoined(runs, tmp_path, tmp_path_factory):
     def page(*models):
-        opened = {}
+        paths = {}
         for model, folder in zip(models, ["base", "narrow", "base", "base"], strict=False):
-            opened[model] = Run(runs[folder])
-            opened[model].settings |= {"model": model, "model_fingerprint": model, "window": 1, "stride": 1}
-        write_comparison_page(compare(opened, charts=True), tmp_path / "page.html")
+            paths[model] = shutil.copytree(runs[folder], tmp_path_factory.mktemp("copy") / "run")
+            manifest = json.loads((paths[model] / "_run.json").read_text())
+            manifest["settings"] |= {"model": model, "model_fingerprint": model, "window": 1, "stride": 1}
+            written(paths[model] / "_run.json", json.dumps(manifest))
+        compare(paths, html=tmp_path / "page.html")
         return (tmp_path / "page.html").read_text()
 
     text = page("<i>/step-1000", "<i>/step-2500", "<i>/step-500", "final")

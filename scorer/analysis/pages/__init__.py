@@ -1,5 +1,6 @@
-"""Reports and comparisons as one HTML page each, with no script and nothing to fetch."""
+"""Reports and comparisons as HTML, for a page or a notebook, with no script and nothing to fetch."""
 
-from .render import check_page_path, write_comparison_page, write_report_page
+from .excerpts import read_excerpts
+from .templates import Estimate, check_page_path, render, shown_groups, write_page
 
-__all__ = ["check_page_path", "write_comparison_page", "write_report_page"]
+__all__ = ["Estimate", "check_page_path", "read_excerpts", "render", "shown_groups", "write_page"]

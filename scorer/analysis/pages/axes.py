@@ -35,15 +35,6 @@ class Axis:
         values = [value for value in self._multiples(step) if value >= 0 or not whole]
         return [(self(value), f"{value:,.{decimals}f}") for value in values]
 
-    def perplexity_ticks(self) -> list[tuple[float, str]]:
-        """Returns ticks for an axis of cross-entropy: round perplexities, or else those at its own ticks."""
-        for digits in (1, 2, 5), (1,):
-            round_values = (digit * 10**power for power in range(9) for digit in digits)
-            visible = [value for value in round_values if self.low <= math.log(value) <= self.high]
-            if 3 <= len(visible) <= 9:
-                return [(self(math.log(value)), f"{value:,}") for value in visible]
-        return [(self(value), f"{to_perplexity(value):.4g}") for value in self._multiples(self._step())]
-
     def _step(self) -> float:
         least = (self.high - self.low) / 7
         power = 10.0 ** math.floor(math.log10(least))
@@ -51,3 +42,20 @@ class Axis:
 
     def _multiples(self, step: float) -> list[float]:
         return [count * step for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+class PerplexityAxis(Axis):
+    """A logarithmic axis, whose `low` and `high` are cross-entropies, and whose values are perplexities."""
+
+    def __call__(self, value: float) -> float:
+        return super().__call__(math.log(value))
+
+    def ticks(self, whole: bool = False) -> list[tuple[float, str]]:
+        """Returns round perplexities, or else those at round cross-entropies, with their coordinates."""
+        for digits in range(1, 10), (1, 2, 5), (1,):
+            round_values = (digit * 10**power for power in range(9) for digit in digits)
+            visible = [value for value in round_values if self.low <= math.log(value) <= self.high]
+            if 3 <= len(visible) <= 9:
+                return [(self(value), f"{value:,}") for value in visible]
+        place = super().__call__
+        return [(place(value), f"{to_perplexity(value):.4g}") for value in self._multiples(self._step())]
