@@ -1,4 +1,4 @@
-"""Checks inputs, reads one as chunks of documents, and copies some of its records."""
+"""Checks inputs, and reads one as chunks of documents."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +13,9 @@ from ..options import ReadingOptions
 from .documents import to_documents
 from .formats import FORMATS
 from .formats.columns import ColumnError, Header, list_names
-from .formats.records import Indices, Keep, RecordChunk
+from .formats.records import Indices, RecordChunk
 from .inputs.input import Input, PipeChangedError, map_inputs
-from .io.compression import codec_of, compressing
 from .io.errors import AmbiguousError, CorruptDataError, UnreadableError, refuse_archive, refuse_lfs_pointer
-from .io.text_stream import File
 
 
 class DocumentChunk(NamedTuple):
@@ -64,20 +62,6 @@ def read_chunks(
                 yield DocumentChunk(range(row, row + chunk.rows), partial(parse, chunk, row), min(share, 1))
                 row += chunk.rows
         _require_same_size(source)
-
-
-def copy_records(source: Input, reading: ReadingOptions, keep: Keep, out: File) -> None:
-    """Writes the records that `keep` picks to `out`, in the input's format and compression."""
-    format = FORMATS[source.format]
-    with source.open(whole=True) as file:
-        codec = None if format.is_random_access else codec_of(file)
-        try:
-            with compressing(out, codec, format.member_per_record) as compressed:
-                format.reader.copy(source.content(file), reading, keep, compressed)
-        except (OSError, InputError):
-            raise
-        except Exception as error:
-            raise InputError(f"{source.location} could not be copied: {cause_of(error)}.") from None
 
 
 def _read_header(source: Input, reading: ReadingOptions) -> Header:

@@ -2,10 +2,15 @@ import csv
 import gzip
 import io
 import json
+import os
+import shutil
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from xopen import xopen
@@ -13,19 +18,18 @@ from xopen import xopen
 from fastppl import score_corpus, select
 from fastppl.analysis.run import Run
 from fastppl.analysis.selection import writer as select_writer
-from fastppl.analysis.selection.select import Band
+from fastppl.corpus.inputs.input import Input
 from fastppl.errors import InputError, OutputError, UsageError
 from fastppl.store.atomic import publish
 from fastppl.store.folder import is_selection
-from helpers import fastppl, random_texts, read, rows, write_jsonl, written
+from helpers import random_texts, read, rows, write_jsonl, written
 
 TEXTS = ["é", 'a "long" one,\nof two lines', "ab", "another long one"]
-LONG = Band(10, None, in_percentiles=False)
+LONG = {"metric": "bytes", "range": "10:"}
 
 
 def test_each_group_keeps_its_own_band_byte_for_byte(runs, corpus, tmp_path):
-    options = "--metric", "perplexity", "--percentiles", "10:50", "--by", "folder", "--json"
-    found = json.loads(fastppl("select", runs["base"], "-o", tmp_path, *options).stdout)
+    found = select(runs["base"], tmp_path, metric="perplexity", percentiles="10:50", by="folder").to_dict()
     for name in ("web/a.jsonl", "code/b.jsonl"):
         values = np.array(
             [row["perplexity"] for row in rows(runs["base"]).to_pylist() if row["file"] == name], float
@@ -60,9 +64,15 @@ def as_wet(texts):
 
 
 def selected(scorer, source, **options):
-    score_corpus(scorer, source, source.parent / "run", **options)
-    select(Run(source.parent / "run"), source.parent / "out", "bytes", LONG)
-    return source.parent / "out" / source.name
+    """The copy is the same whether the input is trusted by its time stamp, or checked as it is read."""
+    folder = source.parent
+    score_corpus(scorer, source, folder / "run", **options)
+    select(folder / "run", folder / "out", **LONG)
+    os.utime(source, (0, 0))
+    select(folder / "run", folder / "checked", **LONG)
+    if source.is_file() and source.suffix != ".gz":  # A gzip file holds the time.
+        assert (folder / "checked" / source.name).read_bytes() == (folder / "out" / source.name).read_bytes()
+    return folder / "out" / source.name
 
 
 @pytest.mark.parametrize("packing", ["", ".gz", ".zst", ".bz2", ".xz"])
@@ -128,7 +138,7 @@ def test_a_dropped_file_is_absent_and_files_from_beside_the_root_stay_inside(sco
     score_corpus(
         scorer, [*first, written(tmp_path / "in" / "b" / "x.py", "a later long file")], tmp_path / "run"
     )
-    assert select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG).files == 2
+    assert select(tmp_path / "run", tmp_path / "out", **LONG).files == 2
     for name in ("a/x.py", "b/x.py"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "in" / name).read_bytes()
 
@@ -141,16 +151,26 @@ def test_a_folder_whose_name_ends_in_dots_keeps_its_place(scorer, tmp_path):
 
 
 def test_it_goes_on_after_a_kill_and_touches_nothing_else(runs, corpus, tmp_path):
-    job = Run(runs["base"]), tmp_path, "bytes", LONG
-    first, whole = select(*job), (tmp_path / "web" / "a.jsonl").read_bytes()
+    first = select(runs["base"], tmp_path, **LONG)
+    whole = (tmp_path / "web" / "a.jsonl").read_bytes()
     (tmp_path / "web" / "a.jsonl").rename(tmp_path / ".fastppl-select.writing")
-    assert (select(*job), (tmp_path / "web" / "a.jsonl").read_bytes()) == (first, whole)
-    with pytest.raises(OutputError, match="another selection"):
-        select(job[0], tmp_path, "tokens", LONG)
+    assert select(runs["base"], tmp_path, **LONG) == first
+    assert (tmp_path / "web" / "a.jsonl").read_bytes() == whole
+    for other in ({"metric": "tokens"}, {"with_scores": True}):
+        with pytest.raises(OutputError, match="another selection"):
+            select(runs["base"], tmp_path, **LONG | other)
     with pytest.raises(OutputError, match="not empty"):
-        select(job[0], corpus, "bytes", LONG)
+        select(runs["base"], corpus, **LONG)
     with pytest.raises(UsageError, match="has the numbers"):
-        select(job[0], tmp_path, "id", LONG)
+        select(runs["base"], tmp_path, **LONG | {"metric": "id"})
+
+
+def test_it_writes_into_a_run_folder_only_where_readers_of_parquet_do_not_look(runs, tmp_path):
+    folder = shutil.copytree(runs["base"], tmp_path / "run")
+    with pytest.raises(UsageError, match="inside a run folder"):
+        select(folder, folder / "kept", **LONG)
+    select(folder, folder / "_kept", **LONG)
+    assert rows(folder) == rows(runs["base"])
 
 
 def test_many_small_files_appear_whole_although_the_disk_fails_once(scorer, tmp_path, monkeypatch):
@@ -170,12 +190,12 @@ def test_many_small_files_appear_whole_although_the_disk_fails_once(scorer, tmp_
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
         patch.setattr(select_writer, "publish", failing_publish)
-        select(Run(tmp_path / "run"), out, "bytes", LONG)
+        select(tmp_path / "run", out, **LONG)
     assert copies().items() < texts.items()
     assert is_selection(out)
     assert not is_selection(tmp_path / "in")
     written(out / ".fastppl-select.writing-7", "left by a kill")
-    assert select(Run(tmp_path / "run"), out, "bytes", LONG).files == len(texts)
+    assert select(tmp_path / "run", out, **LONG).files == len(texts)
     assert copies() == texts
     assert not list(out.glob("*writing*"))
 
@@ -187,14 +207,8 @@ def test_a_run_that_does_not_cover_its_inputs_is_refused(options, words, scorer,
     score_corpus(scorer, write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "run", **options)
     write_jsonl(tmp_path / "in.jsonl", TEXTS[::-1])
     with pytest.raises(InputError, match=words):
-        select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG)
+        select(tmp_path / "run", tmp_path / "out", **LONG)
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize("text", ["50", "90:10", "0:101", "a:b", "nan:", "1:2:3"])
-def test_a_wrong_band_is_wrong_usage(text):
-    with pytest.raises(UsageError, match="LO:HI"):
-        Band.parse(text, in_percentiles=True)
 
 
 def test_an_edit_that_keeps_a_large_files_size_is_found(scorer, tmp_path):
@@ -204,18 +218,59 @@ def test_an_edit_that_keeps_a_large_files_size_is_found(scorer, tmp_path):
     write_jsonl(tmp_path / "in.jsonl", texts)
     Run(tmp_path / "run").inputs.open("in.jsonl")  # Its sampled places are as they were.
     with pytest.raises(InputError, match="has changed"):
-        select(Run(tmp_path / "run"), tmp_path / "out", "bytes", LONG)
+        select(tmp_path / "run", tmp_path / "out", **LONG)
     assert {path.name for path in (tmp_path / "out").iterdir()} <= {
         ".fastppl-select.json",
         ".fastppl-select.lock",
     }
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet", "arrow"])
+@pytest.mark.parametrize("column", ["text", "q"])
+def test_an_edit_of_a_text_or_a_kept_column_is_found_while_copying(
+    suffix, column, scorer, tmp_path, monkeypatch
+):
+    source = tmp_path / f"x.{suffix}"
+    writers = {"csv": pyarrow.csv.write_csv, "parquet": partial(pq.write_table, compression="none")}
+    writers["arrow"] = partial(pyarrow.feather.write_feather, compression="uncompressed")
+    writers["jsonl"] = lambda table, path: write_jsonl(path, table.to_pylist())
+    columns = {"text": ["one", "two", "six"], "q": ["1", "2", "3"]}
+    monkeypatch.setattr(Input, "fingerprint", lambda _: "as if the edit lay between the sampled places")
+    writers[suffix](pa.table(columns), source)
+    score_corpus(scorer, source, tmp_path / "run", keep_columns="q")
+    size = source.stat().st_size
+    writers[suffix](pa.table(columns | {column: columns[column][::-1]}), source)
+    assert source.stat().st_size == size
+    with pytest.raises(InputError, match="has changed"):
+        select(tmp_path / "run", tmp_path / "out", metric="q", range="2:")
+    assert not (tmp_path / "out" / source.name).exists()
+
+
+def test_an_input_is_read_once_and_an_edit_during_that_is_found(scorer, tmp_path, monkeypatch):
+    source = write_jsonl(tmp_path / "x.jsonl", TEXTS)
+    score_corpus(scorer, source, tmp_path / "run")
+    readings = []
+
+    def open_and_touch(self, whole=False):
+        if whole:
+            readings.append(self.name)
+            os.utime(source, (0, 0))
+        return self.opener(whole)
+
+    monkeypatch.setattr(Input, "open", open_and_touch)
+    with pytest.raises(InputError, match="while it was copied"):
+        select(tmp_path / "run", tmp_path / "out", **LONG)
+    assert not (tmp_path / "out" / "x.jsonl").exists()
+    assert select(tmp_path / "run", tmp_path / "out", metric="bytes", range="10:").overall.kept == 2
+    assert readings == ["x.jsonl"] * 2
+
+
 def test_sparks_timestamps_survive_and_a_kept_number_can_be_the_metric(scorer, tmp_path):
     table = pa.table({"text": ["a", "b"], "q": ["0.5", "12"], "until": [datetime(9999, 12, 31)] * 2})
     pq.write_table(table, tmp_path / "x.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
-    score_corpus(scorer, tmp_path / "x.parquet", tmp_path / "run", keep_columns="q")
-    select(Run(tmp_path / "run"), tmp_path / "out", "q", LONG)
+    score_corpus(scorer, tmp_path / "x.parquet", tmp_path / "run", keep_columns="q,until")
+    os.utime(tmp_path / "x.parquet", (0, 0))
+    select(tmp_path / "run", tmp_path / "out", metric="q", range=(10, None))
     assert pq.read_table(tmp_path / "out" / "x.parquet", coerce_int96_timestamp_unit="us") == table[1:]
 
 
@@ -225,16 +280,16 @@ def test_a_damaged_file_with_no_whole_copy_can_be_left_out(scorer, tmp_path):
         write_jsonl(tmp_path / f"in/{name}.jsonl", [{"kind": "k", "text": text} for text in texts])
     longer = write_jsonl(tmp_path / "whole.jsonl", ["y" * 30 + text for text in random_texts(90, 50)])
     written(tmp_path / "in/b.jsonl.gz", gzip.compress(longer.read_bytes())[:-200])
-    job = tmp_path / "out", "bytes", Band(50, None, in_percentiles=True), "kind"
+    job = partial(select, tmp_path / "run", tmp_path / "out", metric="bytes", percentiles="50:", by="kind")
 
     assert score_corpus(scorer, tmp_path / "in", tmp_path / "run", shard="0/2").documents
     score_corpus(scorer, tmp_path / "in", tmp_path / "run", shard="3/4")
     with pytest.raises(InputError, match="lacks a shard"):
-        select(Run(tmp_path / "run", skip_damaged=True), *job)
+        job(skip_damaged=True)
     assert score_corpus(scorer, tmp_path / "in", tmp_path / "run").documents > 40
     with pytest.raises(InputError, match=r"such as b\.jsonl\.gz.*--skip-damaged"):
-        select(Run(tmp_path / "run"), *job)
-    result = select(Run(tmp_path / "run", skip_damaged=True), *job)
+        job()
+    result = job(skip_damaged=True)
     assert (result.skipped_files, result.overall.documents, result.files) == (["b.jsonl.gz"], 40, 2)
     assert read(tmp_path / "out") == 2 * texts[10:]
 
@@ -246,7 +301,7 @@ def test_skipping_may_leave_no_row_to_group(scorer, tmp_path):
     written(tmp_path / "in/cut.jsonl.gz", gzip.compress(whole.read_bytes())[:-200])
     written(tmp_path / "in/empty.jsonl", "")
     assert score_corpus(scorer, tmp_path / "in", tmp_path / "run").documents
-    result = select(Run(tmp_path / "run", skip_damaged=True), tmp_path / "out", "bytes", LONG, "kind")
+    result = select(tmp_path / "run", tmp_path / "out", **LONG, by="kind", skip_damaged=True)
     assert (result.skipped_files, result.overall.documents) == (["cut.jsonl.gz"], 0)
 
 
@@ -256,6 +311,5 @@ def test_a_file_whose_quoting_an_earlier_run_guessed_is_read_as_it_was_then(scor
     manifest = json.loads((tmp_path / "run" / "_run.json").read_text())
     manifest["settings"] |= {"quoting": "auto", "rules": 1}
     (tmp_path / "run" / "_run.json").write_text(json.dumps(manifest))
-    options = "-o kept --metric tokens --percentiles 0: --by kind"
-    assert fastppl("select", "run", *options.split(), cwd=tmp_path).returncode == 0
+    select(tmp_path / "run", tmp_path / "kept", metric="tokens", percentiles="0:", by="kind")
     assert (tmp_path / "kept" / "in.tsv").read_text() == (tmp_path / "in.tsv").read_text()

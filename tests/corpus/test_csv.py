@@ -3,11 +3,13 @@ import io
 import json
 import random
 
+import numpy as np
 import pytest
 
+from fastppl.corpus.copying import copy_records
+from fastppl.corpus.copying.copies import Copies
 from fastppl.corpus.inputs.discovery import find_inputs
 from fastppl.corpus.io.errors import UnreadableError
-from fastppl.corpus.reader import copy_records
 from fastppl.errors import InputError
 from fastppl.options import ReadingOptions
 from helpers import DATA, documents, read, written
@@ -271,8 +273,8 @@ def test_long_rows_are_copied_as_they_are(tmp_path, monkeypatch):
     monkeypatch.setattr("fastppl.corpus.formats.csv_lines.LONG_ROW_CHARS", 20)
     rows = [["id", "text"], *enumerate(["a" * 50, 'b "c"\n' * 20, "d\n" * 30, "e"])]
     (source,) = find_inputs([written(tmp_path / "x.csv", table(rows))], None, lambda _: False)
-    wanted = iter([True, True, False, True])
-    copy_records(source, ReadingOptions(), lambda _: [next(wanted)], out := io.BytesIO())
+    out = io.BytesIO()
+    copy_records(source, ReadingOptions(), Copies([out], np.array([0, 0, -1, 0])))
     assert out.getvalue().decode() == table([*rows[:3], rows[4]])
 
 

@@ -9,17 +9,22 @@ import lzma
 import os
 import random
 import sys
-from itertools import accumulate
+from itertools import accumulate, compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fastppl.corpus.checksums import ChecksumTotals
+from fastppl.corpus.copying import copy_records, require_room_for_scores
+from fastppl.corpus.copying.copies import AddedScores, Copies
 from fastppl.corpus.documents import document_schema
+from fastppl.corpus.formats.json import JSONL
 from fastppl.corpus.inputs.input import Input
 from fastppl.corpus.io.errors import CorruptDataError, UnreadableError
-from fastppl.corpus.reader import copy_records, read_chunks
+from fastppl.corpus.reader import read_chunks
+from fastppl.errors import InputError
 from fastppl.options import ReadingOptions
 
 if sys.version_info >= (3, 14):
@@ -124,6 +129,14 @@ def damaged(data, choice):
     return data[:offset] + choice.choice(ends), offset
 
 
+def checksums(format, data, reading):
+    totals = ChecksumTotals()
+    for chunk in read_chunks(source(format, data), reading, document_schema({})):
+        if chunk.rows:
+            totals.add(chunk.documents(np.array(chunk.rows)))
+    return totals
+
+
 def rounds():
     return map(random.Random, range(ROUNDS))
 
@@ -144,12 +157,69 @@ def test_awkward_texts_are_read_back_and_copied_exactly(kind):
         if "--quoting" in str(outcome(format, data)[1]):
             options = {"quoting": "csv"}
         assert outcome(format, data, **options) == (texts, None), data
-        wanted = [choice.random() < 0.7 for _ in texts]
-        keep, out = iter(wanted), io.BytesIO()
+        targets = np.array([choice.randrange(-1, 2) for _ in texts])
+        outs = io.BytesIO(), io.BytesIO()
         reading = ReadingOptions(split="line", **options)
-        copy_records(source(format, data), reading, lambda _, keep=keep: [next(keep)], out)
-        kept = [text for text, is_kept in zip(texts, wanted, strict=True) if is_kept]
-        assert outcome(format, out.getvalue(), quoting="csv") == (kept, None), data
+        schema = choice.choice([None, document_schema({})])
+        found = copy_records(source(format, data), reading, Copies(outs, targets), schema)
+        assert found == (checksums(format, data, reading) if schema else ChecksumTotals(len(texts))), data
+        for number, out in enumerate(outs):
+            kept = [text for text, target in zip(texts, targets, strict=True) if target == number]
+            assert outcome(format, out.getvalue(), quoting="csv") == (kept, None), data
+
+
+def test_lines_are_copied_alike_in_bulk_and_one_by_one(monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.formats.records.MAX_RECORD_BYTES", 40)
+    pieces = [
+        b'{"text": "a"}',
+        b"\n",
+        b"\n",
+        b"\n{",
+        b"\r",
+        b"\r\n",
+        b" ",
+        b"\xef\xbb\xbf",
+        b"\xc3\xa9",
+        b"x" * 30,
+    ]
+    for choice in rounds():
+        monkeypatch.setattr("fastppl.corpus.io.text_stream._LARGE_READ_BYTES", choice.randrange(1, 40))
+        monkeypatch.setattr("fastppl.corpus.copying.json._THREADED_BYTES", choice.randrange(1000))
+        data = b'{"text": ""}' + b"".join(choice.choices(pieces, k=40))
+        raws = list(JSONL.raw_records(io.BytesIO(data), ReadingOptions()))
+        targets = np.array([choice.randrange(-1, 1) if isinstance(raw, bytes) else -1 for raw in raws])
+        out = io.BytesIO()
+        assert copy_records(source("jsonl", data), ReadingOptions(), Copies([out], targets)).rows == len(raws)
+        assert out.getvalue() == b"".join(compress(raws, targets == 0)), data
+
+
+@pytest.mark.parametrize("kind", [kind for kind in WRITERS if kind not in ("wet", "text")])
+def test_awkward_records_gain_their_scores_once(kind):
+    format, write = WRITERS[kind]
+    names = ["fastppl_tokens", "fastppl_x"]
+    for choice in rounds():
+        texts = [text + "x" for text in awkward_texts(choice)]
+        data = "".join(write(texts, choice)).encode(choice.choice(["utf-8", "utf-16"]))
+        reading = ReadingOptions(quoting="csv")
+        try:
+            require_room_for_scores(source(format, data), reading, names)
+        except InputError as error:
+            assert "one column" in str(error)
+            continue
+        for first in (7, 1):
+            scores = pa.record_batch([first + np.arange(len(texts)), [0.5] * len(texts)], names)
+            added = AddedScores(scores.schema, lambda start, stop, scores=scores: scores[start:stop])
+            out = io.BytesIO()
+            copy_records(source(format, data), reading, Copies([out], np.zeros(len(texts), int), added))
+            data = out.getvalue()
+        assert outcome(format, data, quoting="csv") == (texts, None), data
+        numbers = [str(1 + row) for row in range(len(texts))]
+        assert data.decode("utf-16" if data[:1] == b"\xff" else "utf-8").count("0.5") == len(texts)
+        reading = ReadingOptions(quoting="csv", keep_columns=names)
+        chunks = read_chunks(
+            source(format, data), reading, document_schema(dict.fromkeys(names, pa.string()))
+        )
+        assert next(chunks).documents(np.arange(len(texts)))["input.fastppl_tokens"].to_pylist() == numbers
 
 
 @pytest.mark.parametrize("kind", WRITERS)

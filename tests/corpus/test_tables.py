@@ -11,11 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus
+from fastppl.corpus.checksums import ChecksumTotals
+from fastppl.corpus.copying import copy_records
+from fastppl.corpus.copying.copies import Copies
 from fastppl.corpus.documents import document_schema
 from fastppl.corpus.inputs.discovery import find_inputs
 from fastppl.corpus.inputs.input import Input
 from fastppl.corpus.io.errors import UnreadableError
-from fastppl.corpus.reader import copy_records, read_chunks
+from fastppl.corpus.reader import read_chunks
 from fastppl.errors import InputError
 from fastppl.options import ReadingOptions
 from helpers import DATA, documents, read, write_jsonl, written
@@ -116,10 +119,13 @@ def test_a_damaged_row_group_fails_its_remaining_rows_and_no_others(damaged_grou
 def test_the_rows_around_a_damaged_group_can_be_copied(damaged_group):
     path, texts = damaged_group
     (source,) = find_inputs([path], None, lambda _: False)
-    wanted = iter([text is not None for text in read(path)])
-    copy_records(
-        source, ReadingOptions(), lambda count: np.fromiter(wanted, bool, count), out := io.BytesIO()
-    )
+    targets = np.array([-1 if text is None else 0 for text in read(path)])
+    out = io.BytesIO()
+    found = copy_records(source, ReadingOptions(), Copies([out], targets), document_schema({}))
+    expected = ChecksumTotals()
+    for batch in documents(path).to_batches():
+        expected.add(batch)
+    assert found == expected
     assert pq.read_table(out)["text"].to_pylist() == [*texts[:5048], *texts[6000:]]
 
 

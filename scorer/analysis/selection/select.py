@@ -1,148 +1,126 @@
-"""Chooses the documents whose metric lies in a band."""
+"""Chooses the records of a run by their scores, and copies them."""
 
-import math
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from itertools import chain
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import pyarrow as pa
-
-from ...corpus.documents import KEPT_PREFIX
 from ...errors import InputError, UsageError
-from ..database import Database, load_scores, open_database
 from ..run import Run, refuse_inside_run
-from ..statistics import Quantiles
-from .writer import SelectionWriter
+from .choice import WRITTEN_COLUMNS, Choice, Filter, bucket_names, score_schema
+from .criteria import Criterion, GivenBand, GivenBands, GivenBuckets, read_criteria
+from .cutoffs import CutoffSource, incomplete_run_error, own_cutoffs
+from .metrics import Metric, MetricValues, find_metrics
+from .result import Selection
+from .writer import SelectionWriter, run_fingerprint
 
-# This subquery gives each row its group's cut-offs, and the column `kept`.
-_MARKED_SCORES = """(select *,
-    status = 'ok' and isfinite(value) and value between coalesce(low, value) and coalesce(high, value) as kept
-    from scores join cutoffs using (group_name))"""
-
-
-@dataclass(frozen=True)
-class Band:
-    """The values or percentiles to keep. Both ends belong to the band, and an open end is None."""
-
-    low: float | None
-    high: float | None
-    in_percentiles: bool
-
-    @classmethod
-    def parse(cls, text: str, in_percentiles: bool) -> Self:
-        """Reads LO:HI, where either end may be left out, or raises UsageError."""
-        least, most = (0, 100) if in_percentiles else (-math.inf, math.inf)
-        with suppress(ValueError):
-            low_text, high_text = text.split(":")
-            low = float(low_text.strip() or least)
-            high = float(high_text.strip() or most)
-            if least <= low <= high <= most and low < math.inf and high > -math.inf:
-                return cls(low if low > least else None, high if high < most else None, in_percentiles)
-        option = "--percentiles" if in_percentiles else "--range"
-        example = "10:90 or :30, from 0 to 100" if in_percentiles else "0.8:1.2 or :50"
-        raise UsageError(f"{option} is {text!r}; give LO:HI with LO no higher than HI, such as {example}.")
+_Path = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class SelectionCounts:
-    """How many documents of a group, or of all groups, were kept, and between which cut-offs."""
+def select(
+    run: _Path,
+    output: _Path,
+    *,
+    metric: str | Mapping[str, GivenBands] | None = None,
+    percentiles: GivenBand | None = None,
+    range: GivenBand | None = None,
+    buckets: GivenBuckets | None = None,
+    by: str | None = None,
+    cutoffs_from: _Path | None = None,
+    minus: _Path | None = None,
+    with_scores: bool = False,
+    skip_damaged: bool = False,
+    inputs: _Path | None = None,
+) -> Selection:
+    """Copies a run's input files in their own formats, with only the records whose scores lie in a band.
 
-    documents: int
-    kept: int
-    dropped: int  # These include the empty and the failed ones.
-    empty: int
-    failed: int
-    kept_tokens: int
-    low: float | None
-    high: float | None
+        select("run", "middle", metric="bits_per_byte", percentiles=(10, 90))
+        select("run", "split", metric="perplexity", buckets={"head": (0, 30), "rest": (30, 100)}, by="lang")
+        select("run", "kept", metric={"perplexity": {"percentiles": ":50"}, "tokens": {"range": "100:"}})
 
+    A band is a pair such as `(10, 90)` or `(None, 30)`, or the command's text, such as "10:90" or ":30".
 
-@dataclass(frozen=True)
-class Selection:
-    """The result of `select`."""
+    Args:
+        run: A complete run folder.
+        output: A new or empty folder. If the copying is interrupted, the same call finishes it.
+        metric: The column of numbers to choose by. For several, give a dict that has each column's band
+            under the name of its keyword. A record must then lie in all the bands.
+        percentiles: The band of percentiles to keep, from 0 to 100. Both ends belong to it.
+        range: The band of values to keep. Both ends belong to it.
+        buckets: Bands of percentiles by name, as a dict or as "head=:30,tail=30:". Each is written to the
+            subfolder of its name, and leaves out its upper end unless that is open.
+        by: A column of the inputs, or "file" or "folder". Each of its groups has percentiles of its own.
+        cutoffs_from: A run of the same model to take the percentiles from. It may be a sample.
+        minus: A run of the same records, whose scores are subtracted from those of `run`. Sizes such as
+            `tokens`, and the columns of the inputs, stay as they are.
+        with_scores: Add `tokens`, `cross_entropy`, `perplexity`, `bits_per_byte` and the metrics to each
+            record, under the prefix `fastppl_`. Without a `metric`, every record is then written.
+        skip_damaged: Leave out the files that could not be read to their end.
+        inputs: The folder or URL that the run's inputs have moved to, if they have.
 
-    metric: str
-    by: str | None
-    files: int
-    overall: SelectionCounts
-    groups: dict[str, SelectionCounts]
-    skipped_files: list[str]
+    Returns:
+        The cut-offs, and the counts of what was kept and dropped. Its `to_dict()` is what `--json` prints.
 
-    def to_dict(self) -> dict[str, Any]:
-        """Returns what `--json` prints."""
-        content = {"metric": self.metric, "files": self.files, "skipped_files": self.skipped_files}
-        content |= asdict(self.overall)
-        if self.by:
-            content |= {"by": self.by, "groups": {name: asdict(row) for name, row in self.groups.items()}}
-        return content
-
-
-def select(run: Run, folder: Path, metric: str, band: Band, by: str | None = None) -> Selection:
-    """Copies the records whose `metric` is in `band` to `folder`. Each group has percentiles of its own."""
-    if run.settings["sample"]:
-        raise InputError(f"{run.path} is a sample, so most records have no score to be chosen by.")
-    if not run.complete:
-        advice = " If there is none, --skip-damaged leaves such files out." if run.lacks_only_damaged else ""
-        raise InputError(f"{run.path} is not complete: {run.why_incomplete}.{advice}")
+    Raises:
+        UsageError: The keywords cannot work. This and the next two are in `fastppl.errors`.
+        InputError: A run does not fit, or an input is missing or has changed since it was scored.
+        OutputError: The output folder holds something else.
+    """
+    criteria = read_criteria(metric, {"percentiles": percentiles, "range": range, "buckets": buckets})
+    if not criteria and not with_scores:
+        raise UsageError("Give a --metric with its band, or --with-scores to write every record.")
+    scored = Run(os.fspath(run), None if inputs is None else os.fspath(inputs), skip_damaged)
+    _require_all_records(scored)
+    folder = Path(output)
     refuse_inside_run(folder)
-    column = _metric_column(run, metric)
-    writer = SelectionWriter(run, folder, {"metric": column, "band": asdict(band), "by": by})
-    with open_database(run) as db:
-        _load_values(db, run, column, by)
-        _create_cutoffs(db, band)
-        overall, groups = _count(db)
-        kept = db.stream(f"select key from {_MARKED_SCORES} where kept order by key")
-        files = writer.write(chain.from_iterable(db.split_by_file(batch["key"].to_numpy()) for batch in kept))
-    if by:  # The cut-offs are each group's own.
-        overall = replace(overall, low=None, high=None)
-    return Selection(column, by, files, overall, groups if by else {}, run.skipped)
+    subtracted = None if minus is None else Run(os.fspath(minus), skip_damaged=skip_damaged)
+    reference = None if cutoffs_from is None else Run(os.fspath(cutoffs_from), skip_damaged=skip_damaged)
+    metrics = find_metrics(scored, criteria, subtracted)
 
-
-def _metric_column(run: Run, metric: str) -> str:
-    """Accepts any kept column too, since numbers that are kept from JSON or CSV are strings."""
-    numeric = [field.name for field in run.schema if _is_number(field.type)]
-    column = metric if metric in numeric else run.column(metric)
-    if column is not None and (column in numeric or column.removeprefix(KEPT_PREFIX) in run.manifest.kept):
-        return column
-    raise UsageError(f"--metric is {metric!r}; the run has the numbers {', '.join(numeric)}.")
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
-
-
-def _load_values(db: Database, run: Run, column: str, by: str | None) -> None:
-    """Makes the table `scores`, with the metric's column as the numbers `value`."""
-    load_scores(db, run, by, extra={"value": column})
-    number = "value" if _is_number(run.schema.field(column).type) else "try_cast(value::varchar as double)"
-    db.query(f"alter table scores alter value type double using {number}")
-    if db.scalar("select count(*) > 0 and count(value) = 0 from scores where status = 'ok'"):
-        raise InputError(f"{run.path} has no numbers in {column}. Choose another --metric.")
-
-
-def _create_cutoffs(db: Database, band: Band) -> None:
-    """Makes the table `cutoffs`, of the lowest and the highest value that each group keeps."""
-    names = [name for (name,) in db.query("select distinct group_name from scores")]
-    cutoffs = [[band.low, band.high]] * len(names)
-    if band.in_percentiles:
-        levels = [(band.low or 0) / 100, (100 if band.high is None else band.high) / 100]
-        quantiles = Quantiles(db, "(from scores where status = 'ok')", "value", "group_name", levels)
-        cutoffs = [quantiles.of(name) for name in names]
-    columns = [names, [low for low, _ in cutoffs], [high for _, high in cutoffs]]
-    schema = pa.schema({"group_name": pa.string(), "low": pa.float64(), "high": pa.float64()})
-    db.create_table("cutoffs", [pa.table(columns, schema=schema)])
-
-
-def _count(db: Database) -> tuple[SelectionCounts, dict[str, SelectionCounts]]:
-    """Returns the counts over all rows, and those of each group."""
-    rows = db.query(
-        f"""select group_name, count(*), count(*) filter (kept), count(*) filter (kept is not true),
-            count(*) filter (status = 'empty'), count(*) filter (status = 'error'),
-            coalesce(sum(tokens) filter (kept), 0), any_value(low), any_value(high)
-        from {_MARKED_SCORES} group by rollup (group_name) order by group_name"""
+    note = _describe(criteria, metrics, by, {"minus": subtracted, "cutoffs_from": reference}, with_scores)
+    writer = SelectionWriter(scored, folder, bucket_names(criteria), note)
+    if with_scores:
+        writer.require_room(score_schema(metrics).names)
+    find_cutoffs = (
+        CutoffSource(reference, scored, criteria, by, subtracted).cutoffs if reference else own_cutoffs
     )
-    groups = {name: SelectionCounts(*counts) for name, *counts in rows}
-    overall = groups.pop(None)  # The rollup adds this row.
-    return overall, groups
+    values = MetricValues(scored, metrics, by, subtracted, WRITTEN_COLUMNS if with_scores else ["tokens"])
+    filters = [
+        Filter(criterion, metric, find_cutoffs(values, criterion, metric))
+        for criterion, metric in zip(criteria, metrics, strict=True)
+    ]
+    choice = Choice(values, filters, with_scores)
+    files = writer.write(choice.of_file)
+
+    groups = {name: choice.counts(number) for number, name in enumerate(values.groups.names)}
+    groups = dict(sorted(groups.items()))
+    overall = groups.pop("") if by is None else choice.counts()
+    return Selection(folder, files, [metric.label for metric in metrics], by, overall, groups, scored.skipped)
+
+
+def _require_all_records(run: Run) -> None:
+    if run.settings["sample"]:
+        raise InputError(
+            f"{run.path} is a sample, so most records have no score to be chosen by. "
+            "It can give the percentiles for a whole run, with --cutoffs-from."
+        )
+    if not run.complete:
+        raise incomplete_run_error(run)
+
+
+def _describe(
+    criteria: Sequence[Criterion],
+    metrics: Sequence[Metric],
+    by: str | None,
+    other_runs: Mapping[str, Run | None],
+    with_scores: bool,
+) -> dict[str, Any]:
+    """Returns all that decides the copies, apart from the run. Folders store it, so its form must stay."""
+    described = [
+        {"metric": metric.column} | criterion.describe_bands()
+        for criterion, metric in zip(criteria, metrics, strict=True)
+    ]
+    note: dict[str, Any] = described[0] if len(described) == 1 else {"metrics": described}
+    note["by"] = by
+    note |= {option: run_fingerprint(run) for option, run in other_runs.items() if run}
+    return note | ({"with_scores": True} if with_scores else {})

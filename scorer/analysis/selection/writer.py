@@ -5,127 +5,175 @@ import json
 import os
 import posixpath
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
-from itertools import groupby
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from numpy.typing import NDArray
 
-from ...corpus.formats.records import Indices
+from ...corpus.copying import copy_records, require_room_for_scores
+from ...corpus.copying.copies import DROPPED, AddedScores, Copies, Targets
+from ...corpus.documents import document_schema
 from ...corpus.inputs.input import Input
-from ...corpus.io.errors import UnreadableError
-from ...corpus.reader import copy_records
+from ...corpus.inputs.listing import local_stamp
+from ...corpus.inputs.urls import is_url
 from ...errors import InputError, OutputError
+from ...options import ReadingOptions
 from ...store.atomic import publish, write_atomically
 from ...store.folder import SELECTION_NOTE, is_selection
 from ..run import Run
 from ..run_inputs import changed_input_error
+
+# Given an input's name, this returns the bucket of each of its records, and any scores that they gain.
+Choices = Callable[[str], tuple[Targets, AddedScores | None]]
 
 # These files are hidden, so that they are not taken for data.
 _LOCK = ".fastppl-select.lock"
 _STAGING = ".fastppl-select.writing"  # Unfinished copies have a number after this.
 
 _SYNC_THREADS = 8
-_MAX_STAGED = 64
+_MAX_WAITING = 64  # So many finished copies may wait for the disk.
+
+# fastppl 0.1.0 knew a run by these settings too, in this order.
+_FIRST_NOTE_SETTINGS = """model revision model_fingerprint tokenizer_fingerprint precision quantization device
+protocol window stride start_token per_token signals text_column keep_columns encoding delimiter quoting
+column_names split max_bytes context sample seed limit joined"""
 
 
 class SelectionWriter:
-    """Writes only into an empty folder, or one that the same `criteria` on the same run have begun."""
+    """Writes only into an empty folder, or one that the same `criteria` on the same run have begun.
 
-    def __init__(self, run: Run, folder: Path, criteria: dict[str, Any]) -> None:
+    Each of `buckets` is a subfolder with copies of its own. The bucket "" is the folder itself.
+    """
+
+    def __init__(self, run: Run, folder: Path, buckets: Sequence[str], criteria: dict[str, Any]) -> None:
         self._run = run
         self._folder = folder
-        self._note = json.dumps(criteria | {"run": _run_fingerprint(run)}).encode()
+        self._buckets = buckets
+        first_settings = {name: run.settings.get(name) for name in _FIRST_NOTE_SETTINGS.split()}
+        fingerprints = run_fingerprint(run), run_fingerprint(run, first_settings)
+        self._notes = [json.dumps(criteria | {"run": fingerprint}).encode() for fingerprint in fingerprints]
         self._refuse_foreign()
         self._sources = {name: run.inputs.open(name) for name in run.manifest.inputs}
-        self._paths = _copy_paths(self._sources, folder)
+        self._paths = [_copy_paths(self._sources, folder, bucket) for bucket in buckets]
+        self._reading = ReadingOptions.from_keywords(run.settings)
+        self._schema = document_schema(run.manifest.kept)
 
-    def write(self, kept: Iterator[tuple[str, Indices]]) -> int:
-        """Copies the rows `kept`, which come in order with their file's name. Returns the number of files."""
+    def require_room(self, names: Sequence[str]) -> None:
+        """Raises InputError if the records of any input cannot gain scores of these names."""
+        for source in self._sources.values():
+            require_room_for_scores(source, self._run.inputs.reading_of(source), names)
+
+    def write(self, choices: Choices) -> int:
+        """Writes the copies that are missing, and returns the number of all that are there."""
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self._folder / _LOCK, timeout=0):
                 self._refuse_foreign()
-                write_atomically(self._folder / SELECTION_NOTE, self._note, self._folder / _STAGING)
-                self._copy_missing_files(kept)
+                if not is_selection(self._folder):
+                    write_atomically(self._folder / SELECTION_NOTE, self._notes[0], self._folder / _STAGING)
+                for bucket in self._buckets:
+                    (self._folder / bucket).mkdir(exist_ok=True)
+                self._copy_missing_files(choices)
         except Timeout:
             raise OutputError(f"Another fastppl is writing to {self._folder}.") from None
-        return sum(path.exists() for path in self._paths.values())
+        return sum(path.exists() for paths in self._paths for path in paths.values())
 
     def _refuse_foreign(self) -> None:
         folder = self._folder
         if is_selection(folder):
-            if (folder / SELECTION_NOTE).read_bytes() != self._note:
+            if (folder / SELECTION_NOTE).read_bytes() not in self._notes:
                 raise OutputError(f"{folder} holds another selection. Name a new or empty folder.")
         elif folder.exists() and (
             not folder.is_dir() or any(path.name not in (_LOCK, _STAGING) for path in folder.iterdir())
         ):
             raise OutputError(f"{folder} exists and is not empty. Name a new or empty folder.")
 
-    def _copy_missing_files(self, kept: Iterator[tuple[str, Indices]]) -> None:
+    def _copy_missing_files(self, choices: Choices) -> None:
         """Other threads sync and rename the copies, since each small file would wait for the disk."""
-        missing = ((name, rows) for name, rows in self._rows_by_file(kept) if not self._paths[name].exists())
+        numbers = range(_MAX_WAITING + len(self._buckets))
+        staging_paths = cycle(self._folder / f"{_STAGING}-{number}" for number in numbers)
         pending: deque[Future[None]] = deque()
         try:
             with ThreadPoolExecutor(_SYNC_THREADS, "fastppl-publish") as executor:
-                for number, (name, rows) in enumerate(missing):
-                    if len(pending) >= _MAX_STAGED:
+                for name, source in self._sources.items():
+                    while len(pending) > _MAX_WAITING:
                         pending.popleft().result()
-                    staging = self._folder / f"{_STAGING}-{number % _MAX_STAGED}"
-                    self._copy(self._sources[name], rows, staging)
-                    self._paths[name].parent.mkdir(parents=True, exist_ok=True)
-                    pending.append(executor.submit(publish, staging, self._paths[name]))
+                    targets, scores = choices(name)
+                    staged = {bucket: next(staging_paths) for bucket in self._missing(source, targets)}
+                    if staged:
+                        self._copy(source, targets, scores, staged)
+                    for bucket, staging in staged.items():
+                        path = self._paths[bucket][name]
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        pending.append(executor.submit(publish, staging, path))
                 for future in pending:
                     future.result()
         finally:
             for staging in self._folder.glob(f"{_STAGING}-*"):  # A killed command may have left some too.
                 staging.unlink()
 
-    def _rows_by_file(self, kept: Iterator[tuple[str, Indices]]) -> Iterator[tuple[str, Iterable[Indices]]]:
-        """Yields each input that gets a copy, with the batches of its kept rows."""
-        without_rows = dict(self._sources)
-        for name, batches in groupby(kept, lambda batch: batch[0]):
-            del without_rows[name]
-            yield name, (rows for _, rows in batches)
-        for name, source in without_rows.items():  # A file that is one document is absent if that is dropped.
-            if source.format != "text" or self._run.inputs.reading.split != "file":
-                yield name, ()
+    def _missing(self, source: Input, targets: Targets) -> list[int]:
+        """Returns the buckets that lack their copy. A file that is one document belongs in one at most."""
+        is_one_document = source.format == "text" and self._reading.split == "file"
+        return [
+            bucket
+            for bucket, paths in enumerate(self._paths)
+            if (not is_one_document or bucket in targets) and not paths[source.name].exists()
+        ]
 
-    def _copy(self, source: Input, kept: Iterable[Indices], staging: Path) -> None:
-        is_kept = np.zeros(self._run.ledger.rows[source.name], bool)
-        for rows in kept:
-            is_kept[rows] = True
-        seen = 0
-
-        def keep_next(count: int) -> NDArray[np.bool_]:
-            nonlocal seen
-            seen += count
-            if seen > len(is_kept):
-                raise changed_input_error(source)
-            return is_kept[seen - count : seen]
-
-        reading = self._run.inputs.reading_of(source)
-        try:
-            with staging.open("wb") as file:
-                copy_records(source, reading, keep_next, file)
-        except UnreadableError as failure:
-            raise InputError(f"{source.location} could not be copied: {failure}.") from None
-        if seen != len(is_kept):
+    def _copy(
+        self, source: Input, targets: Targets, scores: AddedScores | None, staged: Mapping[int, Path]
+    ) -> None:
+        """Writes the copies for some buckets, and raises InputError if the input is not what was scored."""
+        if len(staged) < len(self._buckets):
+            file_numbers = np.full(
+                len(self._buckets) + 1, DROPPED, np.int8
+            )  # The last is for DROPPED itself.
+            file_numbers[list(staged)] = range(len(staged))
+            targets = file_numbers[targets]
+        stamp = self._run.manifest.inputs[source.name].stamp
+        is_untouched = stamp is not None and stamp == source.stamp and _is_as_listed(source)
+        quoting = self._run.inputs.reading_of(source).quoting
+        reading = (
+            self._reading if quoting == self._reading.quoting else replace(self._reading, quoting=quoting)
+        )
+        with ExitStack() as stack:
+            copies = Copies(
+                [stack.enter_context(path.open("wb")) for path in staged.values()], targets, scores
+            )
+            found = copy_records(source, reading, copies, None if is_untouched else self._schema)
+        if is_untouched and not _is_as_listed(source):
+            raise InputError(
+                f"{source.location} was touched while it was copied. Run the same command again."
+            )
+        has_same_texts = is_untouched or self._run.ledger.matches(
+            source.name, found.rows, found.texts, found.labels
+        )
+        if found.rows != len(targets) or not has_same_texts:
             raise changed_input_error(source)
-        self._run.inputs.verify(source, reading)  # This comes last, so that a change during the copy shows.
 
 
-def _run_fingerprint(run: Run) -> str:
+def run_fingerprint(run: Run, *settings: Mapping[str, Any]) -> str:
+    """Returns a hash that tells this run's scores and inputs, and any `settings`, from those of others."""
     fingerprints = {name: stored.fingerprint for name, stored in run.manifest.inputs.items()}
-    return hashlib.sha256(json.dumps([run.ledger.totals.nll, fingerprints]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([*settings, run.ledger.totals.nll, fingerprints]).encode()).hexdigest()
 
 
-def _copy_paths(sources: dict[str, Input], folder: Path) -> dict[str, Path]:
+def _is_as_listed(source: Input) -> bool:
+    """Tells whether an input still has its stamp. Reading a remote or zipped one fails if it has changed."""
+    if source.archive or is_url(source.location):
+        return True
+    return local_stamp(Path(source.location).stat()) == source.stamp
+
+
+def _copy_paths(sources: dict[str, Input], folder: Path, bucket: str) -> dict[str, Path]:
     """Returns the path of each input's copy, or raises OutputError if one would lie outside `folder`."""
 
     @cache
@@ -133,7 +181,7 @@ def _copy_paths(sources: dict[str, Input], folder: Path) -> dict[str, Path]:
         return Path(os.path.realpath(parent)).is_relative_to(os.path.realpath(folder))
 
     root = _root_in_copy(sources.values())
-    paths = {name: folder / posixpath.normpath(posixpath.join(root, name)) for name in sources}
+    paths = {name: folder / bucket / posixpath.normpath(posixpath.join(root, name)) for name in sources}
     for name, path in paths.items():
         if not is_inside(path.parent):  # A link in the file's own place is replaced, and not followed.
             raise OutputError(f"The copy of {name} would lie outside {folder}.")

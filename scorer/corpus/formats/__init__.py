@@ -1,11 +1,12 @@
-"""The input formats. Each provides a `Reader`, which checks a file, reads its records and copies some.
+"""The input formats. Each provides a `Reader`, which checks a file and reads its records.
 
 To add a format:
 
-1. Write a module here with the three functions of `Reader`; wet.py is a short example. They are given the
+1. Write a module here with the two functions of `Reader`; wet.py is a short example. They are given the
    file's decompressed bytes, whether it is local, remote, piped or in a zip archive.
 2. Enter the module and its suffixes in `FORMATS` below.
 3. Add the format's name to `FORMAT_NAMES` in options/reading.py, and to the table in docs/inputs.md.
+4. Write its `copy` for `select` in corpus/copying/, and enter that in `_COPIERS` there.
 
 A format gives its records as named columns, even if it has only one, which should then be called `text`.
 """
@@ -21,7 +22,7 @@ from . import arrow, parquet, text, wet
 from .columns import Header
 from .csv import CSV, TSV
 from .json import JSON, JSONL
-from .records import Keep, RecordChunk
+from .records import RecordChunk
 
 
 class Reader(Protocol):
@@ -32,9 +33,6 @@ class Reader(Protocol):
 
     def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
         """Yields every record in a file, bad ones too. None before the row `first` will be parsed."""
-
-    def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-        """Writes a file of the same format that has the records to keep, as they are."""
 
 
 class Format(NamedTuple):

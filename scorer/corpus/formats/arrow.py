@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from ...options import ReadingOptions
 from ..io.errors import UnreadableError
-from ..io.text_stream import File, as_file, chunks_of, first_bytes
+from ..io.text_stream import File, as_file, chunks_of
 from . import arrow_columns
 from .columns import BINARIES, Header
-from .records import CHUNK_BYTES, Keep, RecordChunk
+from .records import CHUNK_BYTES, RecordChunk
 
-_FILE_MAGIC = b"ARROW1\0\0"
+FILE_MAGIC = b"ARROW1\0\0"
 _STREAM_MAGIC = b"\xff" * 4
 _LARGE_BATCH_BYTES = 32 << 20
 _AS_BYTES = {
@@ -26,7 +26,7 @@ _AS_BYTES = {
 }
 
 
-class _Source:
+class Source:
     """The bytes for Arrow's readers, which ask for a whole batch at a time.
 
     One batch may be all of a file, so a large one is copied to a temporary file and mapped. To map the input
@@ -43,6 +43,7 @@ class _Source:
         self.has_run_out = False
 
     def read(self, size: int) -> bytes | mmap.mmap:
+        """Returns up to `size` bytes."""
         content = self._file.read(size) if size <= _LARGE_BATCH_BYTES else self._read_mapped(size)
         self.has_run_out |= len(content) < size
         return content
@@ -65,7 +66,7 @@ class _Source:
 
 def check(file: File, reading: ReadingOptions) -> Header:
     """Returns the columns of the file's schema."""
-    reader, _ = _open(file)
+    reader, _ = open_reader(file)
     return arrow_columns.find_header(reader.schema, reading)
 
 
@@ -75,16 +76,16 @@ def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[Record
     if file.seekable():
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
-    reader, source = _open(file)
+    reader, source = open_reader(file)
     is_file = isinstance(reader, pa.RecordBatchFileReader)
     columns = arrow_columns.needed_columns(reader.schema, reading)
     before = after = 0.0  # These shares of the file lie before the batch's start, and before its end.
-    for number, batch in enumerate(_batches(reader), 1):
+    for number, batch in enumerate(batches(reader), 1):
         if is_file:
             after = number / reader.num_record_batches
         elif size:
             after = source.tell() / size
-        for chunk in arrow_columns.record_chunks(_validated(batch.select(columns)), reading, before, after):
+        for chunk in arrow_columns.record_chunks(validated(batch.select(columns)), reading, before, after):
             yield chunk if after else chunk._replace(share=None)
             source.release_pages()
         before = after
@@ -94,36 +95,24 @@ def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[Record
         raise UnreadableError("a second Arrow stream follows the first. Keep each in a file of its own")
 
 
-def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-    """Writes the rows to keep, as an Arrow file or a stream, whichever the input is."""
-    is_file = first_bytes(file, len(_FILE_MAGIC)) == _FILE_MAGIC
-    reader, source = _open(file)
-    new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
-    with new_writer(out, reader.schema) as writer:
-        for batch in map(_validated, _batches(reader)):
-            step = 64 * arrow_columns.rows_per_chunk(len(batch), batch.nbytes)
-            for start in range(0, len(batch), step):
-                part = batch[start : start + step]
-                writer.write_batch(arrow_columns.filter_rows(part, keep(len(part))))
-                source.release_pages()
-
-
-def _open(file: File) -> tuple[pa.RecordBatchFileReader | pa.RecordBatchStreamReader, _Source]:
-    head = file.read(len(_FILE_MAGIC))
-    if head == _FILE_MAGIC and file.seekable():
-        source = _Source(file)
+def open_reader(file: File) -> tuple[pa.RecordBatchFileReader | pa.RecordBatchStreamReader, Source]:
+    """Returns the reader of an Arrow file or stream, and the source of its bytes."""
+    head = file.read(len(FILE_MAGIC))
+    if head == FILE_MAGIC and file.seekable():
+        source = Source(file)
         return pa.ipc.open_file(pa.PythonFile(source, "r")), source
     # After its magic, an Arrow file is a stream.
-    source = _Source(as_file(chain([head.removeprefix(_FILE_MAGIC)], chunks_of(file))))
+    source = Source(as_file(chain([head.removeprefix(FILE_MAGIC)], chunks_of(file))))
     return pa.ipc.open_stream(pa.PythonFile(source, "r")), source
 
 
-def _batches(reader: pa.RecordBatchFileReader | pa.RecordBatchStreamReader) -> Iterable[pa.RecordBatch]:
+def batches(reader: pa.RecordBatchFileReader | pa.RecordBatchStreamReader) -> Iterable[pa.RecordBatch]:
+    """Yields a reader's batches, which are not yet validated."""
     is_file = isinstance(reader, pa.RecordBatchFileReader)
     return map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
 
 
-def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+def validated(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Checks the offsets, which Arrow follows blindly. Its full check would also refuse invalid UTF-8."""
     batch.validate()
     arrays = batch.columns

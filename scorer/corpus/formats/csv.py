@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from ...options import ReadingOptions
 from ..io.errors import AmbiguousError, UnreadableError
-from ..io.text_stream import File, encode_utf8, encoding_writer, escape_surrogates
+from ..io.text_stream import File, encode_utf8, escape_surrogates
 from .columns import Header, find_column
 from .csv_dialect import find_dialect, find_quoting, refuse_escaped_quotes
 from .csv_lines import LineReader, LongRow
-from .records import MAX_RECORD_BYTES, BadRecord, Keep, Record, RecordChunk, in_chunks
+from .records import MAX_RECORD_BYTES, BadRecord, Record, RecordChunk, in_chunks
 
 _UNBALANCED_QUOTE = BadRecord(error="the row has an unbalanced quote")
 _REPEATED_HEADER = BadRecord(
@@ -31,7 +31,7 @@ class CsvReader:
 
     def check(self, file: File, reading: ReadingOptions) -> Header:
         """Returns the header's columns. Raises AmbiguousError if the first rows read two ways."""
-        lines, _ = self._open(file, reading)
+        lines, _ = self.open(file, reading)
         names = lines.dialect.names
         _check_quoting(lines, reading)
         kept = [name for name in reading.columns if find_column(name, names) is not None]
@@ -39,27 +39,10 @@ class CsvReader:
 
     def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
         """Yields the rows below the header."""
-        lines, _ = self._open(file, reading)
-        names = lines.dialect.names
-        found = (find_column(wanted, names) for wanted in (reading.text_column, *reading.labels))
-        text_index, *indices = (None if name is None else names.index(name) for name in found)
+        lines, _ = self.open(file, reading)
+        return record_chunks(data_rows(lines, reading), lines.dialect.names, reading)
 
-        def parse(cells: list[str]) -> Record:
-            labels = [None if index is None or index >= len(cells) else cells[index] for index in indices]
-            return Record(encode_utf8(cells[text_index or 0]), None, labels)
-
-        return in_chunks(_data_rows(lines, reading), parse, lambda cells: sum(map(len, cells)), len(indices))
-
-    def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-        """Writes the header, any titles above it, and the rows to keep."""
-        file, write = encoding_writer(file, reading.encoding, out)
-        lines, header = self._open(file, reading)
-        write(encode_utf8(header))
-        for _ in _data_rows(lines, reading):
-            if keep(1)[0]:
-                write(encode_utf8("".join(lines.row)))
-
-    def _open(self, file: File, reading: ReadingOptions) -> tuple[LineReader, str]:
+    def open(self, file: File, reading: ReadingOptions) -> tuple[LineReader, str]:
         """Returns the lines below the header, and the text before them."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))  # No reader has its own limit.
         lines = LineReader(file, reading.encoding)
@@ -70,6 +53,20 @@ class CsvReader:
 
 CSV = CsvReader(is_csv=True)
 TSV = CsvReader(is_csv=False)
+
+
+def record_chunks(
+    rows: Iterator[list[str] | BadRecord], names: list[str], reading: ReadingOptions
+) -> Iterator[RecordChunk]:
+    """Groups rows of cells, under the columns `names`, into chunks that can be parsed."""
+    found = (find_column(wanted, names) for wanted in (reading.text_column, *reading.labels))
+    text_index, *indices = (None if name is None else names.index(name) for name in found)
+
+    def parse(cells: list[str]) -> Record:
+        labels = [None if index is None or index >= len(cells) else cells[index] for index in indices]
+        return Record(encode_utf8(cells[text_index or 0]), None, labels)
+
+    return in_chunks(rows, parse, lambda cells: sum(map(len, cells)), len(indices))
 
 
 def _check_quoting(lines: LineReader, reading: ReadingOptions) -> None:
@@ -89,7 +86,7 @@ def _check_quoting(lines: LineReader, reading: ReadingOptions) -> None:
         return
 
 
-def _data_rows(lines: LineReader, reading: ReadingOptions) -> Iterator[list[str] | BadRecord]:
+def data_rows(lines: LineReader, reading: ReadingOptions) -> Iterator[list[str] | BadRecord]:
     """Yields the cells of each row that is not blank or a header, while `lines.row` has its lines."""
     dialect = lines.dialect
     names = dialect.names

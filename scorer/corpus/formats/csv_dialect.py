@@ -19,7 +19,7 @@ from .columns import find_column, missing_column_error
 _Tables = dict[str, list[tuple[list[str], int]]]
 
 _DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\udbff"  # No text holds it, so a file of one column keeps its commas.
+NO_DELIMITER = "\udbff"  # No text holds it, so a file of one column keeps its commas.
 _SEARCHED_ROWS = 50
 _MANY_ROWS = 20  # So many lines that each have a row's tabs are rows, and not one cell.
 _ESCAPE = re.compile(r'\\["\\]')
@@ -68,7 +68,7 @@ class Dialect:
 
     def unquoted_cells(self, line: str) -> list[str] | None:
         """Returns a line as a whole row without quoting, if the file may be written so."""
-        if self.has_escapes or self.delimiter not in ("\t", _NO_DELIMITER):
+        if self.has_escapes or self.delimiter not in ("\t", NO_DELIMITER):
             return None
         cells = line.rstrip("\r\n").split(self.delimiter)
         return cells if len(cells) == len(self.names) else None
@@ -93,10 +93,10 @@ def find_dialect(head: list[str], reading: ReadingOptions, is_csv: bool) -> Dial
                 names = ["", *names]
                 break
     if len(names) == 1 and not reading.delimiter:
-        delimiter = _NO_DELIMITER
+        delimiter = NO_DELIMITER
     quoting: str | None = reading.quoting
     if quoting == "auto":
-        is_unknown = delimiter in ("\t", _NO_DELIMITER) and not _quoted_cell(delimiter).search(header)
+        is_unknown = delimiter in ("\t", NO_DELIMITER) and not _quoted_cell(delimiter).search(header)
         quoting = None if is_unknown else "csv"
     is_spaced = not delimiter.isspace() and header.count(delimiter + " ") >= len(names) - 1 > 0
     return Dialect(delimiter, [name.strip() for name in names], header_lines, quoting, is_spaced, is_csv)

@@ -8,16 +8,19 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Literal
 
 from ...options import ReadingOptions
 from ..io.errors import UnreadableError
-from ..io.text_stream import NO_BOM, File, encoding_writer, utf8_chunks
+from ..io.text_stream import NO_BOM, File, utf8_chunks
 from . import json_records
 from .columns import Header
-from .records import BadRecord, BoundedBuffer, Keep, RecordChunk, bounded_lines
+from .records import BadRecord, BoundedBuffer, RecordChunk, bounded_lines
+
+Layout = Literal["lines", "array", "objects"]
 
 # A token is a bracket, a comma or a string. Group 1 is set if the chunk ends in the string, or in an escape.
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)|[][{},]', re.DOTALL)
+TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)|[][{},]', re.DOTALL)
 _BETWEEN_VALUES = (b"", codecs.BOM_UTF8)
 _HEAD_BYTES = 4096
 
@@ -30,35 +33,23 @@ class JsonReader:
 
     def check(self, file: File, reading: ReadingOptions) -> Header:
         """Returns the fields of the first records."""
-        _, raws = self._open(file, reading)
-        return json_records.find_header(raws, reading)
+        return json_records.find_header(self.raw_records(file, reading), reading)
 
     def read(self, file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
         """Yields the file's records."""
-        _, raws = self._open(file, reading)
-        return json_records.record_chunks(raws, reading)
-
-    def copy(self, file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-        """Writes the records to keep in the file's own layout."""
-        file, write = encoding_writer(file, reading.encoding, out)
-        head, raws = self._open(file, reading)
-        has_lines = self.holds_lines(head, reading)
-        is_array = not has_lines and head.lstrip().startswith(b"[")
-        separator = b",\n" if is_array else b"\n"
-        if is_array:
-            write(b"[\n")
-        for index, raw in enumerate(raw for raw in raws if keep(1)[0] and isinstance(raw, bytes)):
-            write(separator + raw if index and not has_lines else raw)
-        if not has_lines:
-            write(b"\n]\n" if is_array else b"\n")
+        return json_records.record_chunks(self.raw_records(file, reading), reading)
 
     def holds_lines(self, head: bytes, reading: ReadingOptions) -> bool:
         """Tells from a file's first bytes whether its records are its lines."""
         return not self.not_lines.match(head.removeprefix(codecs.BOM_UTF8))
 
-    def _open(self, file: File, reading: ReadingOptions) -> tuple[bytes, Iterator[bytes | BadRecord]]:
-        """Returns the file's first bytes, and all of its records."""
-        chunks = utf8_chunks(file, reading.encoding)
+    def raw_records(self, file: File, reading: ReadingOptions) -> Iterator[bytes | BadRecord]:
+        """Yields the JSON of each record."""
+        layout, chunks = self.find_layout(utf8_chunks(file, reading.encoding), reading)
+        return split_records(layout, chunks)
+
+    def find_layout(self, chunks: Iterator[bytes], reading: ReadingOptions) -> tuple[Layout, Iterator[bytes]]:
+        """Returns how a file holds its records, and its chunks again. None but the last may end in a CR."""
         head = b""
         for chunk in chunks:
             head += chunk
@@ -66,11 +57,10 @@ class JsonReader:
                 break
         if b"\0" in head[:2] and b"\0" in head[2:4]:
             raise UnreadableError(NO_BOM)
-        if not self.holds_lines(head, reading):
-            return head, _top_level_values(chain([head], chunks))
-        # A lone CR ends a line too, where a record follows it. No chunk of `utf8_chunks` ends in one.
-        mended = (chunk.replace(b"\r{", b"\n{") for chunk in chain([head], chunks))
-        return head, filter(None, map(_line_content, bounded_lines(mended)))
+        chunks = chain([head], chunks)
+        if self.holds_lines(head, reading):
+            return "lines", map(_with_line_feeds, chunks)
+        return "array" if head.lstrip().startswith(b"[") else "objects", chunks
 
 
 JSON = JsonReader(re.compile(rb"\s*(\[|\{\s*[\r\n])"))
@@ -78,11 +68,24 @@ JSON = JsonReader(re.compile(rb"\s*(\[|\{\s*[\r\n])"))
 JSONL = JsonReader(re.compile(rb"\s*(\[\s*[\r\n]|\{\s*[\r\n][ \t])"))
 
 
-def _line_content(line: bytes | BadRecord) -> bytes | BadRecord:
+def split_records(layout: Layout, chunks: Iterable[bytes]) -> Iterator[bytes | BadRecord]:
+    """Yields the JSON of each record in the chunks that `find_layout` has returned."""
+    if layout == "lines":
+        return filter(None, map(line_content, bounded_lines(chunks)))
+    return _top_level_values(chunks)
+
+
+def line_content(line: bytes | BadRecord) -> bytes | BadRecord:
+    """Returns the record on a line with the line's ending, or no bytes if the line is blank."""
     if isinstance(line, BadRecord):
         return line
     line = line.removeprefix(codecs.BOM_UTF8)  # Files joined by cat keep their BOMs.
     return b"" if line.isspace() else line
+
+
+def _with_line_feeds(chunk: bytes) -> bytes:
+    """A lone CR ends a line too, where a record follows it. One byte is found much sooner than two."""
+    return chunk.replace(b"\r{", b"\n{") if b"\r" in chunk else chunk
 
 
 def _top_level_values(chunks: Iterable[bytes]) -> Iterator[bytes | BadRecord]:
@@ -95,7 +98,7 @@ def _top_level_values(chunks: Iterable[bytes]) -> Iterator[bytes | BadRecord]:
         start = len(carry)
         chunk = carry + chunk
         carry = b""
-        for token in _TOKEN.finditer(chunk):
+        for token in TOKEN.finditer(chunk):
             position = token.start()
             symbol = chunk[position]
             if not depth:

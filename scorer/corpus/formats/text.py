@@ -2,15 +2,14 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
 
 from ...options import ReadingOptions
 from ..io.errors import UnreadableError
-from ..io.text_stream import NO_BOM, File, as_file, chunks_of, encoding_writer, utf8_chunks
+from ..io.text_stream import NO_BOM, File, as_file, utf8_chunks
 from . import records
 from .columns import Header
-from .records import BadRecord, BoundedBuffer, Keep, Record, RecordChunk, bounded_lines, in_chunks
+from .records import BadRecord, BoundedBuffer, Record, RecordChunk, bounded_lines, in_chunks
 
 _LONGEST_CHARACTER = 4
 
@@ -24,20 +23,7 @@ def check(file: File, reading: ReadingOptions) -> Header:
 
 def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
     """Yields the file's documents."""
-    return in_chunks(_documents(file, reading), Record, len, labels=0)
-
-
-def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-    """Writes the documents to keep, in full even if only their starts were scored."""
-    if reading.split == "file":
-        out.writelines(chunks_of(file) if keep(1)[0] else ())
-        return
-    file, write = encoding_writer(file, reading.encoding, out)
-    for document in _documents(file, replace(reading, max_bytes=None)):
-        if keep(1)[0]:
-            if isinstance(document, BadRecord):
-                raise UnreadableError(document.error)
-            write(document + (b"\n" if reading.split == "line" else b"\n\n"))
+    return in_chunks(documents(file, reading), Record, len, labels=0)
 
 
 def holds_lines(head: bytes, reading: ReadingOptions) -> bool:
@@ -45,7 +31,8 @@ def holds_lines(head: bytes, reading: ReadingOptions) -> bool:
     return not (reading.split == "file" and reading.max_bytes)
 
 
-def _documents(file: File, reading: ReadingOptions) -> Iterator[bytes | BadRecord]:
+def documents(file: File, reading: ReadingOptions) -> Iterator[bytes | BadRecord]:
+    """Yields the text of each document, in UTF-8."""
     chunks = utf8_chunks(file, reading.encoding, translate_newlines=True)
     if reading.split == "file":
         document = _join(chunks, reading.max_bytes)

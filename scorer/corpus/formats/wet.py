@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from warcio.recordloader import ArcWarcRecordLoader
-from warcio.statusandheaders import StatusAndHeaders
 
 from ...options import ReadingOptions
 from ..io.errors import UnreadableError
 from ..io.text_stream import File
 from .columns import Header, find_column, missing_column_error
-from .records import CHUNK_BYTES, BadRecord, BoundedBuffer, Keep, Record, RecordChunk, in_chunks
+from .records import CHUNK_BYTES, BadRecord, BoundedBuffer, Record, RecordChunk, in_chunks
+
+if TYPE_CHECKING:
+    from warcio.statusandheaders import StatusAndHeaders
 
 _SHORT_NAMES = {
     "id": "WARC-Record-ID",
@@ -24,7 +26,7 @@ _PAGE_TYPE = "conversion"
 _METADATA_TYPES = ("warcinfo", "metadata")
 _LONGEST_LINE = 100  # This bounds the lines between records.
 
-_WarcRecord = tuple[StatusAndHeaders, bytes | BadRecord]  # These are the headers and the body.
+WarcRecord = tuple["StatusAndHeaders", bytes | BadRecord]  # These are the headers and the body.
 
 
 def check(file: File, reading: ReadingOptions) -> Header:
@@ -39,19 +41,20 @@ def check(file: File, reading: ReadingOptions) -> Header:
 
 def read(file: File, reading: ReadingOptions, first: int = 0) -> Iterator[RecordChunk]:
     """Yields the file's pages."""
-    return in_chunks(_pages(file), partial(_parse_page, reading.labels), _body_size, len(reading.labels))
+    return record_chunks(_pages(file), reading)
 
 
-def copy(file: File, reading: ReadingOptions, keep: Keep, out: File) -> None:
-    """Writes the pages to keep and all metadata. Each record is one write, and so one gzip member."""
-    for headers, body in _warc_records(file):
-        if headers.get_header("WARC-Type") in _METADATA_TYPES or keep(1)[0]:
-            if isinstance(body, BadRecord):
-                raise UnreadableError(body.error)
-            out.write(headers.to_bytes() + body + b"\r\n\r\n")
+def record_chunks(pages: Iterator[WarcRecord], reading: ReadingOptions) -> Iterator[RecordChunk]:
+    """Groups pages into chunks that can be parsed."""
+    return in_chunks(pages, partial(_parse_page, reading.labels), _body_size, len(reading.labels))
 
 
-def _parse_page(label_names: list[str], page: _WarcRecord) -> Record:
+def is_page(record: WarcRecord) -> bool:
+    """Tells whether a record is a document, and not metadata."""
+    return bool(record[0].get_header("WARC-Type") == _PAGE_TYPE)
+
+
+def _parse_page(label_names: list[str], page: WarcRecord) -> Record:
     headers, body = page
     values = {name.casefold(): value for name, value in headers.headers}
     if isinstance(body, bytes) and "text" in label_names:
@@ -60,16 +63,18 @@ def _parse_page(label_names: list[str], page: _WarcRecord) -> Record:
     return Record(body, None, labels) if isinstance(body, bytes) else Record(None, body.error, labels)
 
 
-def _body_size(page: _WarcRecord) -> int:
+def _body_size(page: WarcRecord) -> int:
     return len(page[1]) if isinstance(page[1], bytes) else 0
 
 
-def _pages(file: File) -> Iterator[_WarcRecord]:
-    return (record for record in _warc_records(file) if record[0].get_header("WARC-Type") == _PAGE_TYPE)
+def _pages(file: File) -> Iterator[WarcRecord]:
+    return filter(is_page, warc_records(file))
 
 
-def _warc_records(file: File) -> Iterator[_WarcRecord]:
-    """Replaces warcio's iterator, which takes a cut for the end, and reads on past a wrong length."""
+def warc_records(file: File) -> Iterator[WarcRecord]:
+    """Yields every record. warcio's iterator takes a cut for the end, and reads on past a wrong length."""
+    from warcio.recordloader import ArcWarcRecordLoader  # Other formats do not wait for this import.
+
     loader = ArcWarcRecordLoader()
     for line in iter(partial(file.readline, _LONGEST_LINE), b""):
         if line.isspace():

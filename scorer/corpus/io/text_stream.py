@@ -3,7 +3,7 @@
 import codecs
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -11,10 +11,12 @@ from typing import Any
 import webencodings
 
 File = io.BufferedIOBase
+Write = Callable[[bytes], object]
 
 READ_BYTES = 1 << 16
 NO_BOM = "it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le"
 
+_LARGE_READ_BYTES = 1 << 19  # A larger chunk leaves the cache while it is worked on, and is slower.
 _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -91,20 +93,39 @@ def utf8_chunks(file: File, encoding: str, translate_newlines: bool = False) -> 
     yield encode_utf8(newlines.decode("", final=True))
 
 
-def encoding_writer(file: File, encoding: str, out: File) -> tuple[File, Callable[[bytes], None]]:
-    """Copies any BOM of `file` to `out`. Returns the file anew, and a writer that undoes `utf8_chunks`."""
+def is_plain_utf8(file: File, encoding: str) -> bool:
+    """Tells whether a file that is at its start is in UTF-8, and has no BOM."""
+    head = first_bytes(file, 3)
+    return encoding == "utf-8" and len(head) == 3 and not head.startswith(tuple(_BOMS))
+
+
+def stored_chunks(file: File) -> Iterator[bytes]:
+    """Yields a file's own bytes in large chunks. As with `utf8_chunks`, only the last can end in a CR."""
+    held_back = b""
+    for chunk in iter(partial(file.read, _LARGE_READ_BYTES), b""):
+        chunk = held_back + chunk
+        held_back = b"\r" if chunk.endswith(b"\r") else b""
+        yield chunk.removesuffix(held_back)
+    yield held_back
+
+
+def encoding_writers(file: File, encoding: str, outs: Sequence[File]) -> tuple[File, list[Write]]:
+    """Copies any BOM of `file` to `outs`. Returns the file anew, and writers that undo `utf8_chunks`."""
     head = file.read(3)
-    for bom, name in _BOMS.items():
-        if head.startswith(bom):
-            encoding = name
-            out.write(bom)
-    encode = codecs.getincrementalencoder(encoding)("surrogateescape").encode
+    bom = next(filter(head.startswith, _BOMS), b"")
+    encoding = _BOMS.get(bom, encoding)
 
-    def write(text: bytes) -> None:
-        is_as_stored = encoding == "utf-8" and b"\xed" not in text  # Each surrogate begins with this byte.
-        out.write(text if is_as_stored else encode(decode_utf8(text)))
+    def writer(out: File) -> Write:
+        out.write(bom)
+        encode = codecs.getincrementalencoder(encoding)("surrogateescape").encode
 
-    return as_file(chain([head], chunks_of(file))), write
+        def write(text: bytes) -> None:
+            is_as_stored = encoding == "utf-8" and b"\xed" not in text  # Each surrogate begins with this.
+            out.write(text if is_as_stored else encode(decode_utf8(text)))
+
+        return write
+
+    return as_file(chain([head], chunks_of(file))), list(map(writer, outs))
 
 
 def encode_utf8(text: str) -> bytes:

@@ -1,0 +1,192 @@
+"""Copies JSON records byte for byte, in their file's own layout, and adds fields to them."""
+
+import json
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...options import ReadingOptions
+from ..formats import json_records, records
+from ..formats.json import TOKEN, JsonReader, Layout, line_content, split_records
+from ..formats.records import BadRecord, BoundedBuffer
+from ..io.errors import UnreadableError
+from ..io.text_stream import File, Write, encoding_writers, is_plain_utf8, stored_chunks, utf8_chunks
+from .copies import DROPPED, Chunks, Copies, NoRoomError, Targets, counted_chunk, lost_record_error
+
+_NOT_OBJECTS = "its records are not JSON objects"
+_CHECKED_RECORDS = 1000
+_THREADED_BYTES = 1 << 20
+_PENDING_WRITES = 8
+
+
+class _Frame(NamedTuple):
+    """What a file has before its records, between them and after them."""
+
+    opening: bytes
+    separator: bytes
+    closing: bytes
+
+
+_FRAMES: dict[Layout, _Frame] = {
+    "lines": _Frame(b"", b"", b""),  # A line has its own ending.
+    "array": _Frame(b"[\n", b",\n", b"\n]\n"),
+    "objects": _Frame(b"", b"\n", b"\n"),
+}
+
+
+def copy(reader: JsonReader, file: File, reading: ReadingOptions, copies: Copies) -> Chunks:
+    """Writes the records to their copies. UTF-8 that need not be parsed is not decoded either."""
+    is_verbatim = not copies.is_checked and is_plain_utf8(file, reading.encoding)
+    if is_verbatim:
+        writers: list[Write] = [out.write for out in copies.files]
+        chunks = stored_chunks(file)
+    else:
+        file, writers = encoding_writers(file, reading.encoding, copies.files)
+        chunks = utf8_chunks(file, reading.encoding)
+    layout, chunks = reader.find_layout(chunks, reading)
+    if is_verbatim and layout == "lines" and not copies.scores:
+        yield from _copy_lines(chunks, copies)
+    else:
+        raws = _copy_one_by_one(split_records(layout, chunks), copies, writers, _FRAMES[layout])
+        yield from json_records.record_chunks(raws, reading)
+
+
+def check_room(reader: JsonReader, file: File, reading: ReadingOptions, names: Sequence[str]) -> None:
+    """Raises NoRoomError if the file's records are bare strings."""
+    has_strings = False
+    for raw in islice(reader.raw_records(file, reading), _CHECKED_RECORDS):
+        opening = raw.lstrip()[:1] if isinstance(raw, bytes) else b""
+        if opening == b"{":
+            return
+        has_strings |= opening == b'"'
+    if has_strings:
+        raise NoRoomError(_NOT_OBJECTS)
+
+
+def _copy_lines(chunks: Iterable[bytes], copies: Copies) -> Chunks:
+    """Filters many lines at a time, since Python takes longer over a short line than the disk does.
+
+    A second thread compresses and writes them, unless the file is so small that it is not worth starting.
+    """
+    row = size = 0
+    pending: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1, "fastppl-write") as executor:
+        for lines in _line_arrays(chunks):
+            write = partial(_write_lines, lines, copies.targets_from(row, len(lines)), copies.files)
+            row += len(lines)
+            size += lines.get_total_buffer_size()
+            if size < _THREADED_BYTES:
+                write()
+            else:
+                pending.append(executor.submit(write))
+            if len(pending) > _PENDING_WRITES:
+                pending.popleft().result()
+        for future in pending:
+            future.result()
+    yield counted_chunk(row)
+
+
+def _write_lines(lines: pa.LargeBinaryArray, targets: Targets, files: Sequence[File]) -> None:
+    for number, out in enumerate(files):
+        is_wanted = targets == number
+        if is_wanted.any():
+            kept = lines if is_wanted.all() else lines.filter(is_wanted)
+            if kept.null_count:
+                raise UnreadableError(records.NO_MEMORY.error)
+            _, offsets, data = kept.buffers()
+            ends = np.frombuffer(offsets, np.int64)
+            out.write(memoryview(data)[ends[0] : ends[len(kept)]])
+
+
+def _line_arrays(chunks: Iterable[bytes]) -> Iterator[pa.LargeBinaryArray]:
+    """Yields the records of `split_records` in arrays. Most are views of a chunk, and a bad one is null."""
+    cut_line = BoundedBuffer(records.MAX_RECORD_BYTES + 1)  # The line feed does not count toward the limit.
+    for chunk in chunks:
+        content = np.frombuffer(chunk, np.uint8)
+        ends = np.flatnonzero(content == ord("\n")).astype(np.int64, copy=False) + 1
+        if not len(ends):
+            cut_line.write(chunk)
+            continue
+        cut_line.write(chunk[: ends[0]])
+        yield _records_on([cut_line.take()])
+        cut_line.write(chunk[ends[-1] :])
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(chunk)]
+        lines = pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
+        are_all_records = (content[ends[:-1]] == ord("{")).all()
+        yield lines if are_all_records else _records_on(lines.to_pylist())
+    yield _records_on([cut_line.take()])
+
+
+def _records_on(lines: Iterable[bytes | BadRecord]) -> pa.LargeBinaryArray:
+    raws = filter(None, map(line_content, lines))
+    return pa.array([raw if isinstance(raw, bytes) else None for raw in raws], pa.large_binary())
+
+
+def _copy_one_by_one(
+    raws: Iterator[bytes | BadRecord], copies: Copies, writers: list[Write], frame: _Frame
+) -> Iterator[bytes | BadRecord]:
+    """Yields each record once it is written."""
+    names = copies.scores.schema.names if copies.scores else []
+    separators = [b""] * len(writers)
+    for write in writers:
+        write(frame.opening)
+    for raw, (target, fields) in zip(raws, copies.one_by_one(_spell_fields), strict=False):
+        if target != DROPPED:
+            if isinstance(raw, BadRecord):
+                raise lost_record_error(raw.error)
+            writers[target](separators[target] + (_with_fields(raw, names, *fields) if fields else raw))
+            separators[target] = frame.separator
+        yield raw
+    for write in writers:
+        write(frame.closing)
+
+
+def _spell_fields(scores: pa.RecordBatch) -> Iterable[tuple[bytes, bool]]:
+    """Returns each row's members as JSON, and whether the row was scored."""
+    parts = []
+    for name, column in zip(scores.schema.names, scores.columns, strict=True):
+        parts += [f", {json.dumps(name)}: ", column.cast(pa.string()).fill_null("null")]
+    members = pc.binary_join_element_wise(*parts, "").cast(pa.binary())
+    return zip(members.to_pylist(), (scores[0].to_numpy() > 0).tolist(), strict=True)
+
+
+def _with_fields(raw: bytes, names: Collection[str], members: bytes, is_scored: bool) -> bytes:
+    """Adds `members`, which begin with a comma, to an object. A failed record that is none stays as it is."""
+    if not is_scored and not _is_object(raw):
+        return raw
+    if not raw.lstrip().startswith(b"{"):
+        raise NoRoomError(_NOT_OBJECTS)
+    if b"fastppl_" in raw:
+        raw = _without_fields(raw, names)
+    body = raw[: raw.rindex(b"}")].rstrip()
+    return b"".join((body, members.removeprefix(b", ") if body.endswith(b"{") else members, raw[len(body) :]))
+
+
+def _is_object(raw: bytes) -> bool:
+    try:
+        return isinstance(json.loads(raw.decode(errors="replace"), parse_int=str, strict=False), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _without_fields(raw: bytes, names: Collection[str]) -> bytes:
+    """Removes an object's own members of these names, since many readers refuse a name that comes twice."""
+    bounds = []  # These are the places of the object's braces, and of the commas between its members.
+    depth = 0
+    for token in TOKEN.finditer(raw):
+        symbol = raw[token.start()]
+        depth += symbol in b"[{"
+        if depth == 1 and symbol in b"{,}":
+            bounds.append(token.start())
+        depth -= symbol in b"]}"
+    keys = tuple(json.dumps(name).encode() for name in names)
+    members = (raw[start + 1 : end] for start, end in pairwise(bounds))
+    kept = b",".join(member for member in members if not member.lstrip().startswith(keys))
+    return raw[: bounds[0] + 1] + kept + raw[bounds[-1] :]

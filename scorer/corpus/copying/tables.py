@@ -1,0 +1,144 @@
+"""Copies the rows of Parquet and Arrow files with all their columns, and adds columns to them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...arrow_utils import TableBuffer
+from ...options import ReadingOptions
+from ..formats import arrow, arrow_columns, parquet
+from ..io.text_stream import File, first_bytes
+from .copies import DROPPED, Chunks, Copies, counted_chunk, lost_record_error
+
+_GROUP_BYTES = 32 << 20
+_ALL_GROUPS_BYTES = 256 << 20  # The row groups that are being gathered for all the copies share this much.
+_DATASETS_KEY = b"huggingface"
+# Readers that find one of these take the columns from it, and would miss any that are added.
+_SCHEMA_KEYS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema", b"avro.schema")
+
+
+def copy_parquet(file: File, reading: ReadingOptions, copies: Copies) -> Chunks:
+    """Writes the rows to their copies, with the file's schema and compression."""
+    # Spark's timestamps reach to the year 9999, which nanoseconds in 64 bits do not.
+    source = parquet.open_file(file, coerce_int96_timestamp_unit="us")
+    int96_paths = [column.path for column in source.schema if column.physical_type == "INT96"]
+    groups = parquet.rows_of_groups(source)
+    stored = source.metadata.row_group(0).column(0).compression if groups else "UNCOMPRESSED"
+    options = {
+        "schema": _copy_schema(source.schema_arrow, copies),
+        "compression": stored.replace("UNCOMPRESSED", "NONE").removesuffix("_RAW"),
+        "use_deprecated_int96_timestamps": bool(int96_paths),
+    }
+    columns = arrow_columns.needed_columns(source.schema_arrow, reading)
+    # The run has read such timestamps in nanoseconds, so their checksums need them read in that way.
+    is_as_scored = not any(path.startswith(tuple(columns)) for path in int96_paths)
+    start = 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(pq.ParquetWriter(out, **options)) for out in copies.files]
+        for group, rows in enumerate(groups):
+            yielded_rows = 0
+            for batch in _copy_group(source, group, start, copies, writers):
+                if copies.is_checked and is_as_scored:
+                    yielded_rows += len(batch)
+                    yield from arrow_columns.record_chunks(batch.select(columns), reading, 0, 0)
+            if not copies.is_checked:
+                yield counted_chunk(rows)
+            elif yielded_rows < rows:  # The damage may be in a column that the run has not read.
+                for chunk in parquet.group_chunks(parquet.open_file(file), group, columns, reading):
+                    yielded_rows -= chunk.rows
+                    if yielded_rows < 0:
+                        yield chunk
+            start += rows
+
+
+def copy_arrow(file: File, reading: ReadingOptions, copies: Copies) -> Chunks:
+    """Writes the rows to their copies, as Arrow files or as streams, whichever the input is."""
+    is_file = first_bytes(file, len(arrow.FILE_MAGIC)) == arrow.FILE_MAGIC
+    reader, source = arrow.open_reader(file)
+    new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
+    schema = _copy_schema(reader.schema, copies)
+    row = 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(new_writer(out, schema)) for out in copies.files]
+        for batch in map(arrow.validated, arrow.batches(reader)):
+            step = 64 * arrow_columns.rows_per_chunk(len(batch), batch.nbytes)
+            for start in range(0, len(batch), step):
+                part = batch[start : start + step]
+                for target, kept in _split(part, row, copies, schema):
+                    writers[target].write_batch(kept)
+                row += len(part)
+                yield from arrow_columns.record_chunks(part, reading, 0, 0)
+                source.release_pages()
+
+
+def _copy_group(
+    source: pq.ParquetFile, group: int, row: int, copies: Copies, writers: list[pq.ParquetWriter]
+) -> Iterator[pa.RecordBatch]:
+    """Yields the batches of a group that begins at `row`. Damage after the last wanted row does no harm."""
+    targets = copies.targets_from(row, source.metadata.row_group(group).num_rows)
+    rows_left = int((targets != DROPPED).sum())
+    if not rows_left and not copies.is_checked:
+        return
+    buffers = [TableBuffer(min(_GROUP_BYTES, _ALL_GROUPS_BYTES // len(writers))) for _ in writers]
+
+    def flush(target: int) -> None:
+        for table in buffers[target].drain():
+            writers[target].write_table(table)
+
+    try:
+        for batch in parquet.batches(source, group, None):
+            for target, kept in _split(batch, row, copies, writers[0].schema):
+                rows_left -= len(kept)
+                if buffers[target].add(pa.Table.from_batches([kept])):
+                    flush(target)
+            row += len(batch)
+            yield batch
+    except parquet.DamagedGroupError as damage:
+        if rows_left and copies.scores:
+            raise lost_record_error(damage) from None
+        if rows_left:
+            raise
+    for target in range(len(writers)):
+        flush(target)
+
+
+def _split(
+    batch: pa.RecordBatch, row: int, copies: Copies, schema: pa.Schema
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Yields the number of each copy that gets rows of a batch that begins at `row`, with those rows."""
+    targets = copies.targets_from(row, len(batch))
+    if copies.scores:
+        batch = batch[: max(len(copies.targets) - row, 0)]  # Rows that the input has gained have no scores.
+        scores = copies.scores.read(row, row + len(batch))
+        own = [
+            batch[index] for index, name in enumerate(batch.schema.names) if name not in scores.schema.names
+        ]
+        batch = pa.RecordBatch.from_arrays([*own, *scores.columns], schema=schema)
+    for target in range(len(copies.files)):
+        is_wanted = targets[: len(batch)] == target
+        if is_wanted.any():
+            yield target, batch if is_wanted.all() else arrow_columns.filter_rows(batch, is_wanted)
+
+
+def _copy_schema(schema: pa.Schema, copies: Copies) -> pa.Schema:
+    """Returns the schema with any scores as its last columns. They replace columns of the same names."""
+    if not copies.scores:
+        return schema
+    added = copies.scores.schema
+    metadata = {key: value for key, value in (schema.metadata or {}).items() if key not in _SCHEMA_KEYS}
+    with suppress(
+        LookupError, TypeError, ValueError
+    ):  # The file need not be one that `datasets` has written.
+        described = json.loads(metadata[_DATASETS_KEY])
+        features = described["info"]["features"]
+        for field in added:
+            dtype = "float64" if field.type == pa.float64() else "int64"
+            features[field.name] = {"dtype": dtype, "_type": "Value"}
+        described.pop("fingerprint", None)  # It names the cached results of the table without the scores.
+        metadata[_DATASETS_KEY] = json.dumps(described).encode()
+    return pa.schema(
+        [*(field for field in schema if field.name not in added.names), *added], metadata or None
+    )
