@@ -39,7 +39,7 @@ def main(model: str, corpus: Path, documents: int, precision: str) -> None:
             options.profile_file_prefix = str(prefix)
             session = ort.InferenceSession(bundle.graph(precision), options)
         for chosen in scorer.group_windows(windows.end - windows.start):
-            batch = assemble_batch(np.concatenate(ids), windows, chosen, scorer.windowing.start_token)
+            batch = assemble_batch(np.concatenate(ids), windows, chosen)
             session.run(["log_probs"], vars(batch))
         del session  # onnxruntime writes the profile when the session ends.
         events = json.loads(next(Path(folder).iterdir()).read_bytes())

@@ -15,6 +15,7 @@ from .errors import ModelError
 from .probe import Probe, as_batch, log_probs_on_cpu, mean_error, short_window
 from .progress import show_elapsed
 from .routes import ExportJob, choose_route
+from .tokenizer.chat_template import read_source
 from .tokenizer.codec import Tokenizer
 from .tokenizer.tokenizer_json import TokenizerJson
 
@@ -32,6 +33,7 @@ def export(
     *,
     revision: str | None = None,
     tokenizer: Location | None = None,
+    chat_template: Location | None = None,
     precision: str = "fp32",
     device: str = "cpu",
     window: int | None = None,
@@ -39,7 +41,8 @@ def export(
 ) -> Bundle:
     """Writes `model`, a Hub id or a folder, as a self-contained bundle in the new folder `bundle`.
 
-    `tokenizer` is the folder or the Hub id of another model, whose tokenizer is to be used.
+    `tokenizer` is the folder or the Hub id of another model, whose tokenizer is to be used. `chat_template`
+    is a Jinja file, which the bundle gets in place of the model's own template.
     This machine need not have the `device`. A model of no native family is checked up to `window` tokens.
     """
     device = device.partition(":")[0]
@@ -50,7 +53,7 @@ def export(
     if is_bundle(Path(model)):
         raise ModelError(f"{model} is a bundle already. Copy it, or export the model that it was made from.")
     route = choose_route(Checkpoint.locate(model, revision, tokenizer), trust_remote_code)
-    job = ExportJob(route, precision, device, window, RULES)
+    job = ExportJob(route, precision, device, window, RULES, read_source(chat_template))
     staging = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial")
     publish_folder(folder, partial(_write_bundle, job), staging)
     return Bundle.open(folder)
@@ -61,6 +64,7 @@ def load_bundle(
     *,
     revision: str | None = None,
     tokenizer: Location | None = None,
+    chat_template: str | None = None,
     precision: str | None = None,
     device: str = "cpu",
     window: int | None = None,
@@ -72,6 +76,7 @@ def load_bundle(
 
     A run that was begun under earlier `rules` gets the tokenizer and the start token of those. In int8 it
     gets the very bundle that began it, if that is still cached. `wants_fused` says which graph that run has.
+    `chat_template` is the source of the user's template, whose first tokens an int8 graph must have built in.
     """
     _check_arguments(model, revision, precision, device)
     if is_bundle(Path(model)):
@@ -79,7 +84,9 @@ def load_bundle(
             raise ModelError(f"{model} is a bundle, which has its tokenizer built in. Leave out --tokenizer.")
         return _open_users_bundle(model, precision, device)
     checkpoint = Checkpoint.locate(model, revision, tokenizer)
-    job = ExportJob(choose_route(checkpoint, trust_remote_code), precision or "fp32", device, window, rules)
+    route = choose_route(checkpoint, trust_remote_code)
+    chat_template = chat_template if precision == "int8" else None  # Any other graph serves every template.
+    job = ExportJob(route, precision or "fp32", device, window, rules, chat_template)
     bundle = _first_rules_bundle(job, wants_fused) if rules == FIRST_RULES and precision == "int8" else None
     if bundle is None:
         bundle = cached_folder(_in_cache(job.cache_name()), partial(_write_bundle, job), Bundle.open)

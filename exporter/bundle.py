@@ -21,6 +21,7 @@ FIRST_RULES = 1
 GRAPH_VERSION = 2
 PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "webgpu": ("fp32", "fp16")}
 TOKENIZER = "tokenizer.json"
+CHAT_TEMPLATE = "chat.json"
 SIGNALS_SUFFIX = ".signals.onnx"
 
 # The fused int8 graph has operators of this domain, which `fastppl.kernels` implements.
@@ -64,6 +65,7 @@ class BundleManifest(GraphInfo):
     start_token: int | None
     files: dict[str, int]  # Their sizes tell a whole copy from a cut one.
     harness_token: int | None  # lm-eval puts this token before a text, in place of the start token.
+    first_tokens: list[int]  # A window in int8 may begin with these: the start token, and a conversation's.
 
     def write(self, folder: Path) -> None:
         """Writes the manifest and the checksums, which completes the bundle in `folder`."""
@@ -93,6 +95,7 @@ class Bundle:
                 f"{FORMAT_VERSION}. Upgrade fastppl."
             )
         content.setdefault("own_precision", None)
+        content.setdefault("first_tokens", [content.get("start_token")])
         if version == 1:
             content.setdefault("harness_token", content.get("start_token"))
         try:
@@ -119,6 +122,11 @@ class Bundle:
     def tokenizer(self) -> Path:
         """The bundle's tokenizer.json."""
         return self.folder / TOKENIZER
+
+    @property
+    def chat_template_file(self) -> Path | None:
+        """The bundle's chat.json, which one of an earlier fastppl lacks."""
+        return self.folder / CHAT_TEMPLATE if CHAT_TEMPLATE in self.manifest.files else None
 
     @property
     def paths(self) -> list[Path]:

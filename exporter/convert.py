@@ -4,7 +4,7 @@ import logging
 import tempfile
 from pathlib import Path
 
-from .bundle import GRAPH_VERSION, TOKENIZER, BundleManifest, graph_path
+from .bundle import CHAT_TEMPLATE, GRAPH_VERSION, TOKENIZER, BundleManifest, graph_path
 from .checkpoint.already_merged import refuse_already_merged
 from .checkpoint.locate import Checkpoint
 from .errors import ModelError
@@ -13,7 +13,9 @@ from .probe import as_cases, check_graph
 from .progress import show_elapsed
 from .routes import ExportJob
 from .tokenizer.added_tokens import token_ids
+from .tokenizer.chat_template import ChatTemplate
 from .tokenizer.codec import Tokenizer
+from .tokenizer.start_token import embeddable
 from .tokenizer.tokenizer_json import TokenizerJson
 from .traced.write import run_torch_process, write_traced
 
@@ -36,6 +38,9 @@ def convert(job: ExportJob, folder: Path) -> None:
         tokenizer_json.write(folder / TOKENIZER)
         tokenizer = Tokenizer(folder / TOKENIZER)
         prefix, _ = tokenizer.affixes()
+        chat = ChatTemplate.of_checkpoint(checkpoint, tokenizer_json.settings).with_source(job.chat_template)
+        chat.write(folder / CHAT_TEMPLATE)
+        first_tokens = []
         if route.spec:
             start_token, harness_token = tokenizer_json.start_tokens(prefix, route.spec.arch.vocabulary)
             if job.precision == "int8" and start_token is None:
@@ -43,8 +48,14 @@ def convert(job: ExportJob, folder: Path) -> None:
                     f"{checkpoint.name} names no BOS or EOS token that can begin a text, and int8 needs one. "
                     "Use --precision fp32, with --start-token."
                 )
+            first_tokens = [start_token or 0]
+            if job.precision == "int8" and chat.exists:
+                of_chat = chat.first_tokens(Tokenizer(folder / TOKENIZER, matches_special=True))
+                first_tokens = list(
+                    dict.fromkeys(first_tokens + embeddable(route.spec.arch.vocabulary, of_chat))
+                )
             weight_files = sorted(work.glob("*.safetensors")) or checkpoint.weight_files
-            info = write_native(job, weight_files, tokenizer, start_token or 0, folder)
+            info = write_native(job, weight_files, tokenizer, first_tokens, folder)
             if torch_probes:
                 graph = graph_path(folder, "fp32")
                 with show_elapsed("Checking the graph against PyTorch"):
@@ -65,6 +76,7 @@ def convert(job: ExportJob, folder: Path) -> None:
         graph_version=GRAPH_VERSION,
         start_token=start_token,
         harness_token=harness_token,
+        first_tokens=first_tokens,
         files={path.name: path.stat().st_size for path in sorted(folder.iterdir())},
         **vars(info),
     ).write(folder)

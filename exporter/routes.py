@@ -78,9 +78,21 @@ class Route:
 
 
 class ExportJob:
-    """All that decides a bundle's content. A graph that PyTorch has a hand in is checked up to `window`."""
+    """All that decides a bundle's content.
 
-    def __init__(self, route: Route, precision: str, device: str, window: int | None, rules: int) -> None:
+    A graph that PyTorch has a hand in is checked up to `window`. `chat_template` is the source of a template
+    that takes the place of the model's own.
+    """
+
+    def __init__(
+        self,
+        route: Route,
+        precision: str,
+        device: str,
+        window: int | None,
+        rules: int,
+        chat_template: str | None = None,
+    ) -> None:
         if precision != "fp32" and route.name == "onnx":
             raise ModelError(
                 f"{route.checkpoint.name} is an ONNX graph, and runs as it is. Leave out --precision."
@@ -95,6 +107,7 @@ class ExportJob:
         self.device = device
         self.window = _CHECKED_WINDOW if route.spec else max(window or 0, _CHECKED_WINDOW)
         self.rules = rules
+        self.chat_template = chat_template
         self.fingerprint = files_digest(route.files(), "own code" if route.trusted else "")
 
     def graphs_name(self, fused: bool) -> str:
@@ -108,8 +121,13 @@ class ExportJob:
         """Returns the bundle's name in the cache."""
         checkpoint = self.route.checkpoint
         # The rules also read these files. The fingerprint leaves them out, as runs know their model by it.
-        others = checkpoint.added_tokens_file, checkpoint.chat_template_file
-        digest = files_digest(filter(None, (*others, checkpoint.tokenizer_model_config_file)))
+        others = (
+            checkpoint.added_tokens_file,
+            checkpoint.chat_template_file,
+            checkpoint.tokenizer_model_config_file,
+        )
+        files = [*filter(None, others), *checkpoint.chat_template_files.values()]
+        digest = files_digest(files, repr(self.chat_template))
         return f"{self.graphs_name(fused=self.precision == 'int8')}-r{self.rules}-{digest[:8]}"
 
 

@@ -1,6 +1,8 @@
 """Work on Arrow data that pyarrow has no call for."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -71,6 +73,25 @@ def map_leaves(column: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.A
     make_list = _LIST_TYPES.get(type(kind))
     kind = make_list(field) if make_list else pa.list_(field, column.type.list_size)
     return pa.Array.from_buffers(kind, len(column), column.buffers()[: kind.num_buffers], children=[values])
+
+
+def as_plain_data(value: pa.Scalar) -> Any:
+    """Returns a value as JSON would hold it. A struct loses its nulls, which stand for absent keys."""
+    if not value.is_valid:
+        return None
+    if isinstance(value, pa.ExtensionScalar):
+        storage = as_plain_data(value.value)
+        return json.loads(storage) if value.type.extension_name == "arrow.json" else storage
+    if isinstance(value, pa.StructScalar):
+        return {name: as_plain_data(item) for name, item in value.items() if item.is_valid}
+    if isinstance(value, pa.MapScalar):
+        return {str(pair[0].as_py()): as_plain_data(pair[1]) for pair in value.values or ()}
+    if isinstance(value, pa.ListScalar):
+        return list(map(as_plain_data, value.values))
+    plain = value.as_py()
+    if isinstance(plain, bytes):
+        return plain.decode()
+    return plain if isinstance(plain, str | int | float) else str(plain)
 
 
 def times_as_strings(leaf: pa.Array) -> pa.Array:

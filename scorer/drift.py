@@ -8,11 +8,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from .conversations import Conversation
+
 _SAMPLE_TOKENS = 2000
 # The first text is taken at length, to try late positions; the others short, so that many are tried.
 _FIRST_TOKENS = 600
 _OTHER_TOKENS = 140
+_FEWEST_TOKENS = 50  # A conversation counts for this many at least, since its prompts take time too.
 _MAX_CHARS_PER_TOKEN = 16
+_USUAL_CHARS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,10 @@ class PooledDrift:
 
 
 def sample_texts(texts: Sequence[str], encode: Callable[[str], Sized]) -> list[str]:
-    """Returns the beginnings of texts from all over `texts`, with about 2,000 tokens in all."""
+    """Returns the beginnings of texts from all over `texts`, with about 2,000 tokens in all.
+
+    `encode` gives the tokens that are scored. A conversation keeps its first exchanges.
+    """
     sampled: list[str] = []
     tokens_left = _SAMPLE_TOKENS
     # Ordered by multiples of the golden ratio, any first few indices are spread evenly.
@@ -94,7 +101,14 @@ def sample_texts(texts: Sequence[str], encode: Callable[[str], Sized]) -> list[s
         if tokens_left <= 0:
             break
         wanted = max(_OTHER_TOKENS if sampled else _FIRST_TOKENS, tokens_left // (len(texts) - len(sampled)))
-        text = texts[index][: wanted * _MAX_CHARS_PER_TOKEN]
+        text = texts[index]
+        if isinstance(text, Conversation):
+            shortened = text.shortened(wanted * _USUAL_CHARS_PER_TOKEN)
+            tokens = len(encode(shortened))
+            sampled += [shortened] if tokens else []
+            tokens_left -= max(tokens, _FEWEST_TOKENS) if tokens else 0
+            continue
+        text = text[: wanted * _MAX_CHARS_PER_TOKEN]
         tokens = len(encode(text))
         if tokens:
             sampled.append(text[: math.ceil(len(text) * wanted / tokens)])

@@ -10,8 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import Scorer, compare, report, score_corpus, select
-from fastppl.analysis.run import Run
-from fastppl.analysis.selection.select import Band
 from fastppl.run.row_selection import random_sample
 from helpers import random_texts, read, rows, write_jsonl
 
@@ -59,11 +57,11 @@ def test_any_combination_gives_the_rows_of_a_plain_scorer(seed, model, tmp_path,
         elif name != "token_logprobs":
             assert found[name].to_pylist() == expected[name].to_pylist()
 
-    run = Run(job[2])
-    assert report(run, "kind").groups["x"].documents == kinds.count("x")
+    run = job[2]
+    assert report(run, by="kind").groups["x"].documents == kinds.count("x")
     assert compare({"a": run, "b": run}).entries[1].totals.nll == pytest.approx(summary.nll)
     if not sample and not limit:
-        select(run, tmp_path / "out", "tokens", Band(30, None, in_percentiles=False))
+        select(run, tmp_path / "out", metric="tokens", range="30:")
         assert read(tmp_path / "out") == [
             x for x, n in zip(texts, found["tokens"].to_pylist(), strict=True) if n >= 30
         ]

@@ -20,6 +20,7 @@ _TOKENIZER = "tokenizer.json"
 _TOKENIZER_SETTINGS = "tokenizer_config.json", "special_tokens_map.json"
 _VOCABULARY_FILES = "vocab.json", "merges.txt", "vocab.txt", "added_tokens.json"
 _SENTENCEPIECE_FILES = "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"
+_CHAT_TEMPLATE = "chat_template.jinja"
 _MOST_LISTED = 8
 
 
@@ -154,7 +155,21 @@ class Checkpoint:
     @cached_property
     def chat_template_file(self) -> Path | None:
         """The chat template, if it has a file of its own."""
-        return self.tokenizer.find("chat_template.jinja")
+        return self.tokenizer.find(_CHAT_TEMPLATE)
+
+    @cached_property
+    def chat_template_files(self) -> dict[str, Path]:
+        """The files of chat templates, by the templates' names. They overrule tokenizer_config.json."""
+        # An adapter may have been saved with its template, but without the rest of the tokenizer.
+        adapters = [self.adapter.repository] if self.adapter and not self.named_tokenizer else []
+        for repository in (*adapters, self.tokenizer):
+            default = repository.find(_CHAT_TEMPLATE)
+            if default:
+                for_tools = repository.find("additional_chat_templates/tool_use.jinja")
+                return {"default": default} | ({"tool_use": for_tools} if for_tools else {})
+        is_for_processor = "text_config" in self.config and "chat_template" not in self.tokenizer_settings[0]
+        processors = self.tokenizer.find("chat_template.json") if is_for_processor else None
+        return {"default": processors} if processors else {}
 
 
 def named_graph(path: Path) -> Path | None:

@@ -21,10 +21,10 @@ _HEADS_AT_ONCE = 4
 
 
 class StartKV(NamedTuple):
-    """One layer's key and value for the start token, at position 0."""
+    """One layer's key and value at position 0, for each of the tokens that a window may start with."""
 
-    key: Array  # [1, kv heads * head size]
-    value: Array  # [1, kv heads * head size]
+    key: Array  # [starts, kv heads * head size]
+    value: Array  # [starts, kv heads * head size]
 
 
 def rotary_tables(
@@ -92,13 +92,15 @@ class CpuAttention(_Attention):
     """Attention for a block of queries at a time, against the keys from its window's start to its own end.
 
     That skips the masked half of the scores and keeps the rest small enough for the cache.
-    `offset` is [1] if a `StartKV` stands before each window, and else [0].
+    `offset` is [1] if a `StartKV` stands before each window, and else [0]. `starts` picks each one's row.
     """
 
-    def __init__(self, graph: GraphBuilder, arch: Architecture, batch_shape: Value, offset: Operand) -> None:
+    def __init__(
+        self, graph: GraphBuilder, arch: Architecture, batch_shape: Value, offset: Operand, starts: Operand
+    ) -> None:
         super().__init__(graph, arch, batch_shape)
         self._offset = offset
-        self._start_shape = graph.Concat(graph.Gather(batch_shape, [0]), [1, 1], axis=0)
+        self._starts = graph.Unsqueeze(starts, [1])
         # A lone last query joins the block before it. Alone it would go to a kernel that rounds otherwise,
         # and its result would depend on how far its batch is padded.
         self._blocks = graph.Squeeze(graph.Max(graph.Div(graph.Add(self._length, _BLOCK - 2), _BLOCK), 1))
@@ -156,7 +158,7 @@ class CpuAttention(_Attention):
 
     def _prepend(self, first: Array, rest: Value) -> Value:
         graph = self._graph
-        repeated = graph.Slice(graph.Expand(first, self._start_shape), [0], self._offset, [1])
+        repeated = graph.Slice(graph.Gather(first, self._starts), [0], self._offset, [1])
         return graph.Concat(repeated, rest, axis=1)
 
 

@@ -20,18 +20,18 @@ _WINDOWS_AT_ONCE = 8
 
 
 class StartState(NamedTuple):
-    """What the start token, at position 0, leaves behind in one layer."""
+    """What position 0 leaves behind in one layer, for each of the tokens that a window may start with."""
 
-    projections: tuple[Array, ...]  # These are its query, key and value [1, channels] before the convolution.
-    state: Array  # [value heads, key size, value size]
+    projections: tuple[Array, ...]  # The query, key and value before the convolution: [starts, channels]
+    state: Array  # [starts, value heads, key size, value size]
 
     @classmethod
     def of(cls, key: Array, value: Array, beta: Array, *projections: Array) -> "StartState":
-        """Takes the token's row [1, ...] of each value that `StockDeltaRule` shows its `tap`."""
-        value_heads = beta.size
-        written = value.reshape(value_heads, 1, -1) * beta.reshape(value_heads, 1, 1)
-        keys = np.repeat(key[0], value_heads // len(key[0]), axis=0)
-        return cls(projections, keys[:, :, None] * written)
+        """Takes those tokens' rows [starts, ...] of each value that `StockDeltaRule` shows its `tap`."""
+        starts, value_heads = beta.shape
+        written = value.reshape(starts, value_heads, 1, -1) * beta[:, :, None, None]
+        keys = np.repeat(key, value_heads // key.shape[1], axis=1)
+        return cls(projections, keys[..., None] * written)
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class StockDeltaRule:
     arch: Architecture
     batch_shape: Value  # It holds the number of windows and their length.
     offset: Operand = None  # This is [1] if a `StartState` stands before each window, and else [0].
+    starts: Operand = None  # This has each window's row of that `StartState`.
 
     def __call__(
         self,
@@ -78,12 +79,12 @@ class StockDeltaRule:
         earlier = len(filters) - 1
         total = graph.Mul(x, filters[earlier])
         if earlier:
-            before = np.zeros((1, earlier, filters.shape[1]), np.float32)
+            before = np.zeros((1 if first is None else len(first), earlier, filters.shape[1]), np.float32)
             if first is None:
-                padding = graph.Expand(before, self._one_for_each_window(x, rank=3))
+                padding = graph.Expand(before, graph.Concat(graph.Shape(x, end=1), [1, 1], axis=0))
             else:
-                before[0, -1] = first
-                padding = self._if_started(before, x)
+                before[:, -1] = first
+                padding = self._if_started(before, self.starts)
             padded = graph.Concat(padding, x, axis=1)
             for index in range(earlier):
                 shifted = graph.Slice(padded, [index], [index - earlier], [1])
@@ -109,18 +110,14 @@ class StockDeltaRule:
             first = graph.Mul(group, [_WINDOWS_AT_ONCE])
             end = graph.Add(first, _WINDOWS_AT_ONCE)
             parts = [graph.Slice(x, first, end, [0]) for x in inputs]
-            return self._recur(rule, parts, self._if_started(start.state[None], parts[0]))
+            starts = graph.Slice(self.starts, first, end)
+            return self._recur(rule, parts, self._if_started(start.state, starts))
 
         windows = graph.Gather(self.batch_shape, 0)
         groups = graph.Div(graph.Add(windows, _WINDOWS_AT_ONCE - 1), _WINDOWS_AT_ONCE)
         return graph.concat_loop(groups, recur_group, axis=0)
 
-    def _if_started(self, constant: Array, x: Value) -> Value:
-        """Repeats `constant` [1, ...] for each window of `x`. It is zero if the start token is not first."""
+    def _if_started(self, constant: Array, starts: Operand) -> Value:
+        """Returns those rows of `constant` [starts, ...], or zeros if position 0 is not left out."""
         graph = self.graph
-        shape = self._one_for_each_window(x, constant.ndim)
-        return graph.Mul(constant, graph.Expand(graph.to_float32(self.offset), shape))
-
-    def _one_for_each_window(self, x: Value, rank: int) -> Value:
-        """Returns the shape [windows of x, 1, ...]."""
-        return self.graph.Concat(self.graph.Shape(x, end=1), [1] * (rank - 1), axis=0)
+        return graph.Mul(graph.Gather(constant, starts), graph.to_float32(self.offset))

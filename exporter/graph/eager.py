@@ -21,7 +21,7 @@ Start = StartKV | StartState  # This is all that a layer's later tokens need of 
 class Activations(NamedTuple):
     """What one layer computed, with an array for each window."""
 
-    first: Start  # It is that of the first window's first token.
+    first: Start  # It has a row for each window's first token.
     keys: tuple[Array, ...]  # [1, tokens, ...], as attention multiplies them
     linear_inputs: list[tuple[Array, ...]]  # [tokens, channels], into q, k and v; out; gate and up; and down
 
@@ -35,11 +35,11 @@ class EagerPass:
         self._streams = tuple(decoder.embed(ids, start) for ids in windows)
 
     def advance(self, layer: Layer, start: Start | None = None) -> Activations:
-        """Runs the next layer. Windows that start at position 1 need the `start` that position 0 left."""
+        """Runs the next layer. Windows that start at position 1 follow the first row of `start`."""
         graph = ScratchGraph()
         arch = self._decoder.arch
         x = graph.input("x", np.float32, "tokens", arch.width)
-        batch = graph, arch, graph.Concat([1], graph.Shape(x, end=1), axis=0), [self._start]
+        batch = graph, arch, graph.Concat([1], graph.Shape(x, end=1), axis=0), [self._start], [0]
         attended: list[Value] = []  # The keys come first.
         taps: list[Value] = []
         backend = StockBackend(graph, arch, CpuAttention(*batch), StockDeltaRule(*batch), taps.append)
@@ -49,7 +49,7 @@ class EagerPass:
         with ThreadPoolExecutor(allowed_cpus()) as pool:
             results = pool.map(lambda stream: run(x=stream), self._streams)
             self._streams, keys, *others = zip(*results, strict=True)
-        rows = [windows[0] for windows in others[len(taps) :]]
+        rows = [np.concatenate(windows) for windows in others[len(taps) :]]
         first = StartState.of(*rows) if layer.delta_rule else StartKV(*rows)
         return Activations(first, keys, others[: len(taps)])
 

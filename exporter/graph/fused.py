@@ -45,10 +45,12 @@ class FusedBackend:
     graph: GraphBuilder
     arch: Architecture
     stop: Value  # A node gives up once this flag is set.
-    positions: Value  # [panels, 1, LANES], each token's place in its window
+    # This is [panels, 1, LANES], each token's place in its window. If the graph has several first tokens, a
+    # second channel has the index of the one that began that window.
+    positions: Value
     rotary_tables: Callable[[Rotary], list[Value]]  # It gives cos and sin at those positions, in panels.
     query_factors: Value | None  # [panels, 1, LANES]
-    # These are the layer's start key, start value and mean key; or the arrays of its `StartState`.
+    # These are the layer's start keys, start values and mean key; or the arrays of its `StartState`.
     attention_constants: Sequence[Array] = ()
     mlp_slice: int | None = None
 
@@ -76,7 +78,7 @@ class FusedBackend:
         query, key, value = qkv
         if self.query_factors:
             query = self.graph.Mul(query, self.query_factors)
-        shape = arch.kv_heads, arch.head_size
+        shape = -1, arch.head_size
         attended, _ = self._node(
             "Attention",
             2,

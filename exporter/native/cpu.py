@@ -1,7 +1,8 @@
 """The decoder's forward pass as ONNX graphs for a CPU.
 
-When every window begins with the start token, a graph leaves position 0 out and uses constants that were
-computed for it in fp32. The stock int8 graph is accurate only then, and the fused one runs only then.
+A graph has constants for position 0, which were computed in fp32 for each of a few first tokens: the start
+token, and in int8 also those that begin a conversation. When every window begins with one of them, the graph
+leaves position 0 out. The stock int8 graph is accurate only then, and the fused one runs only then.
 """
 
 from dataclasses import replace
@@ -34,19 +35,19 @@ def write_cpu_fp32(decoder: Decoder, start_token: int, folder: Path) -> None:
     start = EagerPass(decoder, [np.array([start_token])])
     with weights_path(folder, "fp32").open("wb") as data:
         graph = BundleGraph(data)
-        batch = _Batch(graph, decoder, start_token)
+        batch = _Batch(graph, decoder, [start_token])
         stock = _StockPass(batch, _MLP_SLICE)
         for index in show_count(range(decoder.arch.depth), "Writing fp32", "layers"):
             layer = decoder.layer(index)
             stock.advance(layer, start.advance(layer).first)
         with show_elapsed("Writing the head"):
             later = stock.finish(decoder.final_norm, decoder.head())
-            graph.save(graph_path(folder, "fp32"), batch.all_outputs(start.log_probs()[0], later))
+            graph.save(graph_path(folder, "fp32"), batch.all_outputs(start.log_probs(), later))
 
 
-def write_cpu_int8(decoder: Decoder, start_token: int, tokenizer: Tokenizer, folder: Path) -> None:
+def write_cpu_int8(decoder: Decoder, first_tokens: list[int], tokenizer: Tokenizer, folder: Path) -> None:
     """Calibrates and quantizes the model. Writes the stock and the fused graph, and their shared weights."""
-    start = EagerPass(decoder, [np.array([start_token])])
+    start = EagerPass(decoder, [np.array([token]) for token in first_tokens])
     # Position 0 is the start token's, which is never quantized.
     calibration = EagerPass(decoder, calibration_windows(tokenizer, decoder.arch), start=1)
     table = decoder.embedding
@@ -54,7 +55,7 @@ def write_cpu_int8(decoder: Decoder, start_token: int, tokenizer: Tokenizer, fol
         table = table.astype(np.float16)  # This halves its memory, for an error far below int8's.
     with weights_path(folder, "int8").open("wb") as data:
         graph = BundleGraph(data, shares_weights=True)
-        batch = _Batch(graph, replace(decoder, embedding=table), start_token)
+        batch = _Batch(graph, replace(decoder, embedding=table), first_tokens)
         stock = _StockPass(batch, mlp_slice=None)
         fused = _FusedPass(batch)
         for index in show_count(range(decoder.arch.depth), "Calibrating int8", "layers"):
@@ -67,7 +68,7 @@ def write_cpu_int8(decoder: Decoder, start_token: int, tokenizer: Tokenizer, fol
         head_input = Statistics.of(calibration.hidden_states())
         norm, head = quantize_head(decoder.final_norm, decoder.head(centred=True), head_input)
         with show_elapsed("Writing the head"):
-            after_start = start.log_probs()[0]
+            after_start = start.log_probs()
             stock_outputs = batch.all_outputs(after_start, stock.finish(norm, head))
             fused_outputs = batch.all_outputs(after_start, fused.finish(norm, head))
             graph.save(graph_path(folder, "int8"), stock_outputs)
@@ -77,13 +78,17 @@ def write_cpu_int8(decoder: Decoder, start_token: int, tokenizer: Tokenizer, fol
 class _Batch:
     """The graph's inputs, and which of the scored positions go through the model: the `later` ones."""
 
-    def __init__(self, graph: BundleGraph, decoder: Decoder, start_token: int) -> None:
+    def __init__(self, graph: BundleGraph, decoder: Decoder, first_tokens: list[int]) -> None:
         self.graph = graph
         self.decoder = decoder
         self._embedding = graph.constant(decoder.embedding)
         self.length = graph.Shape(graph.input_ids, start=1)
-        begins = graph.Equal(graph.Gather(graph.input_ids, 0, axis=1), start_token)  # [windows]
-        self.all_started = graph.ReduceMin(graph.Cast(begins, to=ir.DataType.INT64))  # It is [1] or [0].
+        self.has_several_starts = len(first_tokens) > 1
+        is_token = graph.Equal(graph.Gather(graph.input_ids, [0], axis=1), first_tokens)
+        matches = graph.Cast(is_token, to=ir.DataType.INT64)  # [windows, first tokens]
+        self.all_started = graph.ReduceMin(graph.ReduceMax(matches, [1], keepdims=0))  # It is [1] or [0].
+        # For each window, this is the index of its first token among `first_tokens`.
+        self.starts = graph.ReduceMax(graph.Mul(matches, list(range(len(first_tokens)))), [1], keepdims=0)
         is_later = graph.GreaterOrEqual(graph.Mod(graph.positions, self.length), self.all_started)
         self._later = graph.Squeeze(graph.NonZero(is_later), [0])
         self.later_positions = graph.Gather(graph.positions, self._later)
@@ -95,13 +100,17 @@ class _Batch:
         return initial_stream(self.graph, self.decoder, embedded, positions)
 
     def all_outputs(self, log_p: Array, later: Outputs) -> Outputs:
-        """Joins the later positions' outputs with those of position 0, whose `log_p` is [vocabulary]."""
+        """Joins the later positions' outputs with those of position 0, from `log_p` [starts, vocabulary]."""
         graph = self.graph
         with np.errstate(invalid="ignore"):
             p = np.exp(log_p, dtype=np.float64)
-            mean = p @ log_p
-            moments = np.array([0, mean, p @ (log_p - mean) ** 2], np.float32)
-        log_probs = graph.Gather(log_p, graph.targets)
+            mean = (p * log_p).sum(axis=1)
+            variance = (p * (log_p - mean[:, None]) ** 2).sum(axis=1)
+        starts = graph.Gather(self.starts, graph.Div(graph.positions, self.length))  # [scored]
+        moments = graph.Gather(
+            np.stack([np.zeros_like(mean), mean, variance], axis=1).astype(np.float32), starts
+        )
+        log_probs = graph.Gather(log_p.ravel(), graph.Add(graph.Mul(starts, log_p.shape[1]), graph.targets))
         signals = graph.Add(graph.Pad(graph.Unsqueeze(log_probs, [1]), [0, 0, 0, 2]), moments)
         return Outputs(
             graph.ScatterElements(log_probs, self._later, later.log_probs),
@@ -120,8 +129,8 @@ class _StockPass:
         ids = graph.Slice(graph.input_ids, self._offset, batch.length, [1])
         arch = batch.decoder.arch
         shape = graph.Shape(ids)
-        attention = CpuAttention(graph, arch, shape, self._offset)
-        delta_rule = StockDeltaRule(graph, arch, shape, self._offset)
+        attention = CpuAttention(graph, arch, shape, self._offset, batch.starts)
+        delta_rule = StockDeltaRule(graph, arch, shape, self._offset, batch.starts)
         self._backend = StockBackend(graph, arch, attention, delta_rule, mlp_slice=mlp_slice)
         self._x = batch.embed(ids, attention.positions)
 
@@ -145,8 +154,8 @@ class _FusedPass:
         arch = batch.decoder.arch
         self._batch = batch
 
-        # This pass cannot compute position 0. ONNX has no assertion, so if a window begins with any token but
-        # the start token, this index is out of range and the run fails.
+        # This pass cannot compute position 0. ONNX has no assertion, so if a window begins with a token that
+        # is not built in, this index is out of range and the run fails.
         zero = graph.Gather([0], graph.Sub(1, batch.all_started))
 
         # `last` is [windows, 1], the last column that each window scores.
@@ -176,10 +185,16 @@ class _FusedPass:
         if arch.query_growth:
             factors = to_panels(graph, query_factors(graph, arch.query_growth, positions), 1)
         lane_positions = self._int32_panels(positions)
+        if batch.has_several_starts:
+            starts = graph.Gather(batch.starts, graph.Div(tokens, batch.length))
+            lane_positions = graph.Concat(lane_positions, self._int32_panels(starts), axis=1)
         self._backend = FusedBackend(graph, arch, stop, lane_positions, tables_in_panels, factors)
 
     def advance(self, layer: Layer, start: Start, mean_key: Array) -> None:
-        constants = (*start.projections, start.state) if isinstance(start, StartState) else (*start, mean_key)
+        if isinstance(start, StartState):
+            constants = *start.projections, np.concatenate(start.state)
+        else:
+            constants = *start, mean_key
         self._x = decoder_layer(replace(self._backend, attention_constants=constants), layer, self._x)
 
     def finish(self, norm: Norm, head: Head) -> Outputs:

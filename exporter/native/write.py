@@ -13,9 +13,13 @@ from .gpu import reference_probe, write_gpu_graph
 
 
 def write_native(
-    job: ExportJob, weight_files: list[Path], tokenizer: Tokenizer, start_token: int, folder: Path
+    job: ExportJob, weight_files: list[Path], tokenizer: Tokenizer, first_tokens: list[int], folder: Path
 ) -> GraphInfo:
-    """Writes the fp32 graph, and then that of the job's precision if it is another."""
+    """Writes the fp32 graph, and then that of the job's precision if it is another.
+
+    `first_tokens` are the start token, and then any others that a window in int8 may begin with.
+    """
+    start_token = first_tokens[0]
     spec = job.route.spec
     assert spec is not None
     arch = spec.arch
@@ -28,7 +32,7 @@ def write_native(
         elif precision == "fp32":
             write_cpu_fp32(decoder, start_token, folder)
         else:
-            write_cpu_int8(decoder, start_token, tokenizer, folder)
+            write_cpu_int8(decoder, first_tokens, tokenizer, folder)
         if precision == "fp32":
             weights.check_unread()
     ids = short_window(tokenizer, start_token, arch.vocabulary, arch.context)

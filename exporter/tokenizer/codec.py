@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tokenizers
@@ -45,6 +45,23 @@ class Tokenizer:
         if not self._compiled:
             self._tokenizer.encode_special_tokens = self._as_text
 
+    @classmethod
+    def with_escape(cls, path: Path, escape: str) -> Self:
+        """Returns a tokenizer that matches special tokens, but takes one with `escape` inside it for text.
+
+        Special tokens are matched first. Then a normalizer takes the escape out.
+        """
+        content = read_json(path)
+        removal = {"type": "Replace", "pattern": {"String": escape}, "content": ""}
+        normalizer = {
+            "type": "Sequence",
+            "normalizers": list(filter(None, [removal, content.get("normalizer")])),
+        }
+        added = [
+            token | {"normalized": False} if token["special"] else token for token in content["added_tokens"]
+        ]
+        return cls(content | {"normalizer": normalizer, "added_tokens": added}, matches_special=True)
+
     def encode(self, text: str) -> TokenIds:
         """Returns the ids of `text`, with no special token added."""
         if self._compiled:
@@ -72,16 +89,23 @@ class TokenDecoder:
         content = read_json(tokenizer)
         byte_level = is_byte_level(content)
         self._bytes = {token: _bytes_of(piece, byte_level) for piece, token in vocabulary_pieces(content)}
-        self._bytes |= {added["id"]: added["content"].encode() for added in content.get("added_tokens", [])}
+        added = content.get("added_tokens", [])
+        self._bytes |= {token["id"]: token["content"].encode() for token in added}
+        # For the text of each added token, this tells whether it is a special one.
+        self.added_tokens = {token["content"]: bool(token.get("special")) for token in added}
 
     def __call__(self, ids: Iterable[int]) -> list[str]:
         """Returns a string for each token. A character of several tokens belongs to the last of them."""
         decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
-        return [decode(self._bytes.get(token, b"")) for token in ids]
+        return list(map(decode, self.bytes_of_each(ids)))
+
+    def bytes_of_each(self, ids: Iterable[int]) -> list[bytes]:
+        """Returns the bytes of each token."""
+        return [self._bytes.get(token, b"") for token in ids]
 
     def spelled_bytes(self, ids: Iterable[int]) -> bytes:
         """Returns the bytes that these tokens spell."""
-        return b"".join(self._bytes.get(token, b"") for token in ids)
+        return b"".join(self.bytes_of_each(ids))
 
 
 def _bytes_of(piece: str, byte_level: bool) -> bytes:

@@ -9,7 +9,9 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ..conversations import IS_CONVERSATION, Conversation
 from ..corpus.checksums import ChecksumTotals, RowFilter, in_bitmap, reread
 from ..corpus.documents import KEPT_PREFIX, document_schema
 from ..corpus.formats.columns import list_names
@@ -70,13 +72,23 @@ class RunInputs:
                 yield batch.select(columns).rename_columns(["file", "row", "value"])
 
     def read_beginnings(self, name: str, rows: Sequence[int], characters: int) -> dict[int, str]:
-        """Returns the first characters of the texts in these rows of an input."""
-        limit = 4 * characters  # A character takes at most 4 bytes in UTF-8.
+        """Returns the first characters of the texts in these rows of an input, or of their transcripts."""
         source = self.open(name)
-        reading = replace(self.reading_of(source), max_bytes=min(limit, self.reading.max_bytes or limit))
+        reading = self.reading_of(source)
+        if source.format == "text":  # The whole file may be one document. A character has at most 4 bytes.
+            reading = replace(reading, max_bytes=min(4 * characters, reading.max_bytes or 4 * characters))
         batches = _reread(source, reading, partial(np.intersect1d, rows), len(set(rows)), min(rows))
-        documents = (document for batch in batches for document in batch.to_pylist())
-        return {document["row"]: (document["text"] or "")[:characters] for document in documents}
+        beginnings = {}
+        for batch in batches:
+            for row, text, is_conversation in zip(
+                batch["row"], batch["text"], batch[IS_CONVERSATION], strict=True
+            ):
+                if is_conversation.as_py() and text.is_valid:
+                    beginning = Conversation(text.as_py()).as_transcript(characters // 4)
+                else:
+                    beginning = pc.utf8_slice_codeunits(text, 0, characters).as_py() or ""
+                beginnings[row.as_py()] = beginning[:characters]
+        return beginnings
 
     def verify(self, source: Input, reading: ReadingOptions) -> None:
         """Raises InputError if any scored text has changed. It reads them all, where `open` only samples."""

@@ -77,7 +77,7 @@ def time_settings(
     texts, input_bytes = _sample_texts(inputs, options)
     by_precision = _unloaded_scorers(model, precisions, threads, keywords_for(ScoringOptions, options))
     first = by_precision[0][0]
-    workload = Workload(texts, first.tokenizer.encode, first.windowing)
+    workload = Workload(texts, first.token_ids, first.windowing)
     positions = _SECONDS * tokens_ceiling(first, "fp32", threads=1, seconds=0.2)
     results = []
     for scorers in by_precision:

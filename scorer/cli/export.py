@@ -33,7 +33,7 @@ from .terminal import print_json, printable
     help="Check a model of no native family on windows of up to this many tokens. Its bundle refuses "
     "longer ones.  [default: 2048]",
 )
-@options.from_declarations(["revision", "tokenizer", "trust_remote_code"])
+@options.from_declarations(["revision", "tokenizer", "chat_template", "trust_remote_code"])
 @options.as_json
 def export(model: str, bundle: str, precision: str, device: str, as_json: bool, **keywords: Any) -> None:
     """Export a model as a bundle: a folder that `fastppl score` takes as MODEL, and that needs no network.

@@ -51,7 +51,7 @@ def score(
         raise click.UsageError("Give either INPUT files or --text.")
     if texts and output:
         raise click.UsageError("--text prints its scores; -o is for files.")
-    from ..engine.columns import PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
+    from ..engine.columns import IFD_SCHEMA, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
     from ..run.score import score_corpus, score_texts
 
     keywords = options.typed(values)
@@ -60,6 +60,10 @@ def score(
         misplaced = _ONLY_FOR_FILES & keywords.keys()
         if misplaced:
             raise click.UsageError(f"{flag_name(min(misplaced))} is for files, not for --text.")
+        for name in keywords.keys() & {"turns", "chat_template"}:
+            raise click.UsageError(f"{flag_name(name)} is for a file of conversations, not for --text.")
+        if values["ifd"] and not values["context"]:
+            raise click.UsageError("--ifd sets a response against its prompt. Pass that as --context.")
         summary, rows = score_texts(model, texts, **keywords)
     else:
         if values["per_token"] and not output:
@@ -69,7 +73,7 @@ def score(
 
     details: dict[str, Any] = {"rows": rows} if len(rows) > 1 else {}
     if len(rows) == 1:  # A single row is the summary itself, which gains that row's optional columns.
-        optional = PER_TOKEN_SCHEMA.names + SIGNALS_SCHEMA.names
+        optional = IFD_SCHEMA.names + PER_TOKEN_SCHEMA.names + SIGNALS_SCHEMA.names
         details = {name: value for name, value in rows[0].items() if name in optional}
     if as_json:
         print_json(summary.to_dict() | details)
@@ -78,14 +82,15 @@ def score(
             if row.get("token_ids"):
                 click.echo(token_table(row["token_strings"], row["token_logprobs"]) + "\n")
         if len(rows) > 1:
-            click.echo(_text_table(texts, rows, SIGNALS_SCHEMA.names if values["signals"] else []) + "\n")
+            further = [name for name in IFD_SCHEMA.names + SIGNALS_SCHEMA.names if name in rows[0]]
+            click.echo(_text_table(texts, rows, further) + "\n")
         click.echo(describe(summary, output, details))
     sys.exit(3 if summary.failed or summary.failed_files else 0)
 
 
-def _text_table(texts: Sequence[str], rows: list[dict[str, Any]], signals: list[str]) -> str:
+def _text_table(texts: Sequence[str], rows: list[dict[str, Any]], further: list[str]) -> str:
     styles = {"tokens": ",", "cross_entropy": ".4f", "perplexity": ",.2f", "bits_per_byte": ".4f"}
-    styles |= dict.fromkeys(signals, ".4f")
+    styles |= dict.fromkeys(further, ".4f")
     lines = [
         [text, *(number(row[column], style) for column, style in styles.items())]
         for text, row in zip(texts, rows, strict=True)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..conversations import IS_CONVERSATION
 from ..options import ReadingOptions
 from .documents import as_bytes
 from .formats.records import Indices
@@ -49,7 +50,7 @@ def text_checksums(documents: pa.RecordBatch) -> NDArray[np.uint64]:
 def label_checksums(documents: pa.RecordBatch) -> NDArray[np.uint64]:
     """Returns the checksum of each row's id, kept columns and context."""
     labels = []
-    for column in documents.drop_columns(["file", "row", "text", "error"]).columns:
+    for column in documents.drop_columns(["file", "row", "text", "error", IS_CONVERSATION]).columns:
         if isinstance(column.type, pa.BaseExtensionType):
             column = column.storage
         if isinstance(column.type, pa.DictionaryType):

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrow_utils import map_leaves, times_as_strings
+from ..conversations import IS_CONVERSATION, python_texts
 from ..errors import InputError
 from ..options import ReadingOptions, template_parts
+from .conversations import find_conversations, in_standard_form
 from .formats import records
 from .formats.columns import BINARIES, STRINGS, Header, list_names
 from .formats.records import Indices, RecordColumns
@@ -23,24 +25,43 @@ KEPT_PREFIX = "input."  # It begins the name of each kept column, so that none c
 def document_schema(kept: Mapping[str, pa.DataType]) -> pa.Schema:
     """Returns the schema of a batch of documents, given the types of the columns to keep."""
     labels = {"id": pa.string()} | {KEPT_PREFIX + name: kind for name, kind in kept.items()}
-    return pa.schema(
-        {"file": pa.string(), "row": pa.int64(), **labels, "text": pa.large_string(), "error": pa.string()}
-    )
+    content = {"text": pa.large_string(), "error": pa.string(), IS_CONVERSATION: pa.bool_()}
+    return pa.schema({"file": pa.string(), "row": pa.int64(), **labels, **content})
 
 
 def to_documents(
     file: str, rows: Indices, parsed: RecordColumns, schema: pa.Schema, reading: ReadingOptions
 ) -> pa.RecordBatch:
     """Returns a batch of `schema`, with a column `context` after the others if there is a template."""
-    types = schema.types[2:-2]  # These are the types of the id and the kept columns.
+    types = schema.types[2:-3]  # These are the types of the id and the kept columns.
     labels = parsed.labels or [pa.nulls(len(rows))] * (len(types) + len(reading.context_columns))
-    texts, errors = valid_texts(parsed.texts, parsed.errors, reading.max_bytes)
+    texts, errors, is_conversation = _contents(parsed, reading)
     columns = [pa.repeat(file, len(rows)), rows, *map(_cast_label, labels, types), texts]
     if reading.context is None:
-        return pa.record_batch([*columns, errors], schema=schema)
-    values = dict(zip(reading.context_columns, labels[len(types) :], strict=True))
+        return pa.record_batch([*columns, errors, is_conversation], schema=schema)
+    values = dict(zip(reading.context_columns, labels[len(types) :], strict=False))
     contexts, errors = _fill_template(reading.context, values, errors)
-    return pa.record_batch([*columns, errors], schema=schema).append_column("context", contexts)
+    documents = pa.record_batch([*columns, errors, is_conversation], schema=schema)
+    return documents.append_column("context", contexts)
+
+
+def texts_of(parsed: RecordColumns, reading: ReadingOptions) -> list[str | None]:
+    """Returns the text or the `Conversation` of each record, and None for one that has an error."""
+    texts, _, is_conversation = _contents(parsed, reading)
+    return python_texts(pa.record_batch({"text": texts, IS_CONVERSATION: is_conversation}))
+
+
+def _contents(parsed: RecordColumns, reading: ReadingOptions) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """Returns the columns `text`, `error` and IS_CONVERSATION."""
+    found = find_conversations(parsed, reading)
+    texts, errors = valid_texts(parsed.texts, parsed.errors, reading.max_bytes)
+    if found.any() and reading.max_bytes:
+        texts = pc.if_else(found, None, texts)
+        errors = pc.if_else(found, "--max-bytes cannot cut a conversation", errors)
+    elif found.any():
+        beside = parsed.labels[len(parsed.labels) - len(reading.conversation_columns) :]
+        texts, errors = in_standard_form(texts, errors, found, beside)
+    return texts, errors, pa.array(found)
 
 
 def valid_texts(texts: pa.Array, errors: pa.Array, max_bytes: int | None) -> tuple[pa.Array, pa.Array]:

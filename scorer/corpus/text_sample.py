@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..conversations import Conversation
 from ..options import ReadingOptions
-from .documents import valid_texts
+from .documents import texts_of
 from .formats import FORMATS
 from .formats.records import MAX_DOCUMENT_BYTES, RecordChunk
 from .inputs.input import Input
@@ -68,7 +69,7 @@ class TextSample:
 
     def _subsample(self, texts: list[str]) -> list[str]:
         chosen = random.Random(0).sample(range(len(texts)), min(len(texts), self.places * _TEXTS_PER_PLACE))
-        return [texts[index][:_TEXT_CHARS] for index in sorted(chosen)]
+        return [_cut_short(texts[index]) for index in sorted(chosen)]
 
 
 class CorpusSample(NamedTuple):
@@ -104,8 +105,14 @@ def sample_corpus(
     if not texts:  # This reads until there is text, so a sample is empty only if there is nothing to score.
         all_texts = (text for sampler in samplers for chunk in sampler.chunks() for text in chunk.texts())
         first_texts = islice(filter(None, islice(all_texts, limit)), _TEXTS_PER_PLACE)
-        texts = [text[:_TEXT_CHARS] for text in first_texts]
+        texts = list(map(_cut_short, first_texts))
     return CorpusSample(texts, text_bytes)
+
+
+def _cut_short(text: str) -> str:
+    if len(text) <= _TEXT_CHARS:
+        return text
+    return text.shortened(_TEXT_CHARS // 4) if isinstance(text, Conversation) else text[:_TEXT_CHARS]
 
 
 def _sample_start(samplers: list["_FileSampler"], limit: int | None, budget: float) -> TextSample:
@@ -232,7 +239,5 @@ class _FileSampler:
 
     def _parse(self, chunk: RecordChunk) -> list[str | None]:
         with suppress(Exception):
-            parsed = chunk.parse(np.arange(chunk.rows))
-            texts, _ = valid_texts(parsed.texts, parsed.errors, self._reading.max_bytes)
-            return list(texts.to_pylist())
+            return texts_of(chunk.parse(np.arange(chunk.rows)), self._reading)
         return []

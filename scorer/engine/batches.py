@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..exporter.bundle import LANES
 from ..exporter.tokenizer.codec import TokenIds
-from .windows import Indices, Windows
+from .windows import NO_TOKEN, Indices, Windows
 
 LogProbs = NDArray[np.float32]  # [scored], or with signals [scored, 3]: log-probability, mean and variance
 
@@ -82,24 +82,32 @@ def pack_end_to_end(lengths: Indices, budget: int, streams: int, long_from: int 
     return sorted(groups, key=lambda group: -lanes[group].sum())
 
 
-def assemble_batch(tokens: TokenIds, windows: Windows, group: Indices, start_token: int | None) -> Batch:
-    """Returns the batch of the windows whose indices are in `group`, padded to the longest of them."""
+def assemble_batch(
+    tokens: TokenIds, windows: Windows, group: Indices, is_scored: NDArray[np.bool_] | None = None
+) -> Batch:
+    """Returns the batch of the windows whose indices are in `group`, padded to the longest of them.
+
+    `is_scored` has a value for each token, if a window may hold unscored ones between those that it scores.
+    """
     first = group[0]
-    if len(group) == 1 and windows.end[first] - windows.start[first] >= _MIN_LENGTH:
+    if len(group) == 1 and windows.end[first] - windows.start[first] >= _MIN_LENGTH and is_scored is None:
         # Most batches of long documents on a CPU are one window, which needs no padding.
         start = windows.start[first]
         ids = np.empty(windows.end[first] - start + 1, np.int64)
-        ids[0] = tokens[start - 1] if start_token is None else start_token
+        ids[0] = tokens[start - 1] if windows.first_input[first] == NO_TOKEN else windows.first_input[first]
         ids[1:] = tokens[start : windows.end[first]]
         unscored = windows.first_scored[first] - start
         return Batch(ids[None, :-1], np.arange(unscored, len(ids) - 1), ids[unscored + 1 :])
     start = windows.start[group, None]
     end = windows.end[group, None]
     predicted = start + np.arange(max((end - start).max(), _MIN_LENGTH))  # [windows, length], into tokens
-    input_ids = tokens[np.minimum(predicted, end - 1) - 1].astype(np.int64)
-    if start_token is not None:
-        input_ids[:, 0] = start_token
+    within = np.minimum(predicted, end - 1)
+    input_ids = tokens[within - 1].astype(np.int64)
+    first_inputs = windows.first_input[group]
+    input_ids[:, 0] = np.where(first_inputs == NO_TOKEN, input_ids[:, 0], first_inputs)
     # Each window is padded with its own first token, so nothing of a neighbour enters it.
     input_ids = np.where(predicted < end, input_ids, input_ids[:, :1])
     scored = (windows.first_scored[group, None] <= predicted) & (predicted < end)
+    if is_scored is not None:
+        scored &= is_scored[within]
     return Batch(input_ids, np.flatnonzero(scored), tokens[predicted[scored]].astype(np.int64))

@@ -1,5 +1,6 @@
 """The columns of the documents that the engine takes, and those of the scores that it gives back."""
 
+import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice, repeat, zip_longest
@@ -9,18 +10,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..arrow_utils import as_plain_data
+from ..conversations import (
+    CONVERSATION_FAILURES,
+    IS_CONVERSATION,
+    Conversation,
+    describe_failure,
+    has_role,
+    is_conversation,
+)
 from ..errors import UsageError
 from ..exporter.tokenizer.codec import TokenDecoder, TokenIds
 from ..metrics import LN2
 from ..options import ScoringOptions
 from .batches import LogProbs
 
-INPUT_COLUMNS = ("text", "context", "error")  # A document's other columns pass through.
+INPUT_COLUMNS = ("text", "context", "error", IS_CONVERSATION)  # A document's other columns pass through.
 SCORES_SCHEMA = pa.schema(
     dict.fromkeys(("status", "error"), pa.string())
     | dict.fromkeys(("tokens", "bytes", "chars", "words"), pa.int64())
     | dict.fromkeys(("nll", "cross_entropy", "perplexity", "bits_per_byte"), pa.float64())
 )
+IFD_SCHEMA = pa.schema(dict.fromkeys(("nll_alone", "ifd"), pa.float64()))
 # Where a protocol makes one row of all the text, these are the scored tokens and the nll of each window.
 WINDOWS_SCHEMA = pa.schema({"window_tokens": pa.list_(pa.int64()), "window_nll": pa.list_(pa.float64())})
 PER_TOKEN_SCHEMA = pa.schema(
@@ -56,7 +67,8 @@ def as_documents(texts: Iterable[Any], contexts: Iterable[Any] | None = None) ->
         for index, name in enumerate(inputs):
             strings = [None if error else row[index][0] for row, error in zip(chunk, errors, strict=True)]
             columns[name] = pa.array(strings, pa.large_string())
-        yield pa.record_batch(columns | {"error": pa.array(errors, pa.string())})
+        flags = pa.array([isinstance(row[0][0], Conversation) for row in chunk])
+        yield pa.record_batch(columns | {"error": pa.array(errors, pa.string()), IS_CONVERSATION: flags})
 
 
 def _length_error(is_shorter: bool) -> UsageError:
@@ -68,7 +80,12 @@ def _length_error(is_shorter: bool) -> UsageError:
 
 def _string_or_error(value: Any, column: str) -> tuple[str | None, str | None]:
     if isinstance(value, pa.Scalar):
-        value = value.as_py()
+        value = as_plain_data(value) if pa.types.is_nested(value.type) else value.as_py()
+    if column == "text" and isinstance(value, list | tuple | np.ndarray | Mapping):
+        try:
+            value = _as_conversation(value)
+        except CONVERSATION_FAILURES as error:
+            return None, describe_failure(error)
     if isinstance(value, str):
         try:
             value.encode()
@@ -79,6 +96,23 @@ def _string_or_error(value: Any, column: str) -> tuple[str | None, str | None]:
     if value is None or (isinstance(value, float) and value != value) or type(value).__name__ == "NAType":
         return None, None
     return None, f"the {column} is of type {type(value).__name__}, not a string"
+
+
+def _as_conversation(value: Any) -> Any:
+    """Takes a list of turns, or a record with those as `messages`. Any other value is returned as it is."""
+    if isinstance(value, Mapping) and has_role(value):
+        raise TypeError("Pass a sequence of conversations, such as [turns], not the turns of one.")
+    record = value if isinstance(value, Mapping) else {"messages": value}
+    # pandas holds the lists that it reads from Parquet as arrays.
+    fields = [record.get(name) for name in ("messages", "tools", "system")]
+    turns, *beside = json.loads(json.dumps(fields, default=_as_list, skipkeys=True))
+    if turns == []:
+        return None
+    return Conversation.of(turns, *beside) if is_conversation(turns) else value
+
+
+def _as_list(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 class TokenColumns:

@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from datetime import date
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ..exporter import Bundle, ModelError, load_bundle
 from ..exporter.api import is_onnx_model
 from ..exporter.bundle import FIRST_RULES, RULES, BundleManifest, is_bundle
 from ..exporter.errors import UnsupportedDeviceError
+from ..exporter.tokenizer.chat_template import ChatTemplate, read_source
 from ..exporter.tokenizer.codec import Tokenizer
 from ..exporter.tokenizer.start_token import start_of_first_format
 from ..options import ScoringOptions
@@ -34,6 +36,7 @@ class OpenModel(NamedTuple):
     device: Device
     bundle: Bundle
     tokenizer: Tokenizer
+    chat_template: ChatTemplate | None  # A bundle of an earlier fastppl lacks what any template needs.
     windowing: Windowing
     scheduler: Scheduler
 
@@ -48,7 +51,8 @@ def open_model(model: str | os.PathLike[str], asked: ScoringOptions) -> OpenMode
     # A user's own graph opens as it is, and only then shows whether it has the precision that was asked for.
     is_own_graph = named_bundle.route == "onnx" if named_bundle else is_onnx_model(model)
     precision = asked.precision if asked.precision and not is_own_graph else default_precision
-    open_on = partial(_open_on_device, model, replace(asked, precision=precision, rules=rules))
+    settled = replace(asked, precision=precision, rules=rules, chat_template=read_source(asked.chat_template))
+    open_on = partial(_open_on_device, model, settled)
     opened = open_on_best_device(asked.device, precision, named_bundle, open_on)
     own_precision = opened.bundle.manifest.own_precision
     graph_precision = own_precision or precision
@@ -84,6 +88,7 @@ def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device
         model,
         revision=asked.revision,
         tokenizer=asked.tokenizer,
+        chat_template=asked.chat_template,
         precision=asked.precision,
         device=device.kind,
         window=asked.window,
@@ -100,6 +105,10 @@ def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device
     window = _choose_window(bundle.manifest, protocol, asked)
     start_token = _choose_start_token(bundle, tokenizer, protocol, asked)
     windowing = Windowing(window, asked.stride or window, start_token, protocol)
+    template = None
+    if bundle.chat_template_file:
+        template = ChatTemplate.read(bundle.chat_template_file).with_source(asked.chat_template)
+    today = date.today().isoformat() if template and template.mentions("strftime_now") else None
     options = replace(  # Like any options, these refuse a stride that is longer than the window.
         asked,
         revision=None if Path(model).exists() else bundle.manifest.revision,
@@ -109,11 +118,12 @@ def _open_on_device(model: str | os.PathLike[str], asked: ScoringOptions, device
         stride=windowing.stride,
         start_token=start_token,
         int8_graph=graph,
+        chat_date=asked.chat_date or today,
     )
     scheduler = Scheduler(bundle, device, options)
     if device.is_gpu:  # Only loading the weights shows whether the GPU can run this model.
         scheduler.open(scheduler.threads)
-    return OpenModel(options, device, bundle, tokenizer, windowing, scheduler)
+    return OpenModel(options, device, bundle, tokenizer, template, windowing, scheduler)
 
 
 def _choose_window(model: BundleManifest, protocol: Protocol, asked: ScoringOptions) -> int:

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..conversations import Conversation, ConversationError, has_conversations, python_texts
 from ..drift import Drift, sample_texts
 from ..errors import DeviceError, InputError, UsageError
 from ..exporter import ModelError
 from ..exporter.bundle import FUSED_VERSION, PRECISIONS, is_bundle
+from ..exporter.tokenizer.codec import TokenIds
 from ..exporter.tokenizer.unknown_text import encodes_any_text
 from ..kernels.bridge.session import runnable_target
 from ..options import ScoringOptions, documents_options
@@ -24,13 +26,18 @@ from ..wording import OWN_GRAPH
 from .backends.devices import Device
 from .backends.int8_graphs import FUSED
 from .batches import Batch, group_by_length, pack_end_to_end
-from .columns import SCORES_SCHEMA, WINDOWS_SCHEMA, TokenColumns, as_documents
+from .chat.model import ChatModel
+from .columns import IFD_SCHEMA, SCORES_SCHEMA, WINDOWS_SCHEMA, TokenColumns, as_documents
 from .loading import anchored, open_model
 from .pools import NOT_FINITE, Pool, split_into_pools
+from .progress import TextsBar
 from .tokenize import Encoder
 from .windows import Indices
 
 Texts = Iterable[str | None]
+Documents = Iterable[
+    str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
+]  # These may be conversations.
 
 _EARLY_ROWS_SECONDS = 0.5  # Rows that need not be in order leave an unfinished pool this often.
 
@@ -71,39 +78,51 @@ class Scorer:
         self.encodes_any_text = encodes_any_text(self.tokenizer)
         self._scheduler = opened.scheduler
         self._model = anchored(model)
-        self._encoder = Encoder(self.tokenizer, self.windowing, self.bundle, self.encodes_any_text)
+        self._chat_template = opened.chat_template
+        self._chat = ChatModel(self.bundle, opened.chat_template, self.options)
+        self._encoder = Encoder(
+            self.tokenizer, self.windowing, self.bundle, self.encodes_any_text, self._chat
+        )
         self._token_columns = TokenColumns(self.bundle.tokenizer, self.options)
         windows = WINDOWS_SCHEMA if self.windowing.protocol.unit != "document" else ()
-        self.schema = pa.schema([*SCORES_SCHEMA, *windows, *self._token_columns.schema])
+        ifd = IFD_SCHEMA if self.options.ifd else ()
+        self.schema = pa.schema([*SCORES_SCHEMA, *ifd, *windows, *self._token_columns.schema])
 
-    def score(self, texts: Texts, contexts: Texts | None = None) -> pa.Table:
-        """Scores each text, in bounded memory.
+    def score(self, texts: Documents, contexts: Texts | None = None, *, progress: bool = False) -> pa.Table:
+        """Scores each text or conversation, in bounded memory.
 
         Args:
             texts: Any sequence or column of strings, such as a list, a pandas Series or an Arrow array.
+                In place of a string, a conversation is a list of turns with `role` and `content`, or a dict
+                with such `messages` and their `tools`.
             contexts: For each text, a string that the model reads first and that is not scored, or None.
+            progress: Show a bar on stderr, with the texts that are done and the time left.
 
         Returns:
             A pyarrow Table with a row for each text, in order. Its columns are `status` (ok, empty or error),
             `error`, `tokens`, `bytes`, `chars`, `words`, `nll` (in nats), `cross_entropy`, `perplexity` and
-            `bits_per_byte`, and those that `per_token` and `signals` add. A protocol that joins all texts
-            into one gives one row, with the lists `window_tokens` and `window_nll`.
+            `bits_per_byte`, and those that `ifd`, `per_token` and `signals` add. A protocol that joins all
+            texts into one gives one row, with the lists `window_tokens` and `window_nll`.
         """
-        return pa.concat_tables([self.schema.empty_table(), *self.stream(self.documents(texts, contexts))])
+        documents = self.documents(texts, contexts)
+        with closing(TextsBar(texts, is_shown=progress)) as bar:
+            tables = list(self.stream(map(bar.count_documents, documents), bar.count_batch))
+            bar.finish()
+        return pa.concat_tables([self.schema.empty_table(), *tables])
 
-    def drift(self, texts: Texts) -> Drift:
+    def drift(self, texts: Documents) -> Drift:
         """Measures how far this scorer's precision moves the scores, against fp32.
 
         Args:
-            texts: A sequence or column of strings, from across which about 2,000 tokens are sampled.
+            texts: Strings or conversations, as for `score`. About 2,000 tokens are sampled from across them.
 
         Returns:
             A `Drift`, with the `signed` and the `mean_absolute` change in cross-entropy, where 0.01 is 1%.
         """
         if self.bundle.manifest.own_precision:
             raise UsageError("This is a graph of your own. Score its original too, and compare the two runs.")
-        valid_texts = [text for batch in as_documents(texts) for text in batch["text"].to_pylist() if text]
-        sample = sample_texts(valid_texts, self.tokenizer.encode)
+        valid_texts = [text for batch in as_documents(texts) for text in python_texts(batch) if text]
+        sample = sample_texts(valid_texts, partial(self.token_ids, scored_only=True))
         self.unload()
         exact = None
         try:
@@ -148,8 +167,7 @@ class Scorer:
         with closing(self._scheduler.run(work, expected_batches)) as results:
             for (pool, group), log_probs in results:
                 if group is not None and log_probs is not None:
-                    pool.record(group, log_probs)
-                    on_batch(len(log_probs), len(log_probs) * pool.bytes_per_token)
+                    on_batch(*pool.record(group, log_probs))
                     if ordered or time.monotonic() - last_rows_time < _EARLY_ROWS_SECONDS:
                         continue
                 last_rows_time = time.monotonic()
@@ -158,18 +176,35 @@ class Scorer:
                     self._refuse_broken_model(scores)
                     yield scores
 
-    def documents(self, texts: Texts, contexts: Texts | None = None) -> Iterator[pa.RecordBatch]:
+    def documents(self, texts: Documents, contexts: Texts | None = None) -> Iterator[pa.RecordBatch]:
         """Returns `texts` and `contexts`, which are as for `score`, in the form that `stream` takes."""
         protocol = self.windowing.protocol
         if protocol.unit == "document":
-            return as_documents(texts, contexts)
+            return map(
+                partial(self._checked, has_context=contexts is not None), as_documents(texts, contexts)
+            )
         if contexts is not None:
             raise UsageError(f"--protocol {protocol.name} takes no context.")
-        rows = [row for batch in as_documents(texts) for row in batch.to_pylist()]
+        rows = [row for batch in map(self._checked, as_documents(texts)) for row in batch.to_pylist()]
         for row in rows:
             if row["error"]:
                 raise InputError(f"--protocol {protocol.name} needs every row, and in one {row['error']}.")
         return as_documents([protocol.join_texts([row["text"] for row in rows])])
+
+    def check_conversations(self) -> None:
+        """Raises UsageError if this scorer can score no conversation, as without a chat template."""
+        if self._chat.obstacle:
+            raise UsageError(f"The conversations cannot be scored: {self._chat.obstacle}.")
+
+    def token_ids(self, text: str, scored_only: bool = False) -> TokenIds:
+        """Returns the ids of a text or a `Conversation`, and none for a conversation that fails."""
+        if not isinstance(text, Conversation):
+            return self.tokenizer.encode(text)
+        try:
+            ids, spans, _ = self._chat.encode(text)
+        except ConversationError:
+            return np.empty(0, np.int32)
+        return np.concatenate([ids[:0], *(ids[start:end] for start, end in spans)]) if scored_only else ids
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -189,6 +224,7 @@ class Scorer:
             **self.options.settings(),
             "precision": self.precision,
             "revision": manifest.revision,
+            "chat_template": self._chat_template.fingerprint if self._chat_template else None,
         }
 
     def load(self) -> None:
@@ -237,13 +273,26 @@ class Scorer:
             window=self.windowing.window,
             stride=self.windowing.stride if self.options.protocol == "document" else None,
             start_token=self.windowing.first_input,
+            turns=self.options.turns,
+            chat_template=self.options.chat_template,
+            chat_date=self.options.chat_date,
             int8_graph=self.int8_graph,
             rules=self.options.rules,
         )
 
+    def _checked(self, documents: pa.RecordBatch, has_context: bool = False) -> pa.RecordBatch:
+        """Raises UsageError for a caller's documents that the options do not fit."""
+        if has_conversations(documents):
+            self.check_conversations()
+        elif self.options.ifd and not has_context and documents["text"].null_count < len(documents):
+            raise UsageError("`ifd` sets a response against its prompt. Pass `contexts`, or conversations.")
+        return documents
+
     def _make_pool(self, documents: pa.Table) -> Pool:
         encoded = self._encoder.encode(documents)
-        return Pool(documents, encoded, self.windowing, self.group_windows, self._token_columns)
+        return Pool(
+            documents, encoded, self.windowing, self.group_windows, self._token_columns, self.options.ifd
+        )
 
     def _refuse_broken_model(self, scores: pa.Table) -> None:
         """Raises ModelError if no document got a number, and neither does the shortest of inputs."""

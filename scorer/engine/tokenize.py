@@ -8,13 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..conversations import IS_CONVERSATION, Conversation, ConversationError, has_conversations
 from ..exporter import Bundle
 from ..exporter.tokenizer.codec import TokenIds, Tokenizer
 from ..exporter.tokenizer.unknown_text import UnknownTextFinder
 from . import long_texts
+from .chat.model import ChatModel
 from .contexts import ContextEncoder
 from .long_texts import Text
-from .windows import Indices, Windowing
+from .windows import NO_TOKEN, Indices, Windowing, starts_of
 
 _NO_IDS = np.empty(0, np.int32)
 
@@ -25,19 +27,38 @@ class EncodedDocuments(NamedTuple):
     tokens: TokenIds
     lengths: Indices
     context_tokens: Indices  # This many tokens at the start only condition the rest.
-    prefix_tokens: Indices  # This many context and special tokens come before the document's text.
+    other_tokens: Indices  # This many are not the text's: special tokens, a context, or a turn's prompt.
     sizes: dict[str, Indices]  # These are the text's bytes, chars and words.
     has_unknown: NDArray[np.bool_]  # The tokenizer could not spell some of the text.
     errors: list[str | None]
     texts: pa.ChunkedArray  # A text includes any end of its context that is scored with it.
+    # A conversation's first token is not among `tokens`, since it takes the place of the start token.
+    first_inputs: Indices
+    turns: dict[int, Indices]  # For each conversation, this has the start and the end of its scored turns.
+
+    def scored_spans(self) -> Indices:
+        """Returns (document, start, end) in `tokens` for each scored turn, and for each plain text."""
+        documents = np.setdiff1d(np.flatnonzero(self.lengths), list(self.turns))
+        spans = [np.stack([documents, self.context_tokens[documents], self.lengths[documents]], axis=1)]
+        spans += [np.insert(turns, 0, row, axis=1) for row, turns in self.turns.items() if self.lengths[row]]
+        joined = np.concatenate(spans).astype(np.int64)
+        joined[:, 1:] += starts_of(self.lengths)[joined[:, :1]]
+        return joined
 
 
 class Encoder:
     """A tokenizer of tables. Unless it `encodes_any_text`, it also finds the text that has no token."""
 
     def __init__(
-        self, tokenizer: Tokenizer, windowing: Windowing, bundle: Bundle, encodes_any_text: bool
+        self,
+        tokenizer: Tokenizer,
+        windowing: Windowing,
+        bundle: Bundle,
+        encodes_any_text: bool,
+        chat: ChatModel,
     ) -> None:
+        self._chat = chat
+        self._has_start_token = windowing.first_input is not None
         self._encode = tokenizer.encode
         self._protocol = windowing.protocol
         self._start_once = [windowing.start_token or 0] if self._protocol.start == "once" else []
@@ -55,30 +76,53 @@ class Encoder:
         text_bytes = pc.binary_length(texts).fill_null(0).to_numpy()
         ids = [_NO_IDS] * len(texts)
         scored_context = [b""] * len(texts)
-        words, context_tokens, prefix_tokens = np.zeros((3, len(texts)), np.int64)
+        words, context_tokens, other_tokens = np.zeros((3, len(texts)), np.int64)
         has_unknown = np.zeros(len(texts), bool)
+        first_inputs = np.full(len(texts), NO_TOKEN)
+        turns: dict[int, Indices] = {}
+        contents: dict[int, str] = {}
+        is_conversation = documents[IS_CONVERSATION].to_pylist() if has_conversations(documents) else None
         for row, text in enumerate(_python_texts(texts, text_bytes)):
             if not text:
                 continue
             try:
+                if is_conversation and is_conversation[row]:
+                    if contexts and contexts[row]:
+                        raise ConversationError("a conversation takes no context")
+                    ids[row], spans, scored = self._chat.encode(Conversation(texts[row].as_py()))
+                    if self._has_start_token and len(ids[row]):
+                        first_inputs[row] = ids[row][0]
+                        ids[row] = ids[row][1:]
+                        spans = spans - 1
+                    turns[row] = spans
+                    contents[row] = "".join(scored)
+                    words[row] = sum(map(long_texts.count_words, scored))
+                    other_tokens[row] = len(ids[row]) - np.diff(spans).sum()
+                    has_unknown[row] = self._has_unknown_part(scored)
+                    continue
                 if contexts:
                     joined = self._contexts.encode(contexts[row] or "", text)
                     ids[row], context_tokens[row], scored_context[row] = joined
-                    prefix_tokens[row] = joined.context_tokens
+                    other_tokens[row] = joined.context_tokens
                 else:
                     ids[row] = self._encode_text(text)
                     if self._protocol.adds_special and len(ids[row]):
-                        ids[row], prefix_tokens[row] = self._add_special_tokens(ids[row])
+                        ids[row], other_tokens[row] = self._add_special_tokens(ids[row])
                 words[row] = long_texts.count_words(text)
-                if self._unknown:
-                    has_unknown[row] = self._has_unknown(text, ids[row][prefix_tokens[row] :], bool(contexts))
+                has_unknown[row] = self._has_unknown(text, ids[row][other_tokens[row] :], bool(contexts))
             except MemoryError:
                 raise
+            except ConversationError as error:
+                errors[row] = str(error)
             except Exception as error:  # tokenizers 0.2x raises Exception itself.
                 ids[row] = _NO_IDS
                 errors[row] = f"the tokenizer failed: {error}"
         tokens = self._join_valid(ids, errors)
 
+        if contents:
+            replaced = np.isin(np.arange(len(texts)), list(contents))
+            texts = pc.replace_with_mask(texts, pa.array(replaced), pa.array(contents.values(), texts.type))
+            text_bytes = pc.binary_length(texts).fill_null(0).to_numpy()
         if contexts:
             text_bytes = text_bytes + [len(end) for end in scored_context]
             # A token may hold only the last bytes of a character.
@@ -90,7 +134,16 @@ class Encoder:
         sizes = {"bytes": text_bytes, "chars": pc.utf8_length(texts).fill_null(0).to_numpy(), "words": words}
         lengths = np.array(list(map(len, ids)))
         return EncodedDocuments(
-            tokens, lengths, context_tokens, prefix_tokens, sizes, has_unknown, errors, texts
+            tokens,
+            lengths,
+            context_tokens,
+            other_tokens,
+            sizes,
+            has_unknown,
+            errors,
+            texts,
+            first_inputs,
+            turns,
         )
 
     def _encode_text(self, text: Text) -> TokenIds:
@@ -106,13 +159,18 @@ class Encoder:
 
     def _has_unknown(self, text: Text, scored_ids: TokenIds, has_context: bool) -> bool:
         """Tells whether the scored tokens fail to spell some of the text."""
-        assert self._unknown
-        return (
+        return self._unknown is not None and (
             self._unknown.has_unknown_token(scored_ids)
             or self._unknown.drops_a_character(long_texts.parts(text))
             # Under lm-eval's rule, the text's unknown start may lie in a context's last unknown token.
             or (has_context and self._unknown.has_unknown_token(self._encode_text(text)))
         )
+
+    def _has_unknown_part(self, parts: list[str]) -> bool:
+        """Tells whether the tokenizer fails to spell some of a conversation's scored contents."""
+        if self._unknown is None:
+            return False
+        return any(self._has_unknown(part, self._encode(part), has_context=False) for part in parts)
 
     def _join_valid(self, ids: list[TokenIds], errors: list[str | None]) -> TokenIds:
         """Returns the documents' tokens end to end, after failing each that has one that the model lacks."""

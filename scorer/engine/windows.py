@@ -1,6 +1,7 @@
 """Which tokens the model sees together, and which of them are scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +10,36 @@ from .protocols import PROTOCOLS, Protocol
 
 Indices = NDArray[np.int64]
 
+NO_TOKEN = -1
+
 
 @dataclass(frozen=True)
 class Windows:
     """Ranges in the tokens of documents that lie end to end. Each array has a value for each window.
 
-    A window predicts `tokens[start:end]`, each from those before it, and scores `tokens[first_scored:end]`.
+    A window predicts `tokens[start:end]`, each from those before it, and scores `tokens[first_scored:end]`,
+    or in a conversation some of those. The model first reads `first_input`, or else the token before `start`.
     """
 
     document: Indices
     start: Indices
     first_scored: Indices
     end: Indices
+    first_input: Indices
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            *(np.append(getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
+        )
+
+    def narrowed(self, scored_places: Indices) -> Self:
+        """Returns the windows that hold any of these sorted places, each from its first one to its last."""
+        first, end = np.searchsorted(scored_places, [self.first_scored, self.end])
+        kept = first < end
+        narrowed = type(self)(*(getattr(self, field.name)[kept] for field in fields(self)))
+        return replace(
+            narrowed, first_scored=scored_places[first[kept]], end=scored_places[end[kept] - 1] + 1
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,19 @@ class Windowing:
 
         kept = first_scored < end
         offset = starts_of(lengths)[document[kept]]
-        return Windows(document[kept], offset + start[kept], offset + first_scored[kept], offset + end[kept])
+        first_input = np.full(len(offset), NO_TOKEN if self.first_input is None else self.first_input)
+        return Windows(
+            document[kept], offset + start[kept], offset + first_scored[kept], offset + end[kept], first_input
+        )
+
+
+def cut_spans(windowing: Windowing, spans: Indices) -> Windows:
+    """Returns the windows that score each span as if it were a document. A span is (document, start, end)."""
+    documents, starts, ends = spans.T
+    windows = windowing.cut(ends - starts)
+    shift = (starts - starts_of(ends - starts))[windows.document]
+    places = windows.start + shift, windows.first_scored + shift, windows.end + shift
+    return Windows(documents[windows.document], *places, windows.first_input)
 
 
 def starts_of(lengths: Indices) -> Indices:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .bridge.nodes import Arguments, Node, require
+from .bridge.c_api import Array
+from .bridge.nodes import Arguments, Node, Row, require
 from .layout import LANES, LOG2_E, ROWS, Activation, Norm, attention_scratch, ceil_div
 from .packing import Int8Linear, PackedLinear, as_tiles, as_vectors, interleave
 
@@ -153,27 +154,40 @@ def _activated_linear(node: Node) -> Arguments:
     }
 
 
+def _count_starts(constant: Array, heads: int) -> int:
+    """Returns the number of first tokens, from a constant that has all the heads of each in turn."""
+    require(len(constant) % heads == 0, f"the first tokens have {len(constant)} heads")
+    return len(constant) // heads
+
+
+def _positions(node: Node, index: int, starts: int) -> Row:
+    """With several first tokens, a second channel tells which of them began each token's window."""
+    return node.input(index, 1 if starts == 1 else 2, np.int32)
+
+
 def _attention(node: Node) -> Arguments:
-    """The inputs are query, key, value and positions; the start token's key and value and the mean key;
-    and with rotary positions their cosines and sines."""
-    start_key = node.constant(5, np.float32, None, None)
-    key_heads, size = start_key.shape
+    """The inputs are query, key, value and positions; the first tokens' keys and values, one token after
+    another, and the mean key; and with rotary positions their cosines and sines."""
+    centre = node.constant(7, np.float32, None, None)
+    key_heads, size = centre.shape
+    start_key = node.constant(5, np.float32, None, size)
+    starts = _count_starts(start_key, key_heads)
     heads = node.size("heads")
     require(heads % key_heads == 0, f"heads is {heads}")
     angles = node.size("angles", minimum=0)
     require(2 * angles <= size, f"angles is {angles}")
     cap = node.number("cap")
     # A cap, unlike a softmax, tells scores apart that differ by a constant.
-    centre = np.zeros_like(start_key) if cap else node.constant(7, np.float32, key_heads, size)
+    centre = np.zeros_like(centre) if cap else centre
     return {
         "query": node.input(1, heads * size),
         "key": node.input(2, key_heads * size),
         "value": node.input(3, key_heads * size),
-        "positions": node.input(4, 1, np.int32),
+        "positions": _positions(node, 4, starts),
         "cos": node.input(8, angles) if angles else _ABSENT,
         "sin": node.input(9, angles) if angles else _ABSENT,
-        "start_key": start_key - centre,
-        "start_value": node.constant(6, np.float32, key_heads, size),
+        "start_key": start_key - np.tile(centre, (starts, 1)),
+        "start_value": node.constant(6, np.float32, len(start_key), size),
         "key_centre": centre,
         "scale": node.number("scale") * LOG2_E,
         "cap": cap * LOG2_E,
@@ -185,9 +199,12 @@ def _attention(node: Node) -> Arguments:
 
 def _delta_rule(node: Node) -> Arguments:
     """The inputs are query, key, value, the logits of decay and beta, and positions; the filters of the first
-    three; the decay's bias and rate; and the start token's query, key, value and state."""
+    three; the decay's bias and rate; and the first tokens' query, key, value and state."""
     state = node.constant(15, np.float32, None, None, None)
-    value_heads, key_size, value_size = state.shape
+    _, key_size, value_size = state.shape
+    decay_bias = node.constant(10, np.float32, None)
+    value_heads = len(decay_bias)
+    starts = _count_starts(state, value_heads)
     key_heads = node.size("key_heads")
     require(value_heads % key_heads == 0, f"key_heads is {key_heads}")
     taps = len(node.constant(7, np.float32, None, None))
@@ -196,18 +213,18 @@ def _delta_rule(node: Node) -> Arguments:
     parts = ("query", key_heads, key_size), ("key", key_heads, key_size), ("value", value_heads, value_size)
     for index, (name, heads, size) in enumerate(parts):
         filters = node.constant(7 + index, np.float32, taps, heads * size)
-        start = node.constant(12 + index, np.float32, 1, heads * size)
-        rows = as_vectors(np.concatenate([filters, start]).reshape(taps + 1, heads, size))
+        start = node.constant(12 + index, np.float32, starts, heads * size)
+        rows = as_vectors(np.concatenate([filters, start]).reshape(taps + starts, heads, size))
         arguments[name] = node.input(1 + index, heads * size)
         arguments[f"{name}_constants"] = rows.swapaxes(0, 1).reshape(heads, -1, LANES)
         scratch += (LANES + taps) * ceil_div(size, LANES)
     return arguments | {
         "decay": node.input(4, value_heads),
         "beta": node.input(5, value_heads),
-        "positions": node.input(6, 1, np.int32),
-        "decay_bias": node.constant(10, np.float32, value_heads),
+        "positions": _positions(node, 6, starts),
+        "decay_bias": decay_bias,
         "decay_rate": node.constant(11, np.float32, value_heads),
-        "start_state": as_vectors(state).swapaxes(1, 2).reshape(value_heads, -1, LANES),
+        "start_state": as_vectors(state).swapaxes(1, 2).reshape(len(state), -1, LANES),
         "epsilon": node.number("epsilon"),
         "out": node.output(0, value_heads * value_size),
         "scratch": node.scratch(1, scratch),

@@ -27,7 +27,8 @@ class ReadingOptions(Options):
 
     text_column: str = Option(
         "text",
-        "The column that holds the text. A dotted path, such as meta.body, reaches into nested values.",
+        "The column that holds the text, or a conversation as a list of turns. A dotted path, such as "
+        "meta.body, reaches into nested values.",
         metavar="COLUMN",
         formats=_WITH_COLUMNS,
         every_input=True,
@@ -138,9 +139,15 @@ class ReadingOptions(Options):
         return [*self.keep_columns, *self.context_columns]
 
     @property
+    def conversation_columns(self) -> list[str]:
+        """The columns that belong to a conversation beside them. None is sought beside `text`."""
+        parent, dot, _ = self.text_column.rpartition(".")
+        return [] if self.text_column == "text" else [parent + dot + name for name in ("tools", "system")]
+
+    @property
     def labels(self) -> list[str]:
         """The columns that are read along with the text."""
-        return ["id", *self.columns]
+        return ["id", *self.columns, *self.conversation_columns]
 
 
 def template_parts(template: str) -> list[tuple[str, str | None]]:

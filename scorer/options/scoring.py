@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal
 
 from ..errors import UsageError
@@ -73,6 +74,24 @@ class ScoringOptions(Options):
         parse=lambda value: int(value) if value.isdecimal() else value.lower(),
         metavar="ID|auto|none",
     ).as_field()
+    turns: str = Option(
+        "assistant",
+        "In a conversation, score every turn of the assistant, only its last one, or all tokens after the "
+        "first.",
+        choices=("assistant", "last", "all"),
+    ).as_field()
+    chat_template: str | None = Option(
+        None,
+        "Render conversations with the Jinja template in this file, in place of the model's own.",
+        metavar="FILE",
+    ).as_field()
+    ifd: bool = Option(
+        False,
+        "With a context or a conversation, add the columns nll_alone, of the same tokens without their "
+        "prompt, and ifd, the instruction-following difficulty: their perplexity with the prompt over that "
+        "without.",
+        in_compare="ignore",
+    ).as_field()
     per_token: bool = Option(
         False,
         "Also give the id, the text and the log-probability of every scored token. For files, these go into "
@@ -91,6 +110,13 @@ class ScoringOptions(Options):
         python_only=True,
         in_compare="ignore",
     ).as_field()
+    chat_date: str | None = Option(
+        None,
+        "The date, as YYYY-MM-DD, for a chat template that prints one. The default is today, or the day on "
+        "which the run began.",
+        python_only=True,
+        may_change_on_resume=True,  # It is set only if the run lacks one.
+    ).as_field()
     rules: int | None = Option(
         None,
         "The version of the scoring rules. The default is the latest; fastppl passes an earlier one to "
@@ -101,11 +127,35 @@ class ScoringOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.tokenizer is not None:
-            self._normalize("tokenizer", os.fspath(self.tokenizer))
+        for name in "tokenizer", "chat_template":
+            if getattr(self, name) is not None:
+                self._normalize(name, os.fspath(getattr(self, name)))
+        self._check_conversation_options()
         if self.window and self.stride and self.stride > self.window:
             raise UsageError(
                 f"--stride {self.stride} is more than the window of {self.window}, and would skip tokens."
             )
         if isinstance(self.start_token, str) and self.start_token not in ("auto", "none"):
             raise UsageError(f"--start-token is {self.start_token!r}; give a token's id, or none.")
+
+    def _check_conversation_options(self) -> None:
+        given = {
+            "--turns": self.turns != "assistant",
+            "--chat-template": self.chat_template,
+            "--ifd": self.ifd,
+        }
+        for flag in filter(given.get, given):
+            if self.protocol != "document":
+                raise UsageError(f"--protocol {self.protocol} takes no {flag}.")
+        if self.ifd and self.turns == "all":
+            raise UsageError("--ifd sets a response against its prompt, and --turns all leaves no prompt.")
+        if self.ifd and self.start_token in ("none", None):
+            raise UsageError(
+                "--ifd scores a response after only the start token. Leave out --start-token none."
+            )
+        try:
+            date.fromisoformat(self.chat_date or "2000-01-01")
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"chat_date is {self.chat_date!r}; give a string such as '2030-12-31'."
+            ) from None

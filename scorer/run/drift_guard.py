@@ -4,9 +4,11 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
+from ..conversations import python_texts
 from ..corpus.inputs.input import Input
 from ..corpus.text_sample import TextSample, sample_corpus
 from ..drift import Drift, PooledDrift
@@ -112,7 +114,7 @@ class DriftGuard:
 
     def _stage(self, batches: Iterator[pa.RecordBatch], end: float) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            self._sample.add(len(batch), batch["text"].to_pylist)
+            self._sample.add(len(batch), partial(python_texts, batch))
             yield batch
             if time.monotonic() >= end and self._feed.estimate.exceeds_first_sample:
                 return

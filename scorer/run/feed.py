@@ -72,6 +72,8 @@ class Feed:
         """Returns roughly how much text this shard has in the output already, for the progress shown."""
         totals = self._earlier.totals
         rows = sum(self._own_saved.values())
+        if self._job.conversation_bytes:  # Their rows count only the bytes that were scored.
+            return rows * self._job.conversation_bytes
         return rows * (totals.bytes or _USUAL_BYTES_PER_TOKEN * totals.tokens) / max(totals.documents, 1)
 
     def _count_own_saved(self, source: Input) -> float:

@@ -6,20 +6,26 @@ import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..conversations import Conversation
+from ..corpus.formats import FORMATS
 from ..corpus.inputs.discovery import as_patterns, find_inputs
 from ..corpus.inputs.duplicates import refuse_duplicate_files
 from ..corpus.inputs.input import Input
 from ..corpus.inputs.urls import is_url
+from ..corpus.text_sample import sample_corpus
 from ..errors import InputError, UsageError, escape_controls
-from ..options import ALL_OPTIONS, FORMAT_NAMES, flag_name
+from ..options import ALL_OPTIONS, FORMAT_NAMES, ReadingOptions, flag_name
 from ..store.folder import is_run_folder, is_selection
 from ..store.manifest import RunManifest
 
 Location = str | os.PathLike[str]
+
+_FIRST_RECORDS = 100  # These tell whether the inputs hold conversations.
 
 log = logging.getLogger("fastppl")
 
@@ -43,6 +49,37 @@ def find_corpus(
         refuse_duplicate_files(files)
         _refuse_selection_beside_source(patterns, files)
     return files
+
+
+def first_conversations(
+    inputs: Sequence[Input], reading: ReadingOptions, keywords: Mapping[str, Any]
+) -> list[Conversation]:
+    """Returns the conversations among the first records. Raises UsageError if the options do not fit those.
+
+    `keywords` are the options that the user has set.
+    """
+    with_columns = [source for source in inputs if not FORMATS[source.format].is_plain_text]
+    texts = sample_corpus(with_columns, replace(reading, max_bytes=None), _FIRST_RECORDS).texts
+    conversations = [text for text in texts if isinstance(text, Conversation)]
+    column = escape_controls(reading.text_column)
+    if conversations:
+        for name in filter(keywords.get, ("context", "max_bytes")):
+            raise UsageError(
+                f"{flag_name(name)} is for plain text, and {column} holds conversations. Leave it out."
+            )
+    elif texts or not with_columns:
+        advice = "Pass --text-column with a column of them, such as messages."
+        for name in "turns", "chat_template":
+            if keywords.get(name) not in (None, ALL_OPTIONS[name].default):
+                raise UsageError(
+                    f"{flag_name(name)} is for conversations, and the inputs hold plain text. {advice}"
+                )
+        if keywords.get("ifd") and not reading.context:
+            raise UsageError(
+                "--ifd sets a response against its prompt. Pass --context, or --text-column with a column of "
+                "conversations."
+            )
+    return conversations
 
 
 def _refuse_ignored_options(inputs: Sequence[Input], keywords: Mapping[str, Any]) -> None:

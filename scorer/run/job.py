@@ -12,6 +12,9 @@ from ..store.manifest import RunManifest
 from .joined_input import JoinedInput
 from .row_selection import WHOLE_SPAN, Portion, Shard, random_sample
 
+# A run of plain text records no template, since its scores do not depend on one.
+WITHOUT_CHAT: dict[str, Any] = {"chat_template": None, "chat_date": None}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -23,12 +26,15 @@ class Job:
     options: JobOptions
     shard: Shard
     joined: JoinedInput | None  # Under some protocols, the only input is this one, made of the user's.
+    is_chat: bool = False  # The run holds conversations.
+    conversation_bytes: float | None = None  # This is the mean size of the first ones, with their prompts.
 
     @property
     def settings(self) -> dict[str, Any]:
         """What a run folder records of the job."""
         joined = {"joined": self.joined.settings if self.joined else None}
-        return self.scorer.settings | self.reading.settings() | self.options.settings() | joined
+        scoring = self.scorer.settings | ({} if self.is_chat else WITHOUT_CHAT)
+        return scoring | self.reading.settings() | self.options.settings() | joined
 
     @property
     def limit(self) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..conversations import IS_CONVERSATION
 from ..corpus.documents import document_schema
 from ..corpus.formats.records import MAX_DOCUMENT_BYTES
 from ..corpus.inputs.input import Input
@@ -79,6 +80,8 @@ def _texts(source: Input, reading: ReadingOptions, protocol: Protocol) -> Iterat
             for row in rows:
                 if row["error"]:
                     raise InputError(f"{refusal} has a bad one in row {row['row']}: {row['error']}.")
+                if row[IS_CONVERSATION]:
+                    raise UsageError(f"--protocol {protocol.name} scores plain text, and no conversations.")
                 yield row["text"]
     except UnreadableError as damage:
         raise InputError(f"{refusal} could not be read: {damage}.") from None

@@ -47,8 +47,7 @@ def recorded_choices(manifest: RunManifest, is_start_open: bool) -> dict[str, An
     """
     settings = manifest.settings
     choices = {"rules": settings["rules"]}
-    if settings["int8_graph"]:
-        choices["int8_graph"] = settings["int8_graph"]
+    choices |= {name: settings[name] for name in ("int8_graph", "chat_date") if settings[name]}
     if settings["rules"] == FIRST_RULES:
         if settings["context"]:
             raise OutputError(
@@ -153,6 +152,8 @@ def _setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     if before["quoting"] == "auto":
         # A message may have asked for --quoting. The saved rows are then read again, to see that they stand.
         may_change.add("quoting")
+    if before["chat_template"] is None:  # Without one, no conversation has been scored.
+        may_change.add("chat_template")
     # A setting that this version lacks may have decided which rows the run holds.
     changes = [
         f"a later fastppl has set {name}, which needs an upgrade" for name in before if name not in now
@@ -160,8 +161,8 @@ def _setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     for name, value in now.items():
         if name in may_change or before.get(name) == value:
             continue
-        if name.endswith("_fingerprint"):
-            changes.append(f"the {name.removesuffix('_fingerprint')} is another")
+        if name.endswith("_fingerprint") or name == "chat_template":
+            changes.append(f"the {name.removesuffix('_fingerprint').replace('_', ' ')} is another")
         else:
             changes.append(f"{name} was {before.get(name)} and is now {value}")
     if now["limit"] and not now["joined"] and (before["limit"] is None or now["limit"] < before["limit"]):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
@@ -23,8 +24,8 @@ from ..store.shards import Shard
 from .cluster.connection import Cluster
 from .drift_guard import DriftGuard, enforce_drift_limit
 from .feed import Feed
-from .inputs import Location, find_corpus
-from .job import Job
+from .inputs import Location, find_corpus, first_conversations
+from .job import WITHOUT_CHAT, Job
 from .joined_input import join_inputs, refuse_record_options
 from .outputs import FileOutput, FolderOutput, is_single_file, output_path
 from .progress import Int8Advice, Progress, ProgressMeter, ProgressNotes
@@ -113,6 +114,7 @@ def score_corpus(
         begun = RunFolder(folder).manifest() if folder and is_run_folder(folder) else None
         files = find_corpus(inputs, options, path, begun)
         check_inputs(files[:1], reading)  # A wrong column should fail before a model is exported.
+        conversations = first_conversations(files, reading, options | {"ifd": scoring.ifd})
         joined = None
         if protocol.unit != "document":
             joined = join_inputs(files, reading, job_options.limit, protocol)
@@ -122,8 +124,12 @@ def score_corpus(
             if begun:  # The run's own choices come first, so that no bundle of another graph is exported.
                 model_keywords |= recorded_choices(begun, is_start_open=scoring.start_token == "auto")
             model = Scorer(model, **model_keywords)
+        if conversations:
+            model.check_conversations()
 
-        job = Job(model, files, reading, job_options, shard, joined)
+        is_chat = bool(conversations or (begun and begun.settings["chat_template"]))
+        conversation_bytes = fmean(len(text.encode()) for text in conversations) if conversations else None
+        job = Job(model, files, reading, job_options, shard, joined, is_chat, conversation_bytes)
         if cluster:
             stack.enter_context(cluster.connected())
         opened = FolderOutput(job, folder, stack) if folder else FileOutput(job, path, stack)
@@ -185,7 +191,7 @@ def score_texts(
         complete=True,
         failed_files=[],
         first_error=next((row["error"] for row in rows if row["error"]), None),
-        settings=scorer.settings | {"context": context},
+        settings=scorer.settings | WITHOUT_CHAT | {"context": context},
         drift=drift,
         tokens_per_second=meter.progress.tokens_per_second,
     )

@@ -9,8 +9,6 @@ import pytest
 from xopen import xopen
 
 from fastppl import Scorer, compare, report, score_corpus, select
-from fastppl.analysis.run import Run
-from fastppl.analysis.selection.select import Band
 from fastppl.errors import InputError
 from helpers import random_texts, rows
 
@@ -21,7 +19,6 @@ RECORDS = [
     for number, text in enumerate(random_texts(160, 30))
 ]
 GROUP = {record["id"]: record["kind"] or "(none)" for record in RECORDS}
-MIDDLE = Band(20, 70, in_percentiles=True)
 
 
 def save(folder, names=NAMES):
@@ -75,23 +72,23 @@ def test_each_command_is_right_or_refuses(options, shards, refusal, scorer, narr
     score_corpus(narrow, inputs, tmp_path / "whole", **options)
     for shard in shards:
         score_corpus(scorer, inputs, tmp_path / "sharded", shard=(shard, 3), **options)
-    run = Run(tmp_path / "sharded")
+    run = tmp_path / "sharded"
     expected, whole = by_group(tmp_path / "sharded"), by_group(tmp_path / "whole")
 
-    reported = report(run, "kind")
-    compared = compare({"whole": Run(tmp_path / "whole"), "sharded": run}, "kind").entries[1]
+    reported = report(run, by="kind")
+    compared = compare({"whole": tmp_path / "whole", "sharded": run}, by="kind").entries[1]
     assert list(reported.groups) == list(compared.groups) == list(expected)
     for name, scores in expected.items():
         assert reported.groups[name].cross_entropy == pytest.approx(entropy(scores, scores), rel=1e-12)
         difference = entropy(scores, scores) - entropy(whole[name], scores)
         assert compared.group_differences[name]["cross_entropy"].value == pytest.approx(difference, abs=1e-12)
 
-    job = run, tmp_path / "out", "bits_per_byte", MIDDLE, "kind"
+    band = {"metric": "bits_per_byte", "percentiles": (20, 70), "by": "kind"}
     if refusal:
         with pytest.raises(InputError, match=refusal):
-            select(*job)
+            select(run, tmp_path / "out", **band)
         return
-    select(*job)
+    select(run, tmp_path / "out", **band)
     kept = set()
     for scores in expected.values():
         low, high = np.percentile([row["bits_per_byte"] for row in scores.values()], [20, 70])
@@ -105,7 +102,7 @@ def test_each_command_is_right_or_refuses(options, shards, refusal, scorer, narr
 def test_a_converted_file_that_is_partly_scored_is_named_and_not_called_different(scorer, tmp_path):
     def against(name, **options):
         score_corpus(scorer, tmp_path / "converted", tmp_path / name, **options)
-        return compare({"base": Run(tmp_path / "base"), name: Run(tmp_path / name)})
+        return compare({"base": tmp_path / "base", name: tmp_path / name})
 
     score_corpus(scorer, save(tmp_path / "in", NAMES[:2]), tmp_path / "base")
     save(tmp_path / "converted", NAMES[2:])

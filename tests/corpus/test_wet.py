@@ -21,6 +21,7 @@ def test_each_conversion_record_is_a_document(tmp_path):
     path = written(tmp_path / "x.warc.wet.gz", b"".join(map(gzip.compress, RECORDS)))
     assert documents(path, keep_columns="url,warc-type").drop_columns(["file", "error"]).to_pydict() == {
         "row": [0, 1],
+        "is_conversation": [False, False],
         "id": ["<13>", "<3>"],
         "input.url": ["http://a.test/"] * 2,
         "input.warc-type": ["conversion"] * 2,

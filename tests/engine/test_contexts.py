@@ -3,7 +3,6 @@
 import pytest
 
 from fastppl import Scorer, compare, score_corpus
-from fastppl.analysis.run import Run
 from fastppl.engine import long_texts
 from fastppl.errors import UsageError
 from helpers import END, make_checkpoint, token_log_probs, write_jsonl
@@ -59,7 +58,7 @@ def test_runs_whose_first_tokens_hold_more_or_less_of_the_context_are_still_comp
     runs = {}
     for name, checkpoint in {"bytes": model, "pieces": models["legacy"]}.items():
         score_corpus(checkpoint, source, tmp_path / name, context="{q} ")
-        runs[name] = Run(str(tmp_path / name))
+        runs[name] = tmp_path / name
     assert [entry.totals.bytes for entry in compare(runs).entries] == [3, 4]
 
 

@@ -6,8 +6,6 @@ import math
 import pytest
 
 from fastppl import Scorer, compare, report, score_corpus
-from fastppl.analysis import pages
-from fastppl.analysis.run import Run
 from fastppl.cli.summary import describe
 from helpers import END, fastppl, make_checkpoint, read, rows, write_jsonl
 from reference.tokenizer_cases import METASPACE, pieces_tokenizer
@@ -77,14 +75,13 @@ def bits_per_known_byte(run):
 
 def test_the_summary_and_the_report_count_those_documents_and_pool_the_others(runs):
     folder, summary = runs
-    reported = report(Run(str(folder / "lossy")), "known", charts=True)
+    reported = report(folder / "lossy", by="known", html=folder / "report.html")
     for totals in (summary, reported.totals):
         assert (totals.documents, totals.to_dict()["without_bytes"]) == (16, 2)
         assert totals.bits_per_byte == pytest.approx(bits_per_known_byte(folder / "lossy"))
     assert reported.totals.interval["bits_per_byte"] == pytest.approx(summary.interval["bits_per_byte"])
     assert all(row["bits_per_byte"] for row in (*reported.highest, *reported.lowest))
     assert "leaves out 2 documents" in describe(summary, None, {})
-    pages.write_report_page(reported, folder / "report.html")
     assert "leaves out 2 document" in (folder / "report.html").read_text()
 
 
@@ -92,7 +89,7 @@ def test_compare_pools_the_same_documents_in_each_run(runs):
     folder, _ = runs
     arguments = "compare", "whole", "lossy", "--by", "known", "--html", "compare.html"
     assert "leaves out 2 document" in fastppl(*arguments, cwd=folder).stdout
-    comparison = compare({name: Run(str(folder / name)) for name in ("whole", "lossy")})
+    comparison = compare({name: folder / name for name in ("whole", "lossy")})
     whole, lossy = (bits_per_known_byte(folder / name) for name in ("whole", "lossy"))
     assert [entry.totals.bits_per_byte for entry in comparison.entries] == pytest.approx([whole, lossy])
     value, (low, high) = comparison.entries[1].differences["bits_per_byte"]

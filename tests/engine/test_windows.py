@@ -12,9 +12,7 @@ def contexts(lengths, windowing):
     """Each scored target with the input that precedes it. A token's id is its place in the pool."""
     windows, found = windowing.cut(np.array(lengths)), []
     for chosen in group_by_length(windows.end - windows.start, 20):
-        batch = assemble_batch(
-            np.arange(sum(lengths), dtype=np.int32), windows, chosen, windowing.start_token
-        )
+        batch = assemble_batch(np.arange(sum(lengths), dtype=np.int32), windows, chosen)
         rows, columns = np.divmod(batch.positions, batch.input_ids.shape[1])
         found += [
             (t, batch.input_ids[r, : c + 1].tolist())

@@ -19,7 +19,12 @@ def test_the_declared_formats_and_protocols_are_those_that_exist():
 
 
 def test_the_command_and_the_function_take_the_same_options():
-    keywords = inspect.signature(score_corpus).parameters.keys() - {"on_progress", "int8_graph", "rules"}
+    keywords = inspect.signature(score_corpus).parameters.keys() - {
+        "on_progress",
+        "int8_graph",
+        "rules",
+        "chat_date",
+    }
     assert {option.name for option in fastppl.commands["score"].params} - {"texts", "as_json"} == keywords
 
 

@@ -55,7 +55,7 @@ def test_a_run_with_lists_of_tokens_is_checked_in_the_columns_that_are_read(mode
     (nll,) = (group.column(at) for at in range(group.num_columns) if group.column(at).path_in_schema == "nll")
     part.write_bytes(flipped(part.read_bytes(), nll.dictionary_page_offset + 100, 0))
     with pytest.raises(OutputError, match=f"{part.name} is damaged"):
-        report(Run(job[2]), None)
+        report(job[2])
 
 
 @pytest.mark.parametrize("change", [0, 1e-4])
@@ -71,7 +71,7 @@ def test_a_part_without_checksums_is_set_against_its_own_totals(change, scorer, 
         with pytest.raises(OutputError, match=f"{part.name} is damaged"):
             Run(job[2])
     else:
-        assert report(Run(job[2]), None).totals.nll == pytest.approx(summary.nll)
+        assert report(job[2]).totals.nll == pytest.approx(summary.nll)
 
 
 @pytest.mark.parametrize("name", ["part-000007-0123456789ab.parquet", "{} (copy).parquet", "backup.parquet"])
@@ -87,7 +87,7 @@ def test_a_copy_of_a_part_is_named_and_never_counted(name, scorer, tmp_path):
 def test_a_users_own_table_in_the_folder_is_not_counted(scorer, tmp_path):
     job, summary, part = scored(scorer, tmp_path)
     pq.write_table(pq.read_table(part).replace_schema_metadata(), job[2] / "mine.parquet")
-    assert report(Run(job[2]), None).totals.documents == summary.documents
+    assert report(job[2]).totals.documents == summary.documents
 
 
 def test_a_part_that_repeats_some_rows_is_named(scorer, tmp_path):

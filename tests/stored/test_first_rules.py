@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from fastppl import Scorer, compare, report, score_corpus
-from fastppl.analysis.run import Run
 from fastppl.errors import InputError, OutputError
 from fastppl.exporter import ModelError
 from fastppl.options import ReadingOptions
@@ -50,7 +49,7 @@ def zero_half(path):
 
 
 def compared(*names):
-    return compare({name: Run(f"runs/{name}") for name in names})
+    return compare({name: f"runs/{name}" for name in names})
 
 
 def test_a_run_that_no_fix_affects_resumes_and_compares_with_a_new_one():
@@ -119,7 +118,7 @@ def test_a_cached_fp32_bundle_without_checksums_is_not_used():
 def test_a_run_with_wrong_rows_opens_and_is_not_resumed(model, run, options, words):
     with pytest.raises((OutputError, ModelError), match=f"{words}.*Name a new folder"):
         scored(model, run, **options)
-    assert report(Run(f"runs/{run}")).totals.documents == 4
+    assert report(f"runs/{run}").totals.documents == 4
 
 
 def test_runs_under_two_rules_for_a_context_are_not_compared():
@@ -131,7 +130,7 @@ def test_runs_under_two_rules_for_a_context_are_not_compared():
 def test_a_run_that_counted_the_bytes_of_unknown_tokens_opens_and_is_not_resumed():
     with pytest.raises(OutputError, match="counted the bytes of text that the tokenizer does not know"):
         scored("unk", "unk")
-    assert report(Run("runs/unk")).totals.documents == 4
+    assert report("runs/unk").totals.documents == 4
     assert scored("unk", "new")[1] == expected("unk")
     assert rows("runs/new")["bytes"].null_count == 4
 
@@ -168,7 +167,7 @@ def without_reading_options(run):
 def test_a_run_that_lacks_reading_options_serves_every_command():
     scored("plain", "new")
     without_reading_options("plain")
-    assert report(Run("runs/plain")).totals.documents == 4
+    assert report("runs/plain").totals.documents == 4
     assert compared("new", "plain").entries[1].differing_settings.keys() == {"rules", "limit"}
     assert scored("plain", "plain")[1] == expected("plain")
     without_reading_options("plain")

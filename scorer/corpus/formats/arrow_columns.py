@@ -1,5 +1,6 @@
 """Takes the text and labels out of Arrow record batches, which Parquet and Arrow files both give."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,8 +10,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ...arrow_utils import as_plain_data
+from ...conversations import has_role
 from ...options import ReadingOptions
-from .columns import BINARIES, STRINGS, Header, missing_column_error, not_text_error, split_path
+from .columns import (
+    BINARIES,
+    STRINGS,
+    Header,
+    conversation_column_error,
+    missing_column_error,
+    not_text_error,
+    split_path,
+)
 from .records import CHUNK_BYTES, CHUNK_ROWS, Indices, RecordChunk, RecordColumns
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -18,12 +29,17 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 def find_header(schema: pa.Schema, reading: ReadingOptions) -> Header:
     """Returns the columns of a schema. Raises ColumnError if none holds the text."""
-    names = [inner.name for field in schema for inner in field.flatten()]
+    fields = [inner for field in schema for inner in field.flatten()]
+    names = [field.name for field in fields]
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
     text = _look_up(empty, reading.text_column)
     if text is None:
+        for field in fields:
+            if _holds_turns(field.type):
+                raise conversation_column_error(reading.text_column, field.name)
         raise missing_column_error(reading.text_column, names)
-    if text.type not in {pa.null(), *STRINGS, *BINARIES}:
+    is_string = getattr(text.type, "storage_type", text.type) in {pa.null(), *STRINGS, *BINARIES}
+    if not is_string and not _holds_turns(text.type):
         raise not_text_error(reading.text_column, text.type)
     columns = {path: _look_up(empty, path) for path in reading.columns}
     kept = {path: _storable_type(column.type) for path, column in columns.items() if column is not None}
@@ -70,10 +86,36 @@ def _storable_type(kind: pa.DataType) -> pa.DataType:
 def _take_rows(batch: pa.RecordBatch, reading: ReadingOptions, indices: Indices) -> RecordColumns:
     found = (_look_up(batch, path) for path in (reading.text_column, *reading.labels))
     text, *labels = (pa.nulls(len(batch)) if column is None else column for column in found)
-    text = text.cast(pa.large_binary())
     if len(indices) < len(batch):
         text, *labels = (column.take(indices) for column in (text, *labels))
+    if _holds_turns(text.type):
+        turns, errors = zip(*map(_turns_as_json, text), strict=True)
+        texts = pa.array(turns, pa.large_binary())
+        return RecordColumns(texts, pa.array(errors, pa.string()), labels, range(len(indices)))
+    text = getattr(text, "storage", text).cast(pa.large_binary())
     return RecordColumns(text, pa.nulls(len(indices), pa.string()), labels)
+
+
+def _holds_turns(kind: pa.DataType) -> bool:
+    """Tells whether this is a list of turns. `datasets` stores those that differ in their keys as JSON."""
+    if not isinstance(kind, _LISTS):
+        return False
+    if pa.types.is_struct(kind.value_type):
+        return has_role(kind.value_type.names)
+    return pa.types.is_map(kind.value_type) or getattr(kind.value_type, "extension_name", "") == "arrow.json"
+
+
+def _turns_as_json(turns: pa.Scalar) -> tuple[bytes | None, str | None]:
+    """Returns the JSON of a list of turns, or else an error."""
+    try:
+        values = as_plain_data(turns)
+        if values and pa.types.is_struct(turns.type.value_type):
+            # A null content is not an absent one, which would be an error.
+            absent = dict.fromkeys(turns.type.value_type.names)
+            values = [turn and absent | turn for turn in values]
+        return json.dumps(values).encode() if values else None, None
+    except ValueError:
+        return None, "the conversation holds invalid UTF-8 or invalid JSON"
 
 
 def _look_up(batch: pa.RecordBatch, path: str) -> pa.Array | None:

@@ -1,5 +1,6 @@
 """The columns of a file, and how the one that a user names is found among them."""
 
+import shlex
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -53,6 +54,15 @@ def missing_column_error(wanted: str, names: Iterable[str], hint: str = "") -> C
     return ColumnError(
         f"has no column {wanted!r}; it has {list_names(names)}. Pass --text-column with one of them, "
         f"or leave the file out by naming the others with a glob.{hint}"
+    )
+
+
+def conversation_column_error(wanted: str, found: str) -> ColumnError:
+    """Returns the error for a file that lacks the column `wanted`, and has conversations in another."""
+    name = escape_controls(found[:40])
+    return ColumnError(
+        f"has no column {wanted!r}, but it has conversations in {name!r}. To score the assistant's turns in "
+        f"them, pass --text-column {shlex.quote(name)}"
     )
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...conversations import is_conversation
 from ...options import ReadingOptions
 from ..io.errors import UnreadableError
 from ..io.text_stream import decode_utf8, encode_utf8, escape_surrogates
-from .columns import Header, missing_column_error, not_text_error, split_path
+from .columns import Header, conversation_column_error, missing_column_error, not_text_error, split_path
 from .records import CHUNK_BYTES, BadRecord, Record, RecordChunk, deferred_error, in_chunks
 
 
@@ -38,7 +39,7 @@ def find_header(raws: Iterator[bytes | BadRecord], reading: ReadingOptions) -> H
     are_strings, raws = _look_for_strings(raws)
     names: dict[str, None] = {}
     kept: dict[str, pa.DataType] = {}
-    first_error = wrong_kind = None
+    first_error = wrong_kind = with_conversations = None
     has_text = may_be_table = False
     for raw in islice(raws, _CHECKED_RECORDS):
         if isinstance(raw, BadRecord):
@@ -56,8 +57,10 @@ def find_header(raws: Iterator[bytes | BadRecord], reading: ReadingOptions) -> H
             names |= dict.fromkeys(map(escape_surrogates, paths or [name]))
         kept |= {path: pa.string() for path in reading.columns if _look_up(row, path) is not _MISSING}
         text = _look_up(row, reading.text_column)
-        if text is not _MISSING:
-            wrong_kind = _NOT_STRINGS.get(type(text))
+        if text is _MISSING:
+            with_conversations = with_conversations or next(_conversation_paths(row), None)
+        else:
+            wrong_kind = None if is_conversation(text) else _NOT_STRINGS.get(type(text))
             has_text |= wrong_kind is None
         if has_text and len(kept) == len(set(reading.columns)):
             break
@@ -66,6 +69,8 @@ def find_header(raws: Iterator[bytes | BadRecord], reading: ReadingOptions) -> H
     hint = _WHOLE_TABLE_HINT if may_be_table else ""
     if wrong_kind:
         raise not_text_error(reading.text_column, wrong_kind, hint)
+    if with_conversations:
+        raise conversation_column_error(reading.text_column, with_conversations)
     if names:
         raise missing_column_error(reading.text_column, names, hint)
     raise UnreadableError(
@@ -93,11 +98,24 @@ def parse_record(text_column: str, label_paths: list[str], are_strings: bool, ra
     text = _look_up(row, text_column)
     if type(text) is str:
         return Record(encode_utf8(text), None, labels)
-    if text is None:
+    if text is None or text == []:
         return Record(None, None, labels)
+    if is_conversation(text):
+        return Record(encode_utf8(_as_label(text)), None, labels, is_conversation=True)
     if text is _MISSING:
         return Record(None, f"the record has no field {text_column!r}", labels)
     return Record(None, f"{text_column!r} is {_NOT_STRINGS[type(text)]}, not a string", labels)
+
+
+def _conversation_paths(row: dict[str, Any]) -> Iterator[str]:
+    """Yields the paths of a record's conversations, down to one object inside it."""
+    for name, value in row.items():
+        inner = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {}
+        yield from (
+            escape_surrogates(path)
+            for path, item in (inner or {name: value}).items()
+            if is_conversation(item)
+        )
 
 
 def _look_for_strings(raws: Iterator[bytes | BadRecord]) -> tuple[bool, Iterator[bytes | BadRecord]]:

@@ -27,6 +27,7 @@ class Record(NamedTuple):
     text: bytes | None = None  # It is meant to be UTF-8, but not yet checked.
     error: str | None = None
     labels: Sequence[str | None] = ()  # These are the values of `ReadingOptions.labels`, or there are none.
+    is_conversation: bool = False  # The text is then the JSON of a list of turns.
 
 
 class BadRecord(Record):
@@ -44,6 +45,7 @@ class RecordColumns(NamedTuple):
     texts: pa.Array
     errors: pa.Array
     labels: list[pa.Array]
+    conversations: Sequence[int] = ()  # In these rows, the text is the JSON of a list of turns.
 
 
 class RecordChunk(NamedTuple):
@@ -135,23 +137,26 @@ def _parse_chunk(
     parse: Callable[[Raw], Record], label_count: int, raws: list[Raw | BadRecord], indices: Indices
 ) -> RecordColumns:
     # The lists are flat, since a container for each record would keep the garbage collector busy.
-    texts = []
+    texts: list[bytes | None] = []
     errors = []
     labels: list[str | None] = []
+    conversations = []
     no_labels = [None] * label_count
     for index in indices.tolist():
         raw = raws[index]
         try:
-            text, error, values = raw if isinstance(raw, BadRecord) else parse(raw)
+            text, error, values, is_conversation = raw if isinstance(raw, BadRecord) else parse(raw)
         except MemoryError:
-            text, error, values = NO_MEMORY
+            text, error, values, is_conversation = NO_MEMORY
+        if is_conversation:
+            conversations.append(len(texts))
         texts.append(text)
         errors.append(error)
         labels += values or no_labels
     raws.clear()
     del raw
     columns = [_label_array(labels[start::label_count]) for start in range(label_count)]
-    return RecordColumns(_binary_array(texts), pa.array(errors, pa.string()), columns)
+    return RecordColumns(_binary_array(texts), pa.array(errors, pa.string()), columns, conversations)
 
 
 def _label_array(values: list[str | None]) -> pa.Array:

@@ -5,7 +5,7 @@
 query, key, value and out are [panels, heads * head size], and a task is one head for a few panels.
 The plain reference is `AttentionCase.plain` in tests/kernels/test_operators.py.
 
-A token sees the start token's key and value, which are exact, and those of its own window up to itself.
+A token sees its window's first key and value, which are exact, and those of its own window up to itself.
 `positions` counts each window's tokens from 1, and is 0 in lanes that only fill a panel.
 
 Sums of integers are exact, and blocks of keys are counted from their window's start. So no bit of a
@@ -266,10 +266,11 @@ def attention(
 ) -> None:
     """Computes every head. `scale` and `cap` are in base 2. No token sees over `sliding_window` keys.
 
-    The three matrices are [key heads, head size]. `key_centre` is taken out of every key, which leaves less
-    to round and the same softmax. It has been taken out of `start_key` already.
+    `key_centre` [key heads, head size] is taken out of every key, which leaves less to round and the same
+    softmax. It has been taken out of `start_key` already. That and `start_value` have the key heads of each
+    first token in turn. If there are several, the second channel of `positions` tells which is a lane's.
     """
-    key_heads, size = start_key.shape
+    key_heads, size = key_centre.shape
     heads = query.shape[1] // size
     kv, rotated, attended, query_words = _split_scratch(scratch, ceil_div(size, ROWS) * ROWS, len(query))
     head_tasks = ceil_div(len(query), _TASK_PANELS)
@@ -293,9 +294,14 @@ def attention(
             _apply_rotary(query[panel, first : (query_head + 1) * size], cos[panel], sin[panel], rotated)
             query_step = _quantize_by_length(rotated, query_words, 0) * scale
             start_score = full(0.0)
-            for channel in range(size):
-                start_score = start_score + rotated[channel] * start_key[key_head, channel]
-                attended[channel] = full(start_value[key_head, channel])
+            for start in range(len(start_key) // key_heads):
+                row = start * key_heads + key_head
+                is_earlier = positions[panel, positions.shape[1] - 1] < start  # It never holds for start 0.
+                score = full(0.0)
+                for channel in range(size):
+                    score = score + rotated[channel] * start_key[row, channel]
+                    attended[channel] = where(is_earlier, attended[channel], full(start_value[row, channel]))
+                start_score = where(is_earlier, start_score, score)
             start_score = soft_cap(start_score * scale, cap) if cap else start_score * scale
             start_score = where(positions[panel, 0] < sliding_window, start_score, NEGLIGIBLE)
             prefetch(query[panel + 1, first:], size)

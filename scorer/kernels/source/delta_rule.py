@@ -36,10 +36,12 @@ class Gates(NamedTuple):
 
 
 @compiled
-def _convolve(x: Channels, positions: Array, constants: Panels, history: Panels, rows: Panels) -> None:
+def _convolve(
+    x: Channels, positions: Array, starts: Array, constants: Panels, history: Panels, rows: Panels
+) -> None:
     """Writes a row for each token of one head's panel `x`. `history` keeps the last inputs between calls.
 
-    `constants` has a row for each tap of the filters, from the oldest on, and then the start token's input.
+    `constants` has a row for each tap of the filters, from the oldest on, and then each first token's input.
     """
     taps, width = history.shape
     inputs = view(x, types.float32, (len(x), LANES))
@@ -47,7 +49,7 @@ def _convolve(x: Channels, positions: Array, constants: Panels, history: Panels,
         if positions[lane] <= 1:
             for tap in range(taps):
                 for column in range(width):
-                    history[tap, column] = constants[taps, column] if tap == 0 else full(0.0)
+                    history[tap, column] = constants[taps + starts[lane], column] if tap == 0 else full(0.0)
         newest = max(positions[lane], 1) % taps  # The input of position p is in the row p % taps.
         channels = view(history[newest], types.float32, (len(x),))
         for channel in range(len(x)):
@@ -107,10 +109,11 @@ def delta_rule(
     out: Panels,
     scratch: Channels,
 ) -> None:
-    """Computes every head. The constants are [heads, (taps + 1) * vectors in a row], for `_convolve`.
+    """Computes every head. The constants are [heads, (taps + starts) * vectors in a row], for `_convolve`.
 
-    `start_state` is [value heads, vectors in a value's row * key size]. The state's part for one of those
-    vectors stays in the first-level cache for a whole panel.
+    `start_state` is [starts * value heads, vectors in a value's row * key size]. The state's part for one of
+    those vectors stays in the first-level cache for a whole panel. If there are several starts, the second
+    channel of `positions` tells which is a lane's.
     """
     key_heads = len(key_constants)
     value_heads = len(value_constants)
@@ -118,7 +121,8 @@ def delta_rule(
     value_size = value.shape[1] // value_heads
     key_width = ceil_div(key_size, LANES)
     value_width = ceil_div(value_size, LANES)
-    taps = key_constants.shape[1] // key_width - 1
+    starts = len(start_state) // value_heads
+    taps = key_constants.shape[1] // key_width - starts
 
     # Each of these has a row for each token of a panel, and then the rows of its convolution's history.
     rows = LANES + taps
@@ -129,10 +133,11 @@ def delta_rule(
     query_channels = view(queries, types.float32, (LANES, key_width * LANES))
     key_channels = view(keys, types.float32, (LANES, key_width * LANES))
     value_channels = view(values, types.float32, (LANES, value_width * LANES))
-    vectors = local_array(FLOATS, 3)
+    vectors = local_array(FLOATS, 4)
     decays = view(vectors[0:], types.float32, (LANES,))
     betas = view(vectors[1:], types.float32, (LANES,))
     overlaps = view(vectors[2:], types.float32, (LANES,))  # These are each token's query · key.
+    lane_starts = view(vectors[3:], types.int32, (LANES,))
 
     for head in tasks(queue, value_heads):
         key_head = head * key_heads // value_heads
@@ -143,11 +148,14 @@ def delta_rule(
         )
         for panel in range(len(query)):
             lane_positions = view(positions[panel], types.int32, (LANES,))
+            last_channel = view(positions[panel, positions.shape[1] - 1 :], types.int32, (LANES,))
+            for lane in range(LANES):
+                lane_starts[lane] = max(min(last_channel[lane], starts - 1), 0)
             for x, constants, convolved, index, size in parts:
                 channels = x[panel, index * size : (index + 1) * size]
                 prefetch(channels, size)
-                filters = view(constants[index], FLOATS, (taps + 1, convolved.shape[1]))
-                _convolve(channels, lane_positions, filters, convolved[LANES:], convolved)
+                filters = view(constants[index], FLOATS, (taps + starts, convolved.shape[1]))
+                _convolve(channels, lane_positions, lane_starts, filters, convolved[LANES:], convolved)
             _scale_rows(queries, 1.0 / sqrt(full(float(key_size))), epsilon)
             _scale_rows(keys, full(1.0), epsilon)
             vectors[0] = _decay(gates, panel, head)
@@ -158,7 +166,8 @@ def delta_rule(
             for column in range(value_width):
                 state = states[column]
                 for lane in range(LANES):
-                    before = start_state[head, column * key_size :] if lane_positions[lane] <= 1 else state
+                    initial = start_state[lane_starts[lane] * value_heads + head, column * key_size :]
+                    before = initial if lane_positions[lane] <= 1 else state
                     recalled = full(0.0)
                     result = full(0.0)
                     for channel in range(key_size):
