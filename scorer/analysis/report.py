@@ -16,6 +16,7 @@ from .run import FileRow, Run
 from .statistics import EXTREME_DOCUMENTS, ONE_GROUP, Quantiles
 
 _DECILES = tuple(percent / 100 for percent in range(10, 100, 10))
+_LARGE_GROUP = 1000
 _OK_SCORES = "(from scores where status = 'ok')"
 
 
@@ -94,7 +95,7 @@ def report(
     )
     if html:
         deciles = [Decile(percent, cutoff, rows[document]) for percent, cutoff, document in samples]
-        excerpts = pages.read_excerpts(opened, rows.values())
+        excerpts = pages.read_excerpts(opened, [] if opened.settings["joined"] else rows.values())
         pages.write_page(Path(html), "report.html", report=result, deciles=deciles, excerpts=excerpts)
     return result
 
@@ -142,11 +143,14 @@ def _distribution(
     groups: dict[str, Totals],
     group_quantiles: dict[str, MetricQuantiles],
 ) -> Distribution | None:
-    """The bins span 98% of all documents, and 80% of each group shown. Perplexity's are logarithmic."""
+    """The bins span nearly all documents, and most of each group shown. Perplexity's are logarithmic."""
     ends = [quantiles[metric][0.01], quantiles[metric][0.99]]
     medians = {name: group[metric][0.5] for name, group in group_quantiles.items()}
     names = pages.shown_groups(groups, medians)
-    ends += [group_quantiles[name][metric][level] for name in names for level in (0.1, 0.9)]
+    for name in names:
+        # One stray document decides a small group's outer quantiles, and would stretch the bins.
+        levels = (0.01, 0.99) if groups[name].documents >= _LARGE_GROUP else (0.1, 0.9)
+        ends += [group_quantiles[name][metric][level] for level in levels]
     known_ends = [math.log(end) if metric == "perplexity" else end for end in ends if end is not None]
     if not known_ends:
         return None
