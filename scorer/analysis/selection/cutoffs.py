@@ -26,7 +26,7 @@ _SCORE_SETTINGS = (
     "stride",
     "start_token",
 )
-_TEXT_SETTINGS = ("max_bytes", "context", "turns")
+_TEXT_SETTINGS = ("max_bytes", "context", "turns", "chat_template")
 
 
 def own_cutoffs(values: MetricValues, criterion: Criterion, metric: Metric) -> Cutoffs:
