@@ -111,3 +111,26 @@ def test_a_file_without_room_for_scores_is_refused_before_any_is_written(
     with pytest.raises(InputError, match=f"cannot hold scores: .*{words}"):
         with_scores(scorer, tmp_path / "in")
     assert not (tmp_path / "out").exists()
+
+
+def test_lines_gain_the_same_bytes_in_bulk_as_one_by_one(scorer, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastppl.corpus.io.text_stream._LARGE_READ_BYTES", 64)
+    usual = ['{"text": "usual"}\n'] * 8
+    others = ['{"text": "a" }\n', '{"text": "b"}\r\n', '{"text": "c", "fastppl_tokens": 0}\n', '{"a": {}\n']
+    source = written(tmp_path / "x.jsonl", "".join(line for other in others for line in [*usual, other]))
+    copy, scores = with_scores(scorer, source)
+    source.chmod(0o600)
+    select(tmp_path / "run", tmp_path / "checked", with_scores=True)
+    assert copy.read_bytes() == (tmp_path / "checked" / "x.jsonl").read_bytes()
+    assert json.loads(copy.read_bytes().splitlines()[5]) == {"text": "usual"} | scores[5]
+
+
+def test_a_damaged_row_group_is_refused_only_if_every_record_is_wanted(scorer, tmp_path):
+    source = tmp_path / "x.parquet"
+    table = pa.table({"text": ["good", "lost"]})
+    pq.write_table(table, source, row_group_size=1, compression="none", write_page_checksum=True)
+    source.write_bytes(source.read_bytes().replace(b"lost", b"LOST", 1))
+    with pytest.raises(InputError, match="row 1 cannot be copied: row group 1 is damaged"):
+        with_scores(scorer, source)
+    select(tmp_path / "run", tmp_path / "out", metric="tokens", range="1:", with_scores=True)
+    assert pq.read_table(tmp_path / "out" / "x.parquet")["text"].to_pylist() == ["good"]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...corpus.copying.copies import DROPPED, AddedScores, Targets
+from ...corpus.copying.copies import DROPPED, FIELD_PREFIX, AddedScores, Targets
 from ...metrics import UNITS
 from .criteria import Criterion
 from .cutoffs import Cutoffs
@@ -19,7 +19,6 @@ from .result import BucketCounts, MetricCutoffs, SelectionCounts
 from .scores import OK, STATUSES
 
 WRITTEN_COLUMNS = ("tokens", "cross_entropy", "perplexity", "bits_per_byte")
-_FIELD_PREFIX = "fastppl_"
 
 
 class Filter(NamedTuple):
@@ -34,7 +33,7 @@ def score_schema(metrics: Sequence[Metric]) -> pa.Schema:
     """Returns the fields that --with-scores adds."""
     labels = [*WRITTEN_COLUMNS, *(metric.label for metric in metrics)]
     types = {label: pa.int64() if label in (*UNITS, "row") else pa.float64() for label in labels}
-    return pa.schema({_FIELD_PREFIX + label: kind for label, kind in types.items()})
+    return pa.schema({FIELD_PREFIX + label: kind for label, kind in types.items()})
 
 
 def bucket_names(criteria: Sequence[Criterion]) -> list[str]:
@@ -137,7 +136,7 @@ class Choice:
             filter.metric.label: partial(self._values.read, filter.metric) for filter in self._filters
         }
         readers |= {name: self._values.scores.columns[name].__getitem__ for name in WRITTEN_COLUMNS}
-        columns = [readers[field.name.removeprefix(_FIELD_PREFIX)](rows) for field in self._schema]
+        columns = [readers[field.name.removeprefix(FIELD_PREFIX)](rows) for field in self._schema]
         arrays = [pa.array(column, from_pandas=True) for column in columns]  # NaN becomes null.
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 

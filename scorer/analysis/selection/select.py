@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
+from ...corpus.copying import LOST_RECORD_ERRORS
 from ...errors import InputError, UsageError
 from ..run import Run, refuse_inside_run
 from .choice import WRITTEN_COLUMNS, Choice, Filter, bucket_names, score_schema
@@ -62,15 +65,18 @@ def select(
         The cut-offs, and the counts of what was kept and dropped. Its `to_dict()` is what `--json` prints.
 
     Raises:
-        UsageError: The keywords cannot work. This and the next two are in `fastppl.errors`.
-        InputError: A run does not fit, or an input is missing or has changed since it was scored.
-        OutputError: The output folder holds something else.
+        fastppl.errors.UsageError: The keywords cannot work.
+        fastppl.errors.InputError: A run does not fit, or an input is missing or has changed.
+        fastppl.errors.OutputError: The output folder holds something else.
+        OSError: A file cannot be read or written, as when the disk is full.
     """
     criteria = read_criteria(metric, {"percentiles": percentiles, "range": range, "buckets": buckets})
     if not criteria and not with_scores:
         raise UsageError("Give a --metric with its band, or --with-scores to write every record.")
     scored = Run(os.fspath(run), None if inputs is None else os.fspath(inputs), skip_damaged)
     _require_all_records(scored)
+    if not criteria:
+        _refuse_lost_records(scored)
     folder = Path(output)
     refuse_inside_run(folder)
     subtracted = None if minus is None else Run(os.fspath(minus), skip_damaged=skip_damaged)
@@ -106,6 +112,18 @@ def _require_all_records(run: Run) -> None:
         )
     if not run.complete:
         raise incomplete_run_error(run)
+
+
+def _refuse_lost_records(run: Run) -> None:
+    """Raises InputError if there is a failed record whose content cannot be had."""
+    for batch in run.batches(["error"]) if run.ledger.totals.failed else ():
+        for lost in batch.filter(pc.match_substring_regex(batch["error"], LOST_RECORD_ERRORS))[
+            :1
+        ].to_pylist():
+            raise InputError(
+                f"{lost['file']} row {lost['row']} cannot be copied: {lost['error']}. "
+                "To leave out the records that were not scored, add `--metric tokens --range 1:`."
+            )
 
 
 def _describe(

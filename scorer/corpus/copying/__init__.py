@@ -20,11 +20,15 @@ from ..documents import to_documents
 from ..formats import FORMATS
 from ..formats.csv import CSV, TSV
 from ..formats.json import JSON, JSONL
+from ..formats.records import RECORD_TOO_LONG
 from ..inputs.input import Input
 from ..io.compression import codec_of, compressing
 from ..io.text_stream import File
 from . import csv, json, tables, text
 from .copies import Chunks, Copies, NoRoomError
+
+# These are the errors of failed records that cannot be copied either.
+LOST_RECORD_ERRORS = rf"^(row group \d+ is damaged|{RECORD_TOO_LONG.error})"
 
 _Copy = Callable[[File, ReadingOptions, Copies], Chunks]
 _CheckRoom = Callable[[File, ReadingOptions, Sequence[str]], None]

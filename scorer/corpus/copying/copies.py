@@ -10,7 +10,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..formats.records import RecordChunk
-from ..io.errors import UnreadableError
 from ..io.text_stream import File
 
 T = TypeVar("T")
@@ -18,6 +17,7 @@ Chunks = Generator[RecordChunk, None, None]
 Targets = NDArray[np.int8]  # For each record, this has the number of the file that gets it, or DROPPED.
 
 DROPPED = -1
+FIELD_PREFIX = "fastppl_"  # It begins the name of each added score.
 
 _PREPARED_ROWS = 1 << 14
 
@@ -49,6 +49,12 @@ class Copies:
             return np.pad(targets, (0, count - len(targets)), constant_values=DROPPED)
         return targets
 
+    def scores_of(self, start: int, is_wanted: NDArray[np.bool_]) -> pa.RecordBatch:
+        """Returns the scores of the wanted ones among the records from `start` on. There must be one."""
+        assert self.scores
+        wanted = np.flatnonzero(is_wanted)
+        return self.scores.read(start, start + int(wanted[-1]) + 1).take(wanted)
+
     def one_by_one(
         self, spell: Callable[[pa.RecordBatch], Iterable[T]] | None = None
     ) -> Iterator[tuple[int, T | None]]:
@@ -67,8 +73,3 @@ class Copies:
 def counted_chunk(rows: int) -> RecordChunk:
     """Returns a chunk that will not be parsed."""
     return RecordChunk(rows, lambda _: pa.nulls(0))
-
-
-def lost_record_error(cause: object) -> UnreadableError:
-    """Returns the error for a failed record that is to be copied, and whose content cannot be had."""
-    return UnreadableError(f"{cause}. To leave out the failed records, add `--metric tokens --range 1:`")

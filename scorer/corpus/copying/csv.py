@@ -10,8 +10,9 @@ from ...options import ReadingOptions
 from ..formats.csv import CsvReader, data_rows, record_chunks
 from ..formats.csv_dialect import NO_DELIMITER, Dialect
 from ..formats.records import BadRecord
+from ..io.errors import UnreadableError
 from ..io.text_stream import File, encode_utf8, encoding_writers
-from .copies import DROPPED, Chunks, Copies, NoRoomError, lost_record_error
+from .copies import DROPPED, Chunks, Copies, NoRoomError
 
 _IN_NUMBERS = "0123456789+-.e"
 
@@ -36,7 +37,7 @@ def copy(reader: CsvReader, file: File, reading: ReadingOptions, copies: Copies)
                 text = "".join(lines.row)
                 if isinstance(cells, BadRecord):  # It has no last cell that scores could follow.
                     if not text:
-                        raise lost_record_error(cells.error)
+                        raise UnreadableError(cells.error)
                 elif scores:
                     text = _with_cells(text, cells, width, dialect.delimiter, scores)
                 writers[target](encode_utf8(text))

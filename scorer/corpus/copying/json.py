@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ...options import ReadingOptions
 from ..formats import json_records, records
@@ -18,9 +19,10 @@ from ..formats.json import TOKEN, JsonReader, Layout, line_content, split_record
 from ..formats.records import BadRecord, BoundedBuffer
 from ..io.errors import UnreadableError
 from ..io.text_stream import File, Write, encoding_writers, is_plain_utf8, stored_chunks, utf8_chunks
-from .copies import DROPPED, Chunks, Copies, NoRoomError, Targets, counted_chunk, lost_record_error
+from .copies import DROPPED, FIELD_PREFIX, Chunks, Copies, NoRoomError, Targets, counted_chunk
 
 _NOT_OBJECTS = "its records are not JSON objects"
+_PREFIX = FIELD_PREFIX.encode()
 _CHECKED_RECORDS = 1000
 _THREADED_BYTES = 1 << 20
 _PENDING_WRITES = 8
@@ -51,7 +53,7 @@ def copy(reader: JsonReader, file: File, reading: ReadingOptions, copies: Copies
         file, writers = encoding_writers(file, reading.encoding, copies.files)
         chunks = utf8_chunks(file, reading.encoding)
     layout, chunks = reader.find_layout(chunks, reading)
-    if is_verbatim and layout == "lines" and not copies.scores:
+    if is_verbatim and layout == "lines":
         yield from _copy_lines(chunks, copies)
     else:
         raws = _copy_one_by_one(split_records(layout, chunks), copies, writers, _FRAMES[layout])
@@ -79,9 +81,13 @@ def _copy_lines(chunks: Iterable[bytes], copies: Copies) -> Chunks:
     pending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1, "fastppl-write") as executor:
         for lines in _line_arrays(chunks):
-            write = partial(_write_lines, lines, copies.targets_from(row, len(lines)), copies.files)
+            targets = copies.targets_from(row, len(lines))
             row += len(lines)
             size += lines.get_total_buffer_size()
+            if (targets == DROPPED).all():
+                continue
+            scores = copies.scores_of(row - len(lines), targets != DROPPED) if copies.scores else None
+            write = partial(_write_lines, lines, targets, scores, copies.files)
             if size < _THREADED_BYTES:
                 write()
             else:
@@ -93,20 +99,49 @@ def _copy_lines(chunks: Iterable[bytes], copies: Copies) -> Chunks:
     yield counted_chunk(row)
 
 
-def _write_lines(lines: pa.LargeBinaryArray, targets: Targets, files: Sequence[File]) -> None:
+def _write_lines(
+    lines: pa.LargeBinaryArray, targets: Targets, scores: pa.RecordBatch | None, files: Sequence[File]
+) -> None:
+    """Writes lines to their files. `scores` has a row for each line that is not dropped."""
     for number, out in enumerate(files):
         is_wanted = targets == number
         if is_wanted.any():
             kept = lines if is_wanted.all() else lines.filter(is_wanted)
             if kept.null_count:
                 raise UnreadableError(records.NO_MEMORY.error)
-            _, offsets, data = kept.buffers()
-            ends = np.frombuffer(offsets, np.int64)
-            out.write(memoryview(data)[ends[0] : ends[len(kept)]])
+            if scores is not None:
+                kept = _lines_with_fields(kept, scores.filter(is_wanted[targets != DROPPED]))
+            content, _ = _joined(kept)
+            out.write(content.data)
+
+
+def _joined(lines: pa.LargeBinaryArray) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Returns the bytes of all lines without copying them, and the place after each line in those."""
+    _, offsets, data = lines.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[lines.offset :][: len(lines) + 1]
+    return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]], bounds[1:] - bounds[0]
+
+
+def _lines_with_fields(lines: pa.LargeBinaryArray, scores: pa.RecordBatch) -> pa.LargeBinaryArray:
+    """Does what `_with_fields` does to each line, and at once where all are of the usual kind."""
+    content, ends = _joined(lines)
+    are_usual = (
+        pc.min(scores[0]).as_py() > 0
+        and pc.all(pc.ends_with(lines, "}\n")).as_py()
+        and (content[ends - 3] > ord(" ")).all()
+        and _PREFIX not in content.tobytes()
+    )
+    if are_usual:
+        ending, nothing = pa.array([b"}\n", b""], pa.large_binary())
+        return pc.binary_join_element_wise(pc.binary_slice(lines, 0, -2), _members(scores), ending, nothing)
+    pairs = zip(lines.to_pylist(), _spell_fields(scores), strict=True)
+    return pa.array(
+        [_with_fields(raw, scores.schema.names, *fields) for raw, fields in pairs], pa.large_binary()
+    )
 
 
 def _line_arrays(chunks: Iterable[bytes]) -> Iterator[pa.LargeBinaryArray]:
-    """Yields the records of `split_records` in arrays. Most are views of a chunk, and a bad one is null."""
+    """Yields the records of `split_records` in arrays. One that is too long is null."""
     cut_line = BoundedBuffer(records.MAX_RECORD_BYTES + 1)  # The line feed does not count toward the limit.
     for chunk in chunks:
         content = np.frombuffer(chunk, np.uint8)
@@ -115,12 +150,12 @@ def _line_arrays(chunks: Iterable[bytes]) -> Iterator[pa.LargeBinaryArray]:
             cut_line.write(chunk)
             continue
         cut_line.write(chunk[: ends[0]])
-        yield _records_on([cut_line.take()])
+        first = _records_on([cut_line.take()])
         cut_line.write(chunk[ends[-1] :])
         buffers = [None, pa.py_buffer(ends), pa.py_buffer(chunk)]
         lines = pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
         are_all_records = (content[ends[:-1]] == ord("{")).all()
-        yield lines if are_all_records else _records_on(lines.to_pylist())
+        yield pa.concat_arrays([first, lines if are_all_records else _records_on(lines.to_pylist())])
     yield _records_on([cut_line.take()])
 
 
@@ -140,7 +175,7 @@ def _copy_one_by_one(
     for raw, (target, fields) in zip(raws, copies.one_by_one(_spell_fields), strict=False):
         if target != DROPPED:
             if isinstance(raw, BadRecord):
-                raise lost_record_error(raw.error)
+                raise UnreadableError(raw.error)
             writers[target](separators[target] + (_with_fields(raw, names, *fields) if fields else raw))
             separators[target] = frame.separator
         yield raw
@@ -150,11 +185,14 @@ def _copy_one_by_one(
 
 def _spell_fields(scores: pa.RecordBatch) -> Iterable[tuple[bytes, bool]]:
     """Returns each row's members as JSON, and whether the row was scored."""
+    return zip(_members(scores).to_pylist(), (scores[0].to_numpy() > 0).tolist(), strict=True)
+
+
+def _members(scores: pa.RecordBatch) -> pa.LargeBinaryArray:
     parts = []
     for name, column in zip(scores.schema.names, scores.columns, strict=True):
         parts += [f", {json.dumps(name)}: ", column.cast(pa.string()).fill_null("null")]
-    members = pc.binary_join_element_wise(*parts, "").cast(pa.binary())
-    return zip(members.to_pylist(), (scores[0].to_numpy() > 0).tolist(), strict=True)
+    return pc.binary_join_element_wise(*parts, "").cast(pa.large_binary())
 
 
 def _with_fields(raw: bytes, names: Collection[str], members: bytes, is_scored: bool) -> bytes:
@@ -163,7 +201,7 @@ def _with_fields(raw: bytes, names: Collection[str], members: bytes, is_scored: 
         return raw
     if not raw.lstrip().startswith(b"{"):
         raise NoRoomError(_NOT_OBJECTS)
-    if b"fastppl_" in raw:
+    if _PREFIX in raw:
         raw = _without_fields(raw, names)
     body = raw[: raw.rindex(b"}")].rstrip()
     return b"".join((body, members.removeprefix(b", ") if body.endswith(b"{") else members, raw[len(body) :]))

@@ -11,10 +11,11 @@ from ...arrow_utils import TableBuffer
 from ...options import ReadingOptions
 from ..formats import arrow, arrow_columns, parquet
 from ..io.text_stream import File, first_bytes
-from .copies import DROPPED, Chunks, Copies, counted_chunk, lost_record_error
+from .copies import DROPPED, Chunks, Copies, counted_chunk
 
 _GROUP_BYTES = 32 << 20
 _ALL_GROUPS_BYTES = 256 << 20  # The row groups that are being gathered for all the copies share this much.
+_FILTERED_BYTES = 4 << 20
 _DATASETS_KEY = b"huggingface"
 # Readers that find one of these take the columns from it, and would miss any that are added.
 _SCHEMA_KEYS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema", b"avro.schema")
@@ -67,8 +68,8 @@ def copy_arrow(file: File, reading: ReadingOptions, copies: Copies) -> Chunks:
             step = 64 * arrow_columns.rows_per_chunk(len(batch), batch.nbytes)
             for start in range(0, len(batch), step):
                 part = batch[start : start + step]
-                for target, kept in _split(part, row, copies, schema):
-                    writers[target].write_batch(kept)
+                for target, kept in _split(pa.Table.from_batches([part]), row, copies, schema):
+                    writers[target].write_table(kept)
                 row += len(part)
                 yield from arrow_columns.record_chunks(part, reading, 0, 0)
                 source.release_pages()
@@ -89,38 +90,48 @@ def _copy_group(
             writers[target].write_table(table)
 
     try:
-        for batch in parquet.batches(source, group, None):
-            for target, kept in _split(batch, row, copies, writers[0].schema):
+        for table in _gathered(parquet.batches(source, group, None)):
+            for target, kept in _split(table, row, copies, writers[0].schema):
                 rows_left -= len(kept)
-                if buffers[target].add(pa.Table.from_batches([kept])):
+                if buffers[target].add(kept):
                     flush(target)
-            row += len(batch)
-            yield batch
-    except parquet.DamagedGroupError as damage:
-        if rows_left and copies.scores:
-            raise lost_record_error(damage) from None
+            row += len(table)
+            yield from table.to_batches()
+    except parquet.DamagedGroupError:
         if rows_left:
             raise
     for target in range(len(writers)):
         flush(target)
 
 
-def _split(
-    batch: pa.RecordBatch, row: int, copies: Copies, schema: pa.Schema
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Yields the number of each copy that gets rows of a batch that begins at `row`, with those rows."""
-    targets = copies.targets_from(row, len(batch))
-    if copies.scores:
-        batch = batch[: max(len(copies.targets) - row, 0)]  # Rows that the input has gained have no scores.
-        scores = copies.scores.read(row, row + len(batch))
-        own = [
-            batch[index] for index, name in enumerate(batch.schema.names) if name not in scores.schema.names
-        ]
-        batch = pa.RecordBatch.from_arrays([*own, *scores.columns], schema=schema)
+def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Joins batches, also those just before damage. They must be read as small as the run has read them."""
+    buffer = TableBuffer(_FILTERED_BYTES)
+    try:
+        for batch in batches:
+            if buffer.add(pa.Table.from_batches([batch])):
+                yield from buffer.drain()
+    except parquet.DamagedGroupError:
+        yield from buffer.drain()
+        raise
+    yield from buffer.drain()
+
+
+def _split(table: pa.Table, row: int, copies: Copies, schema: pa.Schema) -> Iterator[tuple[int, pa.Table]]:
+    """Yields the number of each copy that gets rows of a table that begins at `row`, with those rows."""
+    targets = copies.targets_from(row, len(table))
     for target in range(len(copies.files)):
-        is_wanted = targets[: len(batch)] == target
-        if is_wanted.any():
-            yield target, batch if is_wanted.all() else arrow_columns.filter_rows(batch, is_wanted)
+        is_wanted = targets == target
+        if not is_wanted.any():
+            continue
+        kept = table if is_wanted.all() else arrow_columns.filter_rows(table, is_wanted)
+        if copies.scores:
+            scores = copies.scores_of(row, is_wanted)
+            own = [
+                kept[index] for index, name in enumerate(kept.schema.names) if name not in scores.schema.names
+            ]
+            kept = pa.Table.from_arrays([*own, *scores.columns], schema=schema)
+        yield target, kept
 
 
 def _copy_schema(schema: pa.Schema, copies: Copies) -> pa.Schema:
