@@ -74,15 +74,13 @@ class Choice:
         statuses = dict(zip(STATUSES, self._statuses[groups].sum(0).tolist(), strict=True))
         cutoffs = []
         buckets = {}
-        for criterion, metric, all_ends in self._filters:
-            pairs = (
-                [(math.nan, math.nan)] * len(criterion.bands) if group is None else all_ends[group].tolist()
-            )
-            ends = [[None if math.isnan(end) else end for end in pair] for pair in pairs]
+        for criterion, metric, by_group in self._filters:
+            pairs = np.full(by_group.shape[1:], np.nan) if group is None else by_group[group]
+            ends = [[None if math.isnan(end) else end for end in pair] for pair in pairs.tolist()]
             lows = [band.low or 0 for band in criterion.bands.values()]
-            cutoffs.append(
-                MetricCutoffs(metric.label, ends[lows.index(min(lows))][0], ends[lows.index(max(lows))][1])
-            )
+            lowest, _ = ends[lows.index(min(lows))]
+            _, highest = ends[lows.index(max(lows))]
+            cutoffs.append(MetricCutoffs(metric.label, lowest, highest))
             if criterion.has_buckets:
                 for number, name in enumerate(self._buckets):
                     buckets[name] = BucketCounts(kept[number], tokens[number], *ends[number])
@@ -114,7 +112,7 @@ class Choice:
                 if band.high is not None:
                     is_below = np.less if criterion.has_buckets else np.less_equal
                     is_inside &= is_below(values, cutoffs[:, number, 1].take(groups))
-                if number:
+                if criterion.has_buckets:
                     targets[is_inside] = number
                 is_in_any |= is_inside
             is_dropped |= ~is_in_any

@@ -87,9 +87,8 @@ def select(
     writer = SelectionWriter(scored, folder, bucket_names(criteria), note)
     if with_scores:
         writer.require_room(score_schema(metrics).names)
-    find_cutoffs = (
-        CutoffSource(reference, scored, criteria, by, subtracted).cutoffs if reference else own_cutoffs
-    )
+    cutoff_source = CutoffSource(reference, scored, criteria, by, subtracted) if reference else None
+    find_cutoffs = cutoff_source.cutoffs if cutoff_source else own_cutoffs
     values = MetricValues(scored, metrics, by, subtracted, WRITTEN_COLUMNS if with_scores else ["tokens"])
     filters = [
         Filter(criterion, metric, find_cutoffs(values, criterion, metric))
@@ -98,8 +97,8 @@ def select(
     choice = Choice(values, filters, with_scores)
     files = writer.write(choice.of_file)
 
-    groups = {name: choice.counts(number) for number, name in enumerate(values.groups.names)}
-    groups = dict(sorted(groups.items()))
+    numbers = {name: number for number, name in enumerate(values.groups.names)}
+    groups = {name: choice.counts(numbers[name]) for name in sorted(numbers)}
     overall = groups.pop("") if by is None else choice.counts()
     return Selection(folder, files, [metric.label for metric in metrics], by, overall, groups, scored.skipped)
 
@@ -116,10 +115,11 @@ def _require_all_records(run: Run) -> None:
 
 def _refuse_lost_records(run: Run) -> None:
     """Raises InputError if there is a failed record whose content cannot be had."""
-    for batch in run.batches(["error"]) if run.ledger.totals.failed else ():
-        for lost in batch.filter(pc.match_substring_regex(batch["error"], LOST_RECORD_ERRORS))[
-            :1
-        ].to_pylist():
+    if not run.ledger.totals.failed:
+        return
+    for batch in run.batches(["error"]):
+        all_lost = batch.filter(pc.match_substring_regex(batch["error"], LOST_RECORD_ERRORS))
+        for lost in all_lost[:1].to_pylist():
             raise InputError(
                 f"{lost['file']} row {lost['row']} cannot be copied: {lost['error']}. "
                 "To leave out the records that were not scored, add `--metric tokens --range 1:`."

@@ -132,31 +132,26 @@ class SelectionWriter:
         self, source: Input, targets: Targets, scores: AddedScores | None, staged: Mapping[int, Path]
     ) -> None:
         """Writes the copies for some buckets, and raises InputError if the input is not what was scored."""
-        if len(staged) < len(self._buckets):
-            file_numbers = np.full(
-                len(self._buckets) + 1, DROPPED, np.int8
-            )  # The last is for DROPPED itself.
-            file_numbers[list(staged)] = range(len(staged))
-            targets = file_numbers[targets]
+        # Only the missing buckets have a file. The last of these numbers is for DROPPED itself.
+        file_numbers = np.full(len(self._buckets) + 1, DROPPED, np.int8)
+        file_numbers[list(staged)] = range(len(staged))
         stamp = self._run.manifest.inputs[source.name].stamp
-        is_untouched = stamp is not None and stamp == source.stamp and _is_as_listed(source)
+        is_trusted = stamp is not None and stamp == source.stamp and _is_as_listed(source)
+        reading = self._reading
         quoting = self._run.inputs.reading_of(source).quoting
-        reading = (
-            self._reading if quoting == self._reading.quoting else replace(self._reading, quoting=quoting)
-        )
+        if quoting != reading.quoting:
+            reading = replace(reading, quoting=quoting)
         with ExitStack() as stack:
-            copies = Copies(
-                [stack.enter_context(path.open("wb")) for path in staged.values()], targets, scores
-            )
-            found = copy_records(source, reading, copies, None if is_untouched else self._schema)
-        if is_untouched and not _is_as_listed(source):
-            raise InputError(
-                f"{source.location} was touched while it was copied. Run the same command again."
-            )
-        has_same_texts = is_untouched or self._run.ledger.matches(
+            files = [stack.enter_context(path.open("wb")) for path in staged.values()]
+            copies = Copies(files, file_numbers[targets], scores)
+            found = copy_records(source, reading, copies, None if is_trusted else self._schema)
+        if is_trusted and not _is_as_listed(source):
+            raise InputError(f"{source.location} was touched while it was copied. Run the command again.")
+        if found.rows != len(targets):
+            raise changed_input_error(source)
+        if not is_trusted and not self._run.ledger.matches(
             source.name, found.rows, found.texts, found.labels
-        )
-        if found.rows != len(targets) or not has_same_texts:
+        ):
             raise changed_input_error(source)
 
 

@@ -25,7 +25,7 @@ _NOT_OBJECTS = "its records are not JSON objects"
 _PREFIX = FIELD_PREFIX.encode()
 _CHECKED_RECORDS = 1000
 _THREADED_BYTES = 1 << 20
-_PENDING_WRITES = 8
+_PENDING_WRITES = 4
 
 
 class _Frame(NamedTuple):
@@ -144,19 +144,28 @@ def _line_arrays(chunks: Iterable[bytes]) -> Iterator[pa.LargeBinaryArray]:
     """Yields the records of `split_records` in arrays. One that is too long is null."""
     cut_line = BoundedBuffer(records.MAX_RECORD_BYTES + 1)  # The line feed does not count toward the limit.
     for chunk in chunks:
-        content = np.frombuffer(chunk, np.uint8)
-        ends = np.flatnonzero(content == ord("\n")).astype(np.int64, copy=False) + 1
-        if not len(ends):
+        start = chunk.find(b"\n") + 1
+        if not start:
             cut_line.write(chunk)
             continue
-        cut_line.write(chunk[: ends[0]])
-        first = _records_on([cut_line.take()])
-        cut_line.write(chunk[ends[-1] :])
-        buffers = [None, pa.py_buffer(ends), pa.py_buffer(chunk)]
-        lines = pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
-        are_all_records = (content[ends[:-1]] == ord("{")).all()
-        yield pa.concat_arrays([first, lines if are_all_records else _records_on(lines.to_pylist())])
+        cut_line.write(chunk[:start])
+        first_line = cut_line.take()
+        if isinstance(first_line, BadRecord) or len(first_line) > len(chunk):
+            yield _records_on([first_line])
+            first_line = b""
+        end = chunk.rfind(b"\n") + 1
+        cut_line.write(chunk[end:])
+        yield _split_lines(first_line + memoryview(chunk)[start:end])
     yield _records_on([cut_line.take()])
+
+
+def _split_lines(block: bytes) -> pa.LargeBinaryArray:
+    """Returns the records of whole lines, as a view of `block` unless a line is blank or unusual."""
+    content = np.frombuffer(block, np.uint8)
+    bounds = np.concatenate([[0], np.flatnonzero(content == ord("\n")) + 1], dtype=np.int64)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(block)]
+    lines = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+    return lines if (content[bounds[:-1]] == ord("{")).all() else _records_on(lines.to_pylist())
 
 
 def _records_on(lines: Iterable[bytes | BadRecord]) -> pa.LargeBinaryArray:
