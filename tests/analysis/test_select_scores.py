@@ -60,6 +60,7 @@ def test_an_indented_array_gains_the_metrics_that_it_was_chosen_by(scorer, tmp_p
         records[1] | scores[1] | {"fastppl_q": 2, "fastppl_bytes": 3},
         records[3] | scores[3] | {"fastppl_q": 10, "fastppl_bytes": 4},
     ]
+    assert '"fastppl_q": 10.0, "fastppl_bytes": 4\n' in copy.read_text()
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "arrow"])

@@ -200,7 +200,11 @@ def _spell_fields(scores: pa.RecordBatch) -> Iterable[tuple[bytes, bool]]:
 def _members(scores: pa.RecordBatch) -> pa.LargeBinaryArray:
     parts = []
     for name, column in zip(scores.schema.names, scores.columns, strict=True):
-        parts += [f", {json.dumps(name)}: ", column.cast(pa.string()).fill_null("null")]
+        numbers = column.cast(pa.string())
+        if pa.types.is_floating(column.type) and pc.any(pc.equal(pc.floor(column), column)).as_py():
+            # A reader that meets only whole numbers in its first file would take the field for integers.
+            numbers = pc.replace_substring_regex(numbers, r"^(-?\d+)$", r"\1.0")
+        parts += [f", {json.dumps(name)}: ", numbers.fill_null("null")]
     return pc.binary_join_element_wise(*parts, "").cast(pa.large_binary())
 
 
