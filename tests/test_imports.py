@@ -8,10 +8,11 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 # Every place but the exporter may import these.
-SHARED = {"arrow_utils", "drift", "errors", "metrics", "options", "wording"}
+SHARED = {"arrow_utils", "conversations", "drift", "errors", "metrics", "options", "wording"}
 MAY_IMPORT = {
     "exporter": set(),
     **{place: {"errors"} for place in sorted(SHARED)},
+    "drift": {"errors", "conversations"},
     "corpus": SHARED,
     "store": SHARED,
     "kernels": SHARED | {"exporter"},
@@ -24,7 +25,12 @@ MAY_IMPORT = {
 
 # The exporter's own __init__ is for users. The scorer may also import these of its modules.
 EXPORTER_MODULES = {"api", "bundle", "cache", "errors", "graph.device_tests", "probe", "progress", "runtime"}
-EXPORTER_MODULES |= {"tokenizer.codec", "tokenizer.start_token", "tokenizer.unknown_text"}
+EXPORTER_MODULES |= {
+    "tokenizer.chat_template",
+    "tokenizer.codec",
+    "tokenizer.start_token",
+    "tokenizer.unknown_text",
+}
 
 
 def imports(place):

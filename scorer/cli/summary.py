@@ -17,6 +17,12 @@ INT8_GRAPHS = {
     "stock": "stock graph, with onnxruntime's operators",
 }
 
+_TURNS = {
+    "assistant": "each of the assistant's, with its end-of-turn token",
+    "last": "the assistant's last, with its end-of-turn token",
+    "all": "all, from the second token of the chat template's text on",
+}
+
 
 def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals: Rows | None = None) -> Rows:
     """Returns the rows that `score` and `report` both begin with: the metrics, the amount and the model."""
@@ -30,6 +36,7 @@ def overview(totals: "Totals", complete: bool, settings: dict[str, Any], signals
         ("model", "{model} in {precision} on {device}".format(**settings)),
         *([("graph", "your own, as it is; no drift guard applies")] if is_own_graph else []),
         *([("int8", INT8_GRAPHS.get(graph, graph))] if graph else []),
+        *([("turns", _TURNS[settings["turns"]])] if settings.get("chat_template") else []),
         ("windows", _windowing(settings)),
     ]
 
@@ -110,5 +117,8 @@ def _windowing(settings: dict[str, Any]) -> str:
     overlap = "no overlap" if stride == window else f"stride {stride:,}"
     token = settings["start_token"]
     start = "a document's first token unscored" if token is None else f"each begun by token {token}"
+    if settings.get("chat_template"):
+        start = "" if token is None else f", each later one begun by token {token}"
+        return f"up to {counted(window, 'token')} of one conversation, {overlap}{start}"
     context = ", after a context" if settings.get("context") else ""
     return f"up to {counted(window, 'token')} of one document{context}, {overlap}, {start}"

@@ -21,7 +21,7 @@ from ..conversations import (
 )
 from ..errors import UsageError
 from ..exporter.tokenizer.codec import TokenDecoder, TokenIds
-from ..metrics import LN2
+from ..metrics import LN2, WINDOW_COLUMNS
 from ..options import ScoringOptions
 from .batches import LogProbs
 
@@ -33,7 +33,7 @@ SCORES_SCHEMA = pa.schema(
 )
 IFD_SCHEMA = pa.schema(dict.fromkeys(("nll_alone", "ifd"), pa.float64()))
 # Where a protocol makes one row of all the text, these are the scored tokens and the nll of each window.
-WINDOWS_SCHEMA = pa.schema({"window_tokens": pa.list_(pa.int64()), "window_nll": pa.list_(pa.float64())})
+WINDOWS_SCHEMA = pa.schema(zip(WINDOW_COLUMNS, map(pa.list_, (pa.int64(), pa.float64())), strict=True))
 PER_TOKEN_SCHEMA = pa.schema(
     {
         "token_ids": pa.list_(pa.int32()),

@@ -10,7 +10,7 @@ from ..corpus.formats.columns import list_names
 from ..corpus.inputs.input import Input, map_inputs
 from ..corpus.io.errors import UnreadableError
 from ..corpus.reader import check_inputs
-from ..engine.columns import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA
+from ..engine.columns import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA, WINDOWS_SCHEMA
 from ..engine.scorer import Scorer
 from ..errors import InputError
 from ..store.folder import RunFolder
@@ -70,7 +70,8 @@ def output_schema(manifest: RunManifest, scorer: Scorer) -> pa.Schema:
     labels = [field for field in document_schema(manifest.kept) if field.name not in INPUT_COLUMNS]
     fields = [*labels, *scorer.schema]
     # The optional columns always count as ours, so that no option changes the name of a kept column.
-    ours = {field.name for field in (*fields, *PER_TOKEN_SCHEMA, *SIGNALS_SCHEMA)}
+    # Those of --ifd cannot, since stored runs may have kept a column of such a name.
+    ours = {field.name for field in (*fields, *PER_TOKEN_SCHEMA, *SIGNALS_SCHEMA, *WINDOWS_SCHEMA)}
     columns = []
     for field in fields:
         bare_name = field.name.removeprefix(KEPT_PREFIX)

@@ -20,7 +20,9 @@ from fastppl.engine.chat.encoder import ChatEncoder
 from fastppl.exporter.bundle import RULES
 from fastppl.exporter.checkpoint.locate import Checkpoint
 from fastppl.exporter.tokenizer.chat_template import ChatTemplate
+from fastppl.exporter.tokenizer.codec import Tokenizer
 from fastppl.exporter.tokenizer.tokenizer_json import TokenizerJson
+from fastppl.exporter.tokenizer.unknown_text import encodes_any_text
 from helpers import byte_tokenizer
 from reference.tokenizer_cases import CASES, write_case
 
@@ -110,8 +112,6 @@ def test_every_kind_of_tokenizer_scores_the_tokens_that_overlap_a_turn(template,
     answers = ["the river rose", "12 cafe\u0301s ﬁ 東京", "a  b"]
     turns = exchanges("Say it", answers[0], "e\u0301 again", answers[1], "x", answers[2])
     for index, name in enumerate(CASES):
-        if name == "llama without bytes":  # It drops characters, after which transformers' offsets are wrong.
-            continue
         folder = write_case(tmp_path / str(index), name)
         tokenizer = AutoTokenizer.from_pretrained(folder)
         text = tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
@@ -119,6 +119,8 @@ def test_every_kind_of_tokenizer_scores_the_tokens_that_overlap_a_turn(template,
         checkpoint = Checkpoint.locate(folder, None)
         ours = TokenizerJson.read(checkpoint, folder / "tokenizer.json", RULES)
         ours.write(tmp_path / "ours.json")
+        if not encodes_any_text(Tokenizer(tmp_path / "ours.json")):
+            continue  # Where characters are dropped or fused into one unknown token, offsets mean little.
         own_template = ChatTemplate.of_checkpoint(checkpoint, ours.settings).with_source(template)
         encoder = ChatEncoder(own_template, tmp_path / "ours.json", "assistant", date.today())
         ids, token_spans, _ = encoder.encode(Conversation.of(turns))

@@ -1,7 +1,9 @@
 """What other libraries write as input, and read as output."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -74,10 +76,15 @@ def test_a_scorer_takes_each_librarys_column_with_its_nulls(scorer):
 
 
 @pytest.mark.parametrize("processes", [None, 2])
-def test_a_scorer_works_inside_datasets_map(processes, scorer):
+def test_the_manuals_recipe_for_datasets_map_keeps_the_users_columns(processes, scorer):
     import datasets
 
-    data = datasets.Dataset.from_dict({"text": (texts := random_texts(50, 30))})
-    expected = scorer.score(texts)["nll"].to_pylist()
-    mapped = data.map(lambda batch: scorer.score(batch["text"]).to_pydict(), batched=True, num_proc=processes)
-    assert list(mapped["nll"]) == pytest.approx(expected, rel=1e-6)
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text("utf-8")
+    recipe = {"scorer": scorer}
+    exec(re.search(r"def add_scores.*?\n\n", page, re.DOTALL)[0], recipe)
+    texts = [*random_texts(49, 30), ""]
+    own = {"text": texts, "tokens": [["a"]] * 50, "status": [200] * 50}
+    data = datasets.Dataset.from_dict(own)
+    mapped = data.map(recipe["add_scores"], batched=True, batch_size=20, num_proc=processes).to_dict()
+    assert {name: mapped[name] for name in own} == own
+    assert mapped["fastppl_nll"] == pytest.approx(scorer.score(texts)["nll"].to_pylist(), rel=1e-6)
