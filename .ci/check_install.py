@@ -26,6 +26,7 @@ COMMANDS = """
 export model bundle --precision int8
 score bundle in.jsonl -o int8
 score model in.jsonl -o fp32
+status fp32
 report fp32 --html report.html
 compare fp32 int8 --html compare.html
 select fp32 -o kept --metric bits_per_byte --percentiles 10:90

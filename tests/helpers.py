@@ -1,6 +1,7 @@
 """Tiny checkpoints with seeded weights, and small conveniences."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from fastppl.corpus.reader import check_inputs, read_chunks
 from fastppl.engine.batches import Batch
 from fastppl.options import ReadingOptions
 from fastppl.store.folder import is_run_folder
+from forked import Forked
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 VALUES = json.loads((Path(__file__).parent / "reference" / "values.json").read_bytes())
@@ -158,7 +160,21 @@ def command(*arguments):
     return [sys.executable, "-m", "fastppl", *map(str, arguments)]
 
 
-def fastppl(*arguments, **options):
-    result = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=120, **options)
+def python_variables(environment):
+    return {name: value for name, value in environment.items() if name.startswith("PYTHON")}
+
+
+STARTED_WITH = python_variables(os.environ)
+
+
+def fastppl(*arguments, fresh=False, **options):
+    """Runs the command. It gets a `fresh` interpreter if asked, or if a fork could not heed the options."""
+    variables = python_variables(options.get("env", os.environ))
+    if fresh or variables != STARTED_WITH or options.keys() - {"cwd", "env"}:
+        result = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=120, **options)
+    else:
+        process = Forked(*arguments, **options)
+        stdout, stderr = (output.decode().replace("\r\n", "\n") for output in process.communicate())
+        result = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
     assert "Traceback" not in result.stderr, result.stderr
     return result

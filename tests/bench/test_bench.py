@@ -8,13 +8,28 @@ from fastppl.bench.workload import Workload
 from fastppl.cli.bench import _table
 from fastppl.drift import Drift
 from fastppl.engine.windows import Windowing
-from helpers import fastppl, random_texts, write_jsonl
+from forked import Forked
+from helpers import random_texts, write_jsonl
+
+# No test looks at a speed, so each is measured only briefly.
+BRIEF = """
+from functools import partial
+from fastppl.bench import timing
+timing._SECONDS = 0.2
+timing.tokens_ceiling = partial(timing.tokens_ceiling, seconds=0.05)
+"""
+
+
+def bench(*arguments, setup=""):
+    process = Forked("bench", *arguments, setup=BRIEF + setup)
+    stdout, stderr = process.communicate()
+    assert (process.returncode, b"Traceback" in stderr) == (0, False), stderr
+    return stdout.decode()
 
 
 def test_each_precision_and_thread_count_gets_a_row(model, tmp_path):
     texts = random_texts(300, 20)
-    result = fastppl("bench", model, write_jsonl(tmp_path / "in.jsonl", texts), "--threads", "1,2", "--json")
-    report = json.loads(result.stdout)
+    report = json.loads(bench(model, write_jsonl(tmp_path / "in.jsonl", texts), "--threads", "1,2", "--json"))
     assert report["input_bytes"] == pytest.approx(sum(map(len, texts)))
     rows = report["results"]
     assert [(row["precision"], row["threads"]) for row in rows] == [
@@ -31,7 +46,8 @@ def test_each_precision_and_thread_count_gets_a_row(model, tmp_path):
 
 
 def test_without_input_it_times_built_in_text(model):
-    lines = fastppl("bench", model, "--precision", "int8", "--threads", 1).stdout.splitlines()
+    in_one_process = "timing._in_fresh_process = lambda function, *arguments: function(*arguments)"
+    lines = bench(model, "--precision", "int8", "--threads", 1, setup=in_one_process).splitlines()
     assert "built-in text" in lines[0]
     row = dict(zip(lines[2].replace("peak MB", "peak").split(), lines[3].split(), strict=False))
     assert (row["precision"], row["hours"], row["drift"][-1]) == ("int8", "-", "%")

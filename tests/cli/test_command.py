@@ -19,8 +19,9 @@ perplexity word_perplexity bits_per_byte bits_per_char interval settings tokens_
 def test_export_then_score_beside_a_users_own_scorer_py(model, scorer, tmp_path):
     (tmp_path / "scorer.py").write_text("raise SystemExit('not ours')")
     write_jsonl(tmp_path / "in.jsonl", texts := random_texts(30, 50))
-    assert fastppl("export", model, "bundle", cwd=tmp_path).returncode == 0
-    result = fastppl("score", "bundle", "in.jsonl", "--limit", 20, "-o", "run", "--json", cwd=tmp_path)
+    assert fastppl("export", model, "bundle", cwd=tmp_path, fresh=True).returncode == 0
+    job = "score", "bundle", "in.jsonl", "--limit", 20, "-o", "run", "--json"
+    result = fastppl(*job, cwd=tmp_path, fresh=True)
     summary = json.loads(result.stdout)
     assert result.returncode == 0
     assert set(SUMMARY.split()) <= set(summary)

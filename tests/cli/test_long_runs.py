@@ -13,31 +13,30 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastppl import score_corpus, status
-from helpers import assert_same_rows, command, fastppl, random_texts, rows, write_jsonl
+from forked import Forked
+from helpers import assert_same_rows, fastppl, random_texts, rows, write_jsonl
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 
 
-def start(*arguments, setup="", **options):
-    """The command, with saves that come at once, and a slow model so that it is still running after them."""
-    code = f"""
+# Saves come at once, and the model is slow, so that the command is still running after them.
+SLOW = """
 import os, signal, time
-from fastppl import cli
 from fastppl.engine.backends.cpu import Session
 from fastppl.store import part_writer
 part_writer.SAVE_SECONDS, run = 0.05, Session.run
 Session.run = lambda *a: time.sleep(0.02) or run(*a)
-{setup}
-cli.main()
 """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", code, "score", *map(str, arguments)], **pipes, **options)
+
+
+def start(*arguments, setup=""):
+    return Forked("score", *arguments, setup=SLOW + setup)
 
 
 def wait_for_rows(process, run, more_than=0):
     while not (list(run.glob("*.parquet")) and len(rows(run)) > more_than):
         assert process.poll() is None, process.communicate()
-        time.sleep(0.02)
+        time.sleep(0.1)
 
 
 @pytest.fixture(scope="module")
@@ -61,12 +60,14 @@ def add_and_stop(writer, item):
         print(len(item))
         os.kill(os.getpid(), {int(number)})
 part_writer.PartWriter.add = add_and_stop
+from fastppl import cli
+cli.main()
 """
-    process = start(model, source, "-o", tmp_path / "run", setup=setup)
-    finished, messages = process.communicate(timeout=60)
+    job = "score", model, source, "-o", tmp_path / "run"
+    process = subprocess.run([sys.executable, "-c", SLOW + setup, *job], capture_output=True, timeout=60)
     assert process.returncode == exit_status
-    assert messages.splitlines()[-1].startswith(b"Interrupted. The finished rows are in")
-    assert len(rows(tmp_path / "run")) == int(finished) > 0
+    assert process.stderr.splitlines()[-1].startswith(b"Interrupted. The finished rows are in")
+    assert len(rows(tmp_path / "run")) == int(process.stdout) > 0
 
 
 def test_kill_9_mid_file_and_mid_write_loses_and_doubles_no_row(model, source, plain, tmp_path):
@@ -120,11 +121,9 @@ def test_a_damaged_file_gives_status_3_and_its_last_good_row(model, source, tmp_
 
 
 def piped(data, *arguments):
-    result = subprocess.run(
-        command("score", *arguments, "--json"), input=data, capture_output=True, timeout=120
-    )
-    assert b"Traceback" not in result.stderr, result.stderr
-    return json.loads(result.stdout) if result.stdout else result.stderr.decode()
+    stdout, stderr = Forked("score", *arguments, "--json", input=data).communicate()
+    assert b"Traceback" not in stderr, stderr
+    return json.loads(stdout) if stdout else stderr.decode()
 
 
 def test_stdin_is_read_in_any_format_that_streams(model, scorer):

@@ -198,6 +198,7 @@ def rewritten(bundle, graph):
     return Scorer(bundle.folder)
 
 
+@pytest.mark.usefixtures("quick_sessions")
 def test_a_damaged_graph_is_refused_when_it_opens_or_else_runs_within_its_memory(tmp_path):
     bundle = export(make_checkpoint(tmp_path / "model", "qwen3"), tmp_path / "bundle", precision="int8")
     outcomes = []

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,8 @@ import pytest
 from fastppl import Scorer
 from fastppl.exporter import ModelError, checksums, export, load_bundle
 from fastppl.exporter.api import received_bundle
-from helpers import command, make_checkpoint
+from forked import Forked
+from helpers import make_checkpoint
 
 
 def test_a_moved_bundle_needs_neither_its_checkpoint_nor_a_cache(scorer, tmp_path, monkeypatch):
@@ -33,8 +33,7 @@ def test_the_cache_follows_content_and_not_names(model, tmp_path):
 
 def test_two_exports_at_once_give_one_whole_bundle(model, tmp_path, monkeypatch):
     monkeypatch.setenv("FASTPPL_CACHE", str(tmp_path))
-    arguments = command("score", model, "--text", "hello", "--json")
-    processes = [subprocess.Popen(arguments, stdout=subprocess.PIPE) for _ in range(2)]
+    processes = [Forked("score", model, "--text", "hello", "--json") for _ in range(2)]
     first, second = (json.loads(process.communicate()[0])["nll"] for process in processes)
     assert first == second
     assert sum(path.is_dir() for path in (tmp_path / "bundles").iterdir()) == 1

@@ -31,7 +31,7 @@ TARGETS = [
 
 
 @pytest.fixture(params=TARGETS)
-def target(request):
+def target(request, quick_sessions):
     return request.param
 
 

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pyarrow.parquet as pq
 import pytest
 
-from fastppl import Scorer, score_corpus
+from fastppl import Scorer, score_corpus, status
 from helpers import assert_same_rows, fastppl, random_texts, rows, write_jsonl, written
 
 pytestmark = pytest.mark.services
@@ -97,9 +97,12 @@ def test_a_cluster_run_that_is_stopped_goes_on_without_the_cluster(cluster, mode
     with subprocess.Popen([sys.executable, "-c", code, *job, "--ray", cluster.address]) as process:
         while not (any(run.glob("*.parquet")) and len(rows(run))) and process.poll() is None:
             time.sleep(0.05)
+        running = status(run)
+        assert (running.state, 0 < running.share < 1, running.seconds_left > 0) == ("running", True, True)
         process.terminate()
         assert process.wait(60) == 128 + signal.SIGTERM
     assert 0 < len(rows(run)) < len(rows(plain))
+    assert (status(run).state, status(run).documents) == ("stopped", len(rows(run)))
     assert json.loads(fastppl(*job, "--json").stdout)["complete"]
     assert_same_rows(run, plain)
 
