@@ -122,7 +122,8 @@ def make_run(run: Path, path: Path, batches: Iterator) -> None:
         labels = {"file": pa.repeat(source.name, count), "row": start + np.arange(count)}
         labels |= {"id": batch["id"], "lang": batch["lang"]}
         errors = pa.nulls(count, pa.string())
-        documents = pa.record_batch([*labels.values(), batch["text"], errors], schema=document_schema(kept))
+        content = batch["text"], errors, pa.repeat(False, count)
+        documents = pa.record_batch([*labels.values(), *content], schema=document_schema(kept))
         size = pc.binary_length(batch["text"]).cast(pa.int64())
         tokens = pc.divide(size, 4)
         nll = tokens.to_numpy() * random.normal(3.3, 0.4, count)
