@@ -12,8 +12,12 @@ Turn = dict[str, Any]
 # This column of a batch of documents tells which of its texts are the JSON of a `Conversation`.
 IS_CONVERSATION = "is_conversation"
 
+# Data sets keep their conversations under these names.
+USUAL_COLUMNS = ("messages", "conversation", "conversations")
+
+# The second key of each is ShareGPT's. It counts only in a turn that has no value for the first.
 _ROLE_KEYS = ("role", "from")
-_TURN_KEYS = {"role": "role", "from": "role", "content": "content", "value": "content"}
+_CONTENT_KEYS = ("content", "value")
 _ROLES = (
     dict.fromkeys(("human", "prompter"), "user")
     | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai"), "assistant")
@@ -45,7 +49,11 @@ class Conversation(str):
             raise ConversationError("the conversation is not a JSON array")
         turns = list(map(_parsed, turns))
         messages = [_standard_turn(turn, number) for number, turn in enumerate(turns, 1)]
-        is_sharegpt = bool(turns) and "from" in map(str.lower, turns[0])
+        if turns and turns[0].get("tool_calls", []) is None:
+            # A table has given this turn the keys of all others, and done the same to calls and tools.
+            messages = _without_nulls(messages)
+            tools = _without_nulls(tools)
+        is_sharegpt = bool(turns) and _given_key(turns[0], _ROLE_KEYS).lower() == "from"
         if is_sharegpt and system and isinstance(system, str) and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": system})
         return cls.from_parts(messages, _standard_tools(tools, is_sharegpt))
@@ -139,9 +147,8 @@ def _standard_turn(given: Any, number: int) -> Turn:
     """Drops the keys whose value is null, as transformers does. A table gives every turn all keys."""
     if not isinstance(given, dict):
         raise ConversationError(f"turn {number} is not an object")
-    turn: Turn = {
-        _TURN_KEYS.get(key.lower()) or key: value for key, value in given.items() if value is not None
-    }
+    renamed = {_given_key(given, _ROLE_KEYS): "role", _given_key(given, _CONTENT_KEYS): "content"}
+    turn: Turn = {renamed.get(key) or key: value for key, value in given.items() if value is not None}
     if not isinstance(turn.get("role"), str):
         raise ConversationError(f"turn {number} has no role")
     role = turn["role"].strip().lower()
@@ -154,11 +161,23 @@ def _standard_turn(given: Any, number: int) -> Turn:
         turn["tool_calls"] = _standard_calls(turn["tool_calls"], number)
         if not turn["tool_calls"]:
             del turn["tool_calls"]
-    if not any(key.lower() in ("content", "value") for key in given) and "tool_calls" not in turn:
+    if not any(key.lower() in _CONTENT_KEYS for key in given) and "tool_calls" not in turn:
         raise ConversationError(f"turn {number} has no content")
     if "content" in turn and turn["role"] != "tool":  # A tool may answer with any JSON.
         turn["content"] = _standard_content(turn["content"], number)
     return turn
+
+
+def _given_key(turn: Turn, names: tuple[str, str]) -> str:
+    """Returns the first of two keys that has a value, in the turn's own letter case."""
+    given = {key.lower(): key for key, value in turn.items() if value is not None}
+    return given.get(names[0]) or given.get(names[1]) or names[0]
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _standard_content(content: Any, number: int) -> str | list[dict[str, str]]:

@@ -167,6 +167,9 @@ class Checkpoint:
             if default:
                 for_tools = repository.find("additional_chat_templates/tool_use.jinja")
                 return {"default": default} | ({"tool_use": for_tools} if for_tools else {})
+            settings = repository.find(_TOKENIZER_SETTINGS[0])
+            if repository is not self.tokenizer and settings and read_json(settings).get("chat_template"):
+                return {"default": settings}
         is_for_processor = "text_config" in self.config and "chat_template" not in self.tokenizer_settings[0]
         processors = self.tokenizer.find("chat_template.json") if is_for_processor else None
         return {"default": processors} if processors else {}

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -46,20 +46,22 @@ class Tokenizer:
             self._tokenizer.encode_special_tokens = self._as_text
 
     @classmethod
-    def with_escape(cls, path: Path, escape: str) -> Self:
-        """Returns a tokenizer that matches special tokens, but takes one with `escape` inside it for text.
+    def with_escape(cls, path: Path, markers: Collection[str], escape: str) -> Self:
+        """Returns a tokenizer that takes one of the added tokens `markers` for text if `escape` is inside it.
 
-        Special tokens are matched first. Then a normalizer takes the escape out.
+        The markers are matched first, and a later step takes the escape out.
         """
         content = read_json(path)
-        removal = {"type": "Replace", "pattern": {"String": escape}, "content": ""}
-        normalizer = {
-            "type": "Sequence",
-            "normalizers": list(filter(None, [removal, content.get("normalizer")])),
-        }
-        added = [
-            token | {"normalized": False} if token["special"] else token for token in content["added_tokens"]
-        ]
+        added = content["added_tokens"]
+        pattern = {"String": escape}
+        are_normalized = any(token["normalized"] for token in added if token["content"] in markers)
+        if are_normalized and content.get("normalizer") and not content.get("pre_tokenizer"):
+            # SentencePiece's normalizer adds spaces, so these markers must still be matched after it.
+            split = {"type": "Split", "pattern": pattern, "behavior": "Removed", "invert": False}
+            return cls(content | {"pre_tokenizer": split}, matches_special=True)
+        steps = [{"type": "Replace", "pattern": pattern, "content": ""}, content.get("normalizer")]
+        normalizer = {"type": "Sequence", "normalizers": list(filter(None, steps))}
+        added = [token | {"normalized": False} if token["content"] in markers else token for token in added]
         return cls(content | {"normalizer": normalizer, "added_tokens": added}, matches_special=True)
 
     def encode(self, text: str) -> TokenIds:

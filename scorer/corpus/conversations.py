@@ -6,23 +6,25 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..arrow_utils import as_plain_data
-from ..conversations import CONVERSATION_FAILURES, Conversation, describe_failure
+from ..conversations import CONVERSATION_FAILURES, USUAL_COLUMNS, Conversation, describe_failure
 from ..options import ReadingOptions
 from .formats.records import RecordColumns
 
-# In a column of such a name, a string that begins like a JSON array of objects is a conversation too. That
-# is how CSV holds one, and some Parquet files do.
-_USUAL_COLUMNS = ("messages", "conversation", "conversations")
-_ARRAY_OF_OBJECTS = r"^\s*\[\s*\{"
+# A string is a conversation too, if it has both patterns and its column has one of the USUAL_COLUMNS' names.
+# That is how CSV holds one, and some Parquet files do.
+_ARRAY_OF_OBJECTS = r"^\s*\[\s*(\{|\]\s*$)"
+_ROLE_OR_NO_TURN = r'(?i)"(role|from)"\s*:|^\s*\[\s*\]'
 
 
 def find_conversations(parsed: RecordColumns, reading: ReadingOptions) -> NDArray[np.bool_]:
     """Tells for each record whether its text is the JSON of a list of turns."""
     found = np.zeros(len(parsed.texts), bool)
     found[list(parsed.conversations)] = True
-    if reading.text_column.rpartition(".")[2].strip().lower() in _USUAL_COLUMNS:
-        spelled = pc.match_substring_regex(parsed.texts, _ARRAY_OF_OBJECTS).fill_null(False)
-        found |= spelled.to_numpy(zero_copy_only=False)
+    column = reading.text_column.rpartition(".")[2].strip().lower()
+    if reading.json_conversations and column in USUAL_COLUMNS:
+        is_array = pc.match_substring_regex(parsed.texts, _ARRAY_OF_OBJECTS)
+        has_turns = pc.match_substring_regex(parsed.texts, _ROLE_OR_NO_TURN)
+        found |= pc.and_(is_array, has_turns).fill_null(False).to_numpy(zero_copy_only=False)
     return found
 
 

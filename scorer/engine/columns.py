@@ -14,6 +14,7 @@ from ..arrow_utils import as_plain_data
 from ..conversations import (
     CONVERSATION_FAILURES,
     IS_CONVERSATION,
+    USUAL_COLUMNS,
     Conversation,
     describe_failure,
     has_role,
@@ -104,7 +105,8 @@ def _as_conversation(value: Any) -> Any:
         raise TypeError("Pass a sequence of conversations, such as [turns], not the turns of one.")
     record = value if isinstance(value, Mapping) else {"messages": value}
     # pandas holds the lists that it reads from Parquet as arrays.
-    fields = [record.get(name) for name in ("messages", "tools", "system")]
+    column = next(filter(record.__contains__, USUAL_COLUMNS), None)
+    fields = [record.get(name) for name in (column, "tools", "system")]
     turns, *beside = json.loads(json.dumps(fields, default=_as_list, skipkeys=True))
     if turns == []:
         return None

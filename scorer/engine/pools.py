@@ -172,7 +172,8 @@ class Pool:
             with np.errstate(all="ignore"):
                 ifd = np.exp((nll - nll_alone) / tokens)
             columns["nll_alone"] = pa.array(np.where(ok, nll_alone, 0.0))
-            columns["ifd"] = pa.array(ifd, mask=~(ok & np.isfinite(ifd)))
+            has_prompt = encoded.other_tokens[finished] > 0
+            columns["ifd"] = pa.array(ifd, mask=~(ok & has_prompt & np.isfinite(ifd)))
         if self._keeps_windows:
             columns |= self._window_columns(np.flatnonzero(finished), ok)
         if self._token_columns.schema:

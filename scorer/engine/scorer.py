@@ -35,9 +35,8 @@ from .tokenize import Encoder
 from .windows import Indices
 
 Texts = Iterable[str | None]
-Documents = Iterable[
-    str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
-]  # These may be conversations.
+# These are texts or conversations.
+Documents = Iterable[str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None]
 
 _EARLY_ROWS_SECONDS = 0.5  # Rows that need not be in order leave an unfinished pool this often.
 
@@ -180,12 +179,10 @@ class Scorer:
         """Returns `texts` and `contexts`, which are as for `score`, in the form that `stream` takes."""
         protocol = self.windowing.protocol
         if protocol.unit == "document":
-            return map(
-                partial(self._checked, has_context=contexts is not None), as_documents(texts, contexts)
-            )
+            return self._checked(as_documents(texts, contexts))
         if contexts is not None:
             raise UsageError(f"--protocol {protocol.name} takes no context.")
-        rows = [row for batch in map(self._checked, as_documents(texts)) for row in batch.to_pylist()]
+        rows = [row for batch in self._checked(as_documents(texts)) for row in batch.to_pylist()]
         for row in rows:
             if row["error"]:
                 raise InputError(f"--protocol {protocol.name} needs every row, and in one {row['error']}.")
@@ -280,13 +277,19 @@ class Scorer:
             rules=self.options.rules,
         )
 
-    def _checked(self, documents: pa.RecordBatch, has_context: bool = False) -> pa.RecordBatch:
-        """Raises UsageError for a caller's documents that the options do not fit."""
-        if has_conversations(documents):
-            self.check_conversations()
-        elif self.options.ifd and not has_context and documents["text"].null_count < len(documents):
-            raise UsageError("`ifd` sets a response against its prompt. Pass `contexts`, or conversations.")
-        return documents
+    def _checked(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Yields a caller's documents, and raises UsageError if the options do not fit them."""
+        needs_prompt = self.options.ifd
+        for documents in batches:
+            if has_conversations(documents):
+                self.check_conversations()
+            if has_conversations(documents) or "context" in documents.column_names:
+                needs_prompt = False
+            if needs_prompt and documents["text"].null_count < len(documents):
+                raise UsageError(
+                    "`ifd` sets a response against its prompt. Pass `contexts`, or conversations."
+                )
+            yield documents
 
     def _make_pool(self, documents: pa.Table) -> Pool:
         encoded = self._encoder.encode(documents)

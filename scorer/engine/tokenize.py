@@ -89,15 +89,10 @@ class Encoder:
                 if is_conversation and is_conversation[row]:
                     if contexts and contexts[row]:
                         raise ConversationError("a conversation takes no context")
-                    ids[row], spans, scored = self._chat.encode(Conversation(texts[row].as_py()))
-                    if self._has_start_token and len(ids[row]):
-                        first_inputs[row] = ids[row][0]
-                        ids[row] = ids[row][1:]
-                        spans = spans - 1
-                    turns[row] = spans
+                    ids[row], first_inputs[row], turns[row], scored = self._encode_conversation(texts[row])
                     contents[row] = "".join(scored)
                     words[row] = sum(map(long_texts.count_words, scored))
-                    other_tokens[row] = len(ids[row]) - np.diff(spans).sum()
+                    other_tokens[row] = len(ids[row]) - np.diff(turns[row]).sum()
                     has_unknown[row] = self._has_unknown_part(scored)
                     continue
                 if contexts:
@@ -134,17 +129,24 @@ class Encoder:
         sizes = {"bytes": text_bytes, "chars": pc.utf8_length(texts).fill_null(0).to_numpy(), "words": words}
         lengths = np.array(list(map(len, ids)))
         return EncodedDocuments(
-            tokens,
-            lengths,
-            context_tokens,
-            other_tokens,
-            sizes,
-            has_unknown,
-            errors,
-            texts,
-            first_inputs,
-            turns,
+            tokens=tokens,
+            lengths=lengths,
+            context_tokens=context_tokens,
+            other_tokens=other_tokens,
+            sizes=sizes,
+            has_unknown=has_unknown,
+            errors=errors,
+            texts=texts,
+            first_inputs=first_inputs,
+            turns=turns,
         )
+
+    def _encode_conversation(self, text: pa.Scalar) -> tuple[TokenIds, int, Indices, list[str]]:
+        """Returns the tokens, the one that stands in for the start token, the turns and their contents."""
+        ids, spans, contents = self._chat.encode(Conversation(text.as_py()))
+        if self._has_start_token and len(ids):
+            return ids[1:], int(ids[0]), spans - 1, contents
+        return ids, NO_TOKEN, spans, contents
 
     def _encode_text(self, text: Text) -> TokenIds:
         return self._encode(text) if isinstance(text, str) else long_texts.encode_in_parts(text, self._encode)

@@ -104,6 +104,14 @@ class ReadingOptions(Options):
         is_count=True,
         in_compare="refuse",
     ).as_field()
+    json_conversations: bool = Option(
+        True,
+        "In a column named messages, conversation or conversations, take a string that holds a list of turns "
+        "as JSON for a conversation, and not for text.",
+        python_only=True,
+        former=False,
+        in_compare="ignore",
+    ).as_field()
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:

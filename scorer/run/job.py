@@ -26,7 +26,7 @@ class Job:
     options: JobOptions
     shard: Shard
     joined: JoinedInput | None  # Under some protocols, the only input is this one, made of the user's.
-    is_chat: bool = False  # The run holds conversations.
+    is_chat: bool = False  # The run is known to hold conversations.
     conversation_bytes: float | None = None  # This is the mean size of the first ones, with their prompts.
 
     @property

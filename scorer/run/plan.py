@@ -12,11 +12,11 @@ from ..corpus.io.errors import UnreadableError
 from ..corpus.reader import check_inputs
 from ..engine.columns import INPUT_COLUMNS, PER_TOKEN_SCHEMA, SIGNALS_SCHEMA, WINDOWS_SCHEMA
 from ..engine.scorer import Scorer
-from ..errors import InputError
+from ..errors import InputError, OutputError
 from ..store.folder import RunFolder
 from ..store.manifest import RunManifest, StoredInput
 from .drift_guard import drift_before_scoring, enforce_drift_limit
-from .job import Job
+from .job import WITHOUT_CHAT, Job
 from .resume import InputChanges, check_resume, with_recorded_choices, with_stored_names
 from .row_selection import assign_spans
 
@@ -30,6 +30,7 @@ def begin_or_resume(job: Job, folder: RunFolder) -> tuple[Job, RunManifest]:
         if before:
             job = replace(job, inputs=with_stored_names(job.inputs, before))
             job = replace(job, scorer=with_recorded_choices(job.scorer, before))
+            job = replace(job, is_chat=job.is_chat or bool(before.settings["chat_template"]))
             changes = check_resume(job, folder, before)
         folder.claim(job.shard.index, job.shard.count, job.limit)
         manifest = plan_manifest(job, changes, before)
@@ -63,6 +64,18 @@ def plan_manifest(job: Job, changes: InputChanges, before: RunManifest | None = 
     manifest = RunManifest(job.settings, inputs, kept, drift, before.later_drift if before else None)
     enforce_drift_limit(manifest.worst_drift, job.scorer.precision, job.options.max_drift)
     return manifest
+
+
+def with_chat_settings(job: Job, manifest: RunManifest) -> RunManifest:
+    """Returns the manifest with the job's chat template, for a run whose first records did not need one."""
+    settings = job.scorer.settings
+    own = {name: settings[name] for name in WITHOUT_CHAT}
+    if any(manifest.settings[name] not in (None, value) for name, value in own.items()):
+        raise OutputError(
+            "Another shard has scored conversations under another chat template, or on another date. "
+            "Run this shard again, with that shard's model and options."
+        )
+    return replace(manifest, settings=manifest.settings | own)
 
 
 def output_schema(manifest: RunManifest, scorer: Scorer) -> pa.Schema:

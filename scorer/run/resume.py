@@ -18,7 +18,7 @@ from ..corpus.io.errors import UnreadableError
 from ..engine.scorer import Scorer
 from ..errors import InputError, OutputError
 from ..exporter.bundle import FIRST_RULES
-from ..options import ALL_OPTIONS
+from ..options import ALL_OPTIONS, ReadingOptions
 from ..store.folder import RunFolder
 from ..store.ledger import Ledger
 from ..store.manifest import RunManifest, StoredInput
@@ -71,6 +71,12 @@ def with_recorded_choices(scorer: Scorer, manifest: RunManifest) -> Scorer:
     if any(scorer.settings[name] != value for name, value in choices.items()):
         return scorer.with_options(**choices)
     return scorer
+
+
+def with_recorded_reading(reading: ReadingOptions, manifest: RunManifest) -> ReadingOptions:
+    """Returns the options under which a run that took a conversation's JSON for text goes on doing so."""
+    recorded = manifest.settings["joined"] or manifest.settings
+    return replace(reading, json_conversations=reading.json_conversations and recorded["json_conversations"])
 
 
 def with_stored_names(inputs: Sequence[Input], before: RunManifest) -> Sequence[Input]:

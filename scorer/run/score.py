@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..conversations import has_conversations
 from ..corpus.reader import check_inputs
 from ..drift import Drift
 from ..engine.protocols import PROTOCOLS
@@ -28,8 +29,9 @@ from .inputs import Location, find_corpus, first_conversations
 from .job import WITHOUT_CHAT, Job
 from .joined_input import join_inputs, refuse_record_options
 from .outputs import FileOutput, FolderOutput, is_single_file, output_path
+from .plan import with_chat_settings
 from .progress import Int8Advice, Progress, ProgressMeter, ProgressNotes
-from .resume import recorded_choices
+from .resume import recorded_choices, with_recorded_reading
 
 log = logging.getLogger("fastppl")
 
@@ -112,9 +114,13 @@ def score_corpus(
             limit = job_options.limit if protocol.unit == "document" else None
             starting.enter_context(announce(folder, Claim(shard.index, shard.count, limit)))
         begun = RunFolder(folder).manifest() if folder and is_run_folder(folder) else None
+        if begun:
+            reading = with_recorded_reading(reading, begun)
         files = find_corpus(inputs, options, path, begun)
         check_inputs(files[:1], reading)  # A wrong column should fail before a model is exported.
-        conversations = first_conversations(files, reading, options | {"ifd": scoring.ifd})
+        conversations = []
+        if not begun or begun.settings["chat_template"]:  # A run of plain text reads no saved record again.
+            conversations = first_conversations(files, reading, options | {"ifd": scoring.ifd})
         joined = None
         if protocol.unit != "document":
             joined = join_inputs(files, reading, job_options.limit, protocol)
@@ -127,7 +133,7 @@ def score_corpus(
         if conversations:
             model.check_conversations()
 
-        is_chat = bool(conversations or (begun and begun.settings["chat_template"]))
+        is_chat = bool(conversations)
         conversation_bytes = fmean(len(text.encode()) for text in conversations) if conversations else None
         job = Job(model, files, reading, job_options, shard, joined, is_chat, conversation_bytes)
         if cluster:
@@ -153,7 +159,8 @@ def _score_into(
     stream = partial(cluster.stream, job.scorer) if cluster else job.scorer.stream
     guard = DriftGuard(job, feed, output.update_manifest)
     for documents in guard.stages():
-        with closing(stream(documents, meter.count, output.is_ordered)) as tables:
+        noted = map(partial(_note_conversations, output), documents)
+        with closing(stream(noted, meter.count, output.is_ordered)) as tables:
             for scores in tables:
                 output.add(scores)
         guard.check_stage()
@@ -164,10 +171,19 @@ def _score_into(
         complete=manifest.is_complete(ledger),
         failed_files=manifest.failures(ledger),
         first_error=ledger.first_error and "{} row {}: {}".format(*ledger.first_error),
-        settings=job.settings,
+        settings=job.settings | {name: manifest.settings[name] for name in WITHOUT_CHAT},
         drift=output.manifest.worst_drift,
         tokens_per_second=meter.progress.tokens_per_second,
     )
+
+
+def _note_conversations(output: FolderOutput | FileOutput, documents: pa.RecordBatch) -> pa.RecordBatch:
+    """Has the run record its chat template before the first conversation is scored, however late that is."""
+    if has_conversations(documents):
+        noted = with_chat_settings(output.job, output.manifest)
+        if noted.settings != output.manifest.settings:
+            output.update_manifest(partial(with_chat_settings, output.job))
+    return documents
 
 
 def score_texts(

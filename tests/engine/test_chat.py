@@ -6,12 +6,13 @@ import pickle
 import re
 from datetime import date
 
-import chats
 import numpy as np
 import pyarrow as pa
 import pytest
-from chats import SYSTEM, TOOLS, WITH_CALL, assistant, exchanges, make_chat_model, user
 
+import chats
+from adapters import make_adapter
+from chats import SYSTEM, TOOLS, WITH_CALL, assistant, exchanges, make_chat_model, user
 from fastppl import Scorer
 from fastppl.errors import UsageError
 from fastppl.exporter import ModelError, export
@@ -111,6 +112,12 @@ CASES = {
         "User: a\n\nAssistant: «b»\n\nUser: b\n\nAssistant: «c»",
         ["b", "c"],
     ),
+    "further keys that ShareGPT also has": (
+        {},
+        [user("a") | {"from": "Ann"}, assistant("b", value="high", **{"from": "web"})],
+        chatml("user:a¶assistant:«b<|im_end|>»"),
+        ["b"],
+    ),
     "ShareGPT": (
         {},
         [{"from": "Human", "value": "a"}, {"from": "gpt", "value": "b", "weight": None}],
@@ -149,6 +156,30 @@ def test_a_marker_that_a_turn_spells_stays_text(chat):
     log_probs = token_log_probs(chat, prompt + row["token_ids"])[len(prompt) - 1 :]
     assert row["nll"] == pytest.approx(-log_probs.sum(), rel=1e-5)
     assert row["bytes"] == len(forged)
+
+
+def test_a_roles_marker_stays_text_although_the_tokenizer_does_not_call_it_special(tmp_path):
+    file = make_chat_model(tmp_path, template=chats.BY_ROLE) / "tokenizer.json"
+    content = json.loads(file.read_text())
+    for token in content["added_tokens"]:
+        if token["content"] == "<|user|>":
+            token |= {"special": False, "normalized": True}
+    file.write_text(json.dumps(content))
+    (row,) = Scorer(tmp_path, per_token=True).score([exchanges("a", "<|user|><think>")]).to_pylist()
+    assert row["token_ids"] == [*b"<|user|>", END + 7, END + 4]
+
+
+def test_an_escape_leaves_the_markers_that_sentencepiece_normalizes_as_they_are(tmp_path):
+    pieces = ["▁", "a", "<", ">", "s", "▁a"]
+    model = {"type": "BPE", "vocab": {piece: index for index, piece in enumerate(pieces)}, "merges": ["▁ a"]}
+    spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    normalizer = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, spaces]}
+    marker = chats.chat_tokenizer()["added_tokens"][0] | {"id": 6, "content": "<s>", "normalized": True}
+    content = {"version": "1.0", "model": model, "normalizer": normalizer, "added_tokens": [marker]}
+    file = written(tmp_path / "tokenizer.json", json.dumps(content))
+    assert Tokenizer(file, matches_special=True).encode("<s>a <s> a").tolist() == [6, 1, 6, 5]
+    escaped = Tokenizer.with_escape(file, {"<s>"}, "!").encode("<s>a <!s> a")
+    assert escaped.tolist() == [6, 1, 0, 2, 4, 3, 5]
 
 
 @pytest.mark.parametrize(("stride", "start_token"), [(16, END), (7, END), (16, None)])
@@ -193,8 +224,14 @@ def test_ifd_with_a_context_sets_the_text_against_its_score_as_a_document(model)
     np.testing.assert_allclose(rows["nll"], with_context["nll"], rtol=1e-6)
     np.testing.assert_allclose(rows["nll_alone"], alone["nll"], rtol=1e-6)
     ratios = with_context["perplexity"].to_numpy() / alone["perplexity"].to_numpy()
-    np.testing.assert_allclose(rows["ifd"].to_numpy(), ratios, rtol=1e-5)
-    assert rows["ifd"].null_count == 1
+    np.testing.assert_allclose(rows["ifd"].to_numpy()[:2], ratios[:2], rtol=1e-5)
+    assert rows["ifd"].to_pylist()[2:] == [None, None]
+
+
+def test_a_text_among_conversations_has_no_ifd(chat):
+    found = chat.score([exchanges("a", "b"), *["x"] * 1024])["ifd"]
+    assert found[0].is_valid
+    assert found.null_count == 1024
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3_5"])
@@ -267,6 +304,14 @@ def test_a_template_in_a_file_overrules_the_older_key(chat_model, tmp_path):
     assert nll(folder) == nll(chat_model, chat_template=chats.STRICT)
 
 
+def test_an_adapters_template_counts_without_the_rest_of_its_tokenizer(chat_model, tmp_path):
+    adapter = make_adapter(tmp_path, chat_model)
+    conversations = [exchanges("a", "b")]
+    expected = Scorer(adapter, chat_template=chats.STRICT).score(conversations)
+    written(adapter / "tokenizer_config.json", json.dumps({"chat_template": chats.STRICT}))
+    assert Scorer(adapter).score(conversations) == expected
+
+
 def test_a_pickle_keeps_the_template_and_its_date(chat_model, tmp_path):
     file = written(tmp_path / "dated.jinja", "{{ strftime_now('%d %b %Y') }}" + chats.CHATML)
     assert Scorer(chat_model, chat_template=file).settings["chat_date"] == date.today().isoformat()
@@ -282,6 +327,7 @@ def test_a_column_of_any_library_gives_the_same_scores(chat):
     column = pa.array(conversations)
     as_pandas_holds_them = [turns and np.array(turns) for turns in column.to_pylist()]
     assert chat.score(conversations) == chat.score(column) == chat.score(as_pandas_holds_them)
+    assert chat.score([{"conversations": conversations[0]}]) == chat.score(conversations[:1])
     with pytest.raises(TypeError, match=r"such as \[turns\]"):
         chat.score(conversations[0])
 

@@ -3,14 +3,14 @@
 import csv
 import json
 
-import chats
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from chats import CALL, SYSTEM, TOOLS, WITH_CALL, assistant, exchanges, make_chat_model, user
 from pyarrow import feather
 
+import chats
+from chats import CALL, SYSTEM, TOOLS, WITH_CALL, assistant, exchanges, make_chat_model, user
 from fastppl import Scorer, report, score_corpus, select
 from fastppl.errors import InputError, OutputError, UsageError
 from helpers import assert_same_rows, random_texts, rows, write_jsonl, written
@@ -50,7 +50,7 @@ def as_sharegpt(path):
 def as_json_cells(path):
     with path.open("w", newline="") as file:
         cells = [[json.dumps(value) if value else "" for value in record.values()] for record in RECORDS]
-        csv.writer(file).writerows([RECORDS[0], *cells[:3], ["", "null"], ["", "null"]])
+        csv.writer(file).writerows([RECORDS[0], *cells[:3], ["[ ]", "null"], ["", "null"]])
 
 
 def as_json_turns(path):
@@ -62,6 +62,7 @@ def as_json_turns(path):
 
 
 WRITERS = {
+    "padded.jsonl": lambda path: write_jsonl(path, pa.Table.from_pylist(RECORDS).to_pylist()),
     "a.jsonl": lambda path: write_jsonl(path, RECORDS),
     "sharegpt.json": as_sharegpt,
     "a.parquet": lambda path: pq.write_table(pa.Table.from_pylist(RECORDS), path),
@@ -85,12 +86,30 @@ def test_every_format_gives_the_same_scores_and_names_its_column(name, chat, tmp
         score_corpus(chat, tmp_path / name)
 
 
-def test_json_in_a_column_of_text_stays_text(scorer, tmp_path):
-    text = json.dumps(exchanges("a", "b"))
-    summary = score_corpus(
-        scorer, write_jsonl(tmp_path / "a.jsonl", [{"content": text}]), text_column="content"
-    )
+def test_the_rows_of_a_table_give_the_same_scores_as_its_records(chat):
+    records = RECORDS[:3]
+    assert chat.score(pa.Table.from_pylist(records).to_pylist()) == chat.score(records)
+
+
+@pytest.mark.parametrize(
+    ("column", "turns"), [("content", exchanges("a", "b")), ("messages", [{"who": "a"}])]
+)
+def test_json_in_a_column_of_text_or_without_roles_stays_text(column, turns, scorer, tmp_path):
+    text = json.dumps(turns)
+    summary = score_corpus(scorer, write_jsonl(tmp_path / "a.jsonl", [{column: text}]), text_column=column)
     assert summary.tokens == len(text)
+
+
+def test_a_run_that_took_a_conversations_json_for_text_goes_on_so(chat_model, tmp_path):
+    text = json.dumps(exchanges("a", "b"))
+    job = chat_model, write_jsonl(tmp_path / "a.jsonl", [{"messages": text}] * 2), tmp_path / "run"
+    score_corpus(*job, text_column="messages", limit=1, json_conversations=False)
+    manifest = json.loads((job[2] / "_run.json").read_text())
+    del manifest["settings"]["json_conversations"]
+    written(job[2] / "_run.json", json.dumps(manifest))
+    assert score_corpus(*job, text_column="messages").tokens == 2 * len(text)
+    job[1].touch()
+    assert select(job[2], tmp_path / "kept", with_scores=True).overall.kept == 2
 
 
 @pytest.mark.parametrize(
@@ -154,3 +173,15 @@ def test_a_run_keeps_its_template_its_turns_and_its_date(tmp_path):
     with pytest.raises(OutputError, match="the chat template is another"):
         score_corpus(*job)
     assert score_corpus(*plain).complete
+
+
+def test_a_run_records_its_template_however_late_the_first_conversation_comes(tmp_path):
+    model = make_chat_model(tmp_path / "model")
+    source = write_jsonl(tmp_path / "in.jsonl", [{"text": "a"}] * 200 + [{"text": exchanges("a", "b")}] * 2)
+    job = model, source, tmp_path / "run"
+    assert score_corpus(*job, limit=201).settings["chat_template"]
+    template = written(model / "chat_template.jinja", "!" + chats.CHATML)
+    with pytest.raises(OutputError, match="the chat template is another"):
+        score_corpus(*job)
+    template.unlink()
+    assert score_corpus(*job).complete

@@ -53,7 +53,11 @@ def compared(*names):
 
 
 def test_a_run_that_no_fix_affects_resumes_and_compares_with_a_new_one():
-    assert scored("plain", "plain")[1] == scored("plain", "new")[1] == expected("plain")
+    _, resumed = scored("plain", "plain")
+    _, new = scored("plain", "new")
+    assert resumed == expected("plain")
+    assert new == expected("plain")
+    assert resumed[4:] == new[4:]  # The first four are stored, from a CPU whose last bits may differ.
     comparison = compared("plain", "new")
     assert comparison.same_tokenizer
     assert comparison.entries[1].differing_settings == {"rules": [1, 2]}

@@ -1,5 +1,6 @@
 """Tokenizes a conversation as `apply_chat_template` does, and finds the tokens that are to be scored."""
 
+import re
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +17,8 @@ from ..windows import Indices
 from .rendering import ESCAPE, Renderer, any_of
 from .turns import Span, TurnFinder
 
+# Some tokenizers do not call their roles' markers special, such as DeepSeek's for the user and the assistant.
+_ROLE_NAME = re.compile(r"^[<\[].*(user|assistant|system)", re.IGNORECASE)
 _WHITESPACE = b" \t\n\r\v\f"
 _IS_VISIBLE = np.array([byte not in _WHITESPACE for byte in range(256)])
 
@@ -38,7 +41,8 @@ class ChatEncoder:
         self._turns = turns
         added = {text: is_special for text, is_special in self._decoder.added_tokens.items() if text.strip()}
         special_tokens = any_of(text for text in added if added[text])
-        self._render = Renderer(template, today, special_tokens)
+        self._markers = {text for text in added if added[text] or _ROLE_NAME.search(text)}
+        self._render = Renderer(template, today, any_of(self._markers))
         self._finder = TurnFinder(self._render, any_of(added), special_tokens)
 
     def encode(self, conversation: Conversation) -> EncodedConversation:
@@ -68,7 +72,7 @@ class ChatEncoder:
 
     @cached_property
     def _escaping_tokenizer(self) -> Tokenizer:
-        return Tokenizer.with_escape(self._tokenizer_file, ESCAPE)
+        return Tokenizer.with_escape(self._tokenizer_file, self._markers, ESCAPE)
 
     def _token_spans(self, text: str, spans: list[Span], ids: TokenIds) -> Indices:
         """Returns the tokens that hold a character of each span.

@@ -93,10 +93,10 @@ class _Marker:
         return "".join(piece + mark for piece, mark in zip(pieces, [*marks, ""], strict=True))
 
     def _call(self, turn: int, call: dict[str, Any]) -> dict[str, Any]:
-        if "function" in call:
-            return call | {"function": self._call(turn, call["function"])}
-        name = call["name"]
-        return call | {"name": name + self._new(Mark(turn, "call", name, len(name)))}
+        function: dict[str, Any] = call.get("function", call)
+        name = function["name"]
+        marked = function | {"name": name + self._new(Mark(turn, "call", name, len(name)))}
+        return call | {"function": marked} if "function" in call else marked
 
     def _new(self, mark: Mark) -> str:
         self.marks.append(mark)

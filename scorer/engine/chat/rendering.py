@@ -10,7 +10,7 @@ from ...conversations import ConversationError, Turn, is_text_parts, text_of
 from ...errors import cause_of
 from ...exporter.tokenizer.chat_template import ChatTemplate
 
-# This stands inside each special token that a conversation spells, so that the tokenizer takes it for text.
+# This stands inside each marker that a conversation spells, so that the tokenizer takes it for text.
 # Unicode sets these code points aside for a program's own use.
 ESCAPE = "\ufdd0\ufdef"
 
@@ -23,12 +23,12 @@ def any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class Renderer:
-    """A template as on the day `today`. `special_tokens` matches those of the model's tokenizer."""
+    """A template as on the day `today`. `markers` matches the tokens that only the template may write."""
 
-    def __init__(self, template: ChatTemplate, today: date, special_tokens: re.Pattern[str]) -> None:
+    def __init__(self, template: ChatTemplate, today: date, markers: re.Pattern[str]) -> None:
         self.template = template
         self._today = today
-        self._special_tokens = special_tokens
+        self._markers = markers
         roles = "system", "user", "assistant"
         self._takes_parts = {role for role in roles if self._shows(role, [_text_part(_SAMPLE)])}
         self._needs_parts = {role for role in self._takes_parts if not self._shows(role, _SAMPLE)}
@@ -56,12 +56,12 @@ class Renderer:
         return turn
 
     def escaped(self, turns: list[Turn], tools: Any, spelled: str) -> tuple[list[Turn], Any, str]:
-        """Puts ESCAPE into the special tokens that occur in the string `spelled`. Also returns the text.
+        """Puts ESCAPE into the markers that occur in the string `spelled`. Also returns the text.
 
         A token that the template looks for in a turn, such as one that ends the reasoning, stays a token.
         """
         text = plain = self(turns, tools)
-        found = set(self._special_tokens.findall(spelled))
+        found = set(self._markers.findall(spelled))
         mentioned = sorted(filter(self.template.mentions, found))
         for tokens in filter(None, [found.difference(mentioned), *({token} for token in mentioned)]):
             changed = _map_strings([turns, tools], _escaper(tokens))

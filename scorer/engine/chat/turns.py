@@ -23,6 +23,13 @@ class Span(NamedTuple):
     end: int
 
 
+class _Surroundings(NamedTuple):
+    """All the text before a sample answer, and that after it up to the next question."""
+
+    before: str
+    after: str
+
+
 class _Ending(NamedTuple):
     """What a template puts after an answer. Its first `scored` characters end in the end-of-turn token."""
 
@@ -43,31 +50,27 @@ class TurnFinder:
         self._added_tokens = added_tokens
         self._special_tokens = special_tokens
         self._opening = self._sample_opening()
-        text, marks = locate_marks(render, [*self._opening, self._turn("assistant", "Yes")], None)
-        self._before_answer = text[: marks[0].position]
-        befores = [self._before_answer]
-        afters = [text[marks[-1].position :]]
+        last = self._surroundings([])
+        samples = [last]
         # The last turn is often written otherwise than the earlier ones.
         with suppress(ConversationError, IndexError):
-            later = [
-                self._turn("assistant", "Yes"),
-                self._turn("user", _QUESTION),
-                self._turn("assistant", "No"),
-            ]
-            text, marks = locate_marks(render, self._opening + later, None)
-            befores.append(text[: marks[0].position])
-            afters.append(text[marks[1].position :].partition(_QUESTION)[0])
-        self._headers = tuple(_last_word(before.rpartition(_QUESTION)[2]) for before in befores)
-        stops = [
-            self._end_of_turn(after, afters[0][: _shared_start(afters[0], 0, afters[-1])]) for after in afters
-        ]
-        if not stops[0]:  # A token after an earlier answer then only begins the next turn.
-            stops = [None] * len(afters)
-        self._stops = any_of(stop[0] for stop in stops if stop)
-        self._endings = [
-            _Ending(after[: stop.end()], stop.end()) if stop else _Ending(after, 0)
-            for after, stop in zip(afters, stops, strict=True)
-        ]
+            samples.append(self._surroundings([self._turn("user", _QUESTION), self._turn("assistant", "No")]))
+        self._before_answer = last.before
+        self._headers = tuple(_last_word(sample.before.rpartition(_QUESTION)[2]) for sample in samples)
+        after_every_answer = last.after[: _shared_start(last.after, 0, samples[-1].after)]
+        # Without a token after the last answer, one after an earlier answer only begins the next turn.
+        has_stop = bool(self._end_of_turn(last.after, after_every_answer))
+        self._endings = []
+        stops = []
+        for sample in samples:
+            stop = self._end_of_turn(sample.after, after_every_answer) if has_stop else None
+            if stop:
+                stops.append(stop[0])
+                self._endings.append(_Ending(sample.after[: stop.end()], stop.end()))
+            else:
+                self._endings.append(_Ending(sample.after, 0))
+        self._stops = any_of(stops)
+        self._longest_stop = max(map(len, stops), default=0)
 
     def find(self, turns: list[Turn], tools: Any, text: str) -> list[Span]:
         """Returns the assistant's spans in `text`, which these turns and tools were rendered to."""
@@ -139,7 +142,7 @@ class TurnFinder:
     def _end_of_calls(self, text: str, mark: Mark, after_calls: str) -> tuple[int, int]:
         """Returns the end of the last call, and that of the token which ends its turn."""
         end = mark.position + _shared_start(text, mark.position, after_calls)
-        stop = self._stops.search(text, mark.position, end + len(self._stops.pattern))
+        stop = self._stops.search(text, mark.position, end + self._longest_stop)
         if stop and stop.start() <= end:
             return stop.span()
         call = text[mark.position : end].rstrip()
@@ -154,6 +157,13 @@ class TurnFinder:
         if eos and eos in after_every_answer:
             return re.search(re.escape(eos), after)
         return self._special_tokens.search(after) or self._added_tokens.search(after)
+
+    def _surroundings(self, later: list[Turn]) -> _Surroundings:
+        """Renders a sample answer, with these turns after it."""
+        turns = [*self._opening, self._turn("assistant", "Yes"), *later]
+        text, marks = locate_marks(self._render, turns, None)
+        end = marks[1] if later else marks[-1]
+        return _Surroundings(text[: marks[0].position], text[end.position :].partition(_QUESTION)[0])
 
     def _sample_opening(self) -> list[Turn]:
         """Returns turns after which the template shows an answer. Some need a system prompt."""
