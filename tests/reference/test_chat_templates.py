@@ -9,11 +9,11 @@ from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
 
-import chats
 import numpy as np
 import pytest
-from chats import SYSTEM, assistant, exchanges, user
 
+import chats
+from chats import SYSTEM, assistant, exchanges, user
 from fastppl import Scorer
 from fastppl.conversations import Conversation, ConversationError
 from fastppl.engine.chat.encoder import ChatEncoder
