@@ -1,6 +1,7 @@
 """How figures and counts are written for a person, in the terminal and in the HTML pages."""
 
-from collections.abc import Sequence
+import html
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # A run's setting `quantization` says this of an ONNX graph that its user has quantized.
@@ -40,6 +41,7 @@ METRIC_FORMATS = HEADLINE_METRICS | {
     "entropy": MetricFormat("entropy", 4, "nats per token"),
     "zlib_ratio": MetricFormat("zlib_ratio", 4),
 }
+OPTION_OF_METRIC = dict.fromkeys(METRIC_FORMATS.keys() - HEADLINE_METRICS, "--signals") | {"ifd": "--ifd"}
 
 
 def counted(count: int, noun: str) -> str:
@@ -60,3 +62,18 @@ def why_no_window_interval(windows: int) -> str:
     if windows:
         return TOO_FEW_WINDOWS
     return "this run holds no scores of single windows; score the text again, into a new folder"
+
+
+def notebook_html(tables: Iterable[Sequence[Sequence[str]]], notes: Iterable[str]) -> str:
+    """Returns tables of text, each with its header first, and a paragraph for each note."""
+    parts = []
+    for header, *rows in tables:
+        body = "".join(_html_row(cells, "td") for cells in rows)
+        parts.append(f"<table><thead>{_html_row(header, 'th')}</thead><tbody>{body}</tbody></table>")
+    parts += [f"<p>{html.escape(note)}</p>" for note in notes]
+    # The classes keep a notebook from taking the dollar signs in a user's text for mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _html_row(cells: Sequence[str], tag: str) -> str:
+    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -3,7 +3,6 @@
 A row's `key` packs its file's number and its row number into one integer. Users' names never enter a query.
 """
 
-import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,15 +16,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..arrow_utils import rebatch
-from ..corpus.documents import as_strings
-from ..errors import OutputError, UsageError
+from ..errors import OutputError
 from ..metrics import UNITS
+from .grouping import Grouping
 from .run import FileRow, Run
 
 _ROW_BITS = 40
 _ROW_MASK = (1 << _ROW_BITS) - 1
 _INSERT_BYTES = 4 << 20  # An insert takes some milliseconds however few its rows are.
-_MAX_GROUPS = 100_000
 _SETTINGS: dict[str, Any] = {
     "memory_limit": "900MB",
     "threads": 4,
@@ -111,30 +109,29 @@ def load_scores(
     them. `renamed` has the files that go by another name in the database.
     """
     columns = {name: name for name in ("status", "nll", *UNITS)} | dict(extra)
-    group_column = None
-    if by is not None:
-        group_column = "file" if by.lower() in ("file", "folder") else run.column(by)
-    name_groups = _folder_names if by and by.lower() == "folder" else _group_names
+    grouping = None if by is None else Grouping(run, by)
+    group_column = grouping.column if grouping else None
 
     def as_table(batch: pa.RecordBatch) -> pa.Table:
-        groups = name_groups(batch[group_column]) if group_column else pa.repeat("", len(batch))
+        groups = (
+            grouping.names(batch[group_column]) if grouping and group_column else pa.repeat("", len(batch))
+        )
         values = {name: batch[column] for name, column in columns.items()}
         return pa.table({"key": db.encode_keys(batch, renamed), "group_name": groups, **values})
 
     batches = run.batches([*columns.values(), *([group_column] if group_column else [])])
     db.create_table("scores", map(as_table, chain([pa.RecordBatch.from_pylist([], run.schema)], batches)))
-    if by is None:
+    if grouping is None:
         return
     if not group_column and db.scalar("select count(*) from scores"):
-        _read_groups_from_inputs(db, run, by)
-    if db.scalar("select count(distinct group_name) from scores") > _MAX_GROUPS:
-        raise UsageError(f"--by {by} makes more than the limit of {_MAX_GROUPS:,} groups.")
+        _read_groups_from_inputs(db, run, grouping)
+    grouping.check_count(db.scalar("select count(distinct group_name) from scores"))
 
 
-def _read_groups_from_inputs(db: Database, run: Run, by: str) -> None:
+def _read_groups_from_inputs(db: Database, run: Run, grouping: Grouping) -> None:
     tables = (
-        pa.table({"key": db.encode_keys(batch), "group_name": _group_names(batch["value"])})
-        for batch in run.inputs.read_column(by)
+        pa.table({"key": db.encode_keys(batch), "group_name": grouping.names(batch["value"])})
+        for batch in run.inputs.read_column(grouping.by)
     )
     db.create_table("reread", tables)
     db.query(
@@ -142,15 +139,3 @@ def _read_groups_from_inputs(db: Database, run: Run, by: str) -> None:
         select scores.* replace (reread.group_name as group_name) from scores join reread using (key);
         drop table reread"""
     )
-
-
-def _group_names(column: pa.Array) -> pa.Array:
-    """An empty string counts as no value, because that is how CSV writes a null."""
-    names = as_strings(column).fill_null("")
-    return pc.if_else(pc.equal(names, ""), "(none)", names)
-
-
-def _folder_names(files: pa.Array) -> pa.Array:
-    files = pc.dictionary_encode(files)
-    folders = [posixpath.dirname(file) or "." for file in files.dictionary.to_pylist()]
-    return pa.array(folders, pa.string()).take(files.indices)

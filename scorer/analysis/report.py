@@ -5,10 +5,9 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..corpus.documents import KEPT_PREFIX
 from ..errors import InputError, UsageError
 from ..metrics import Totals
-from ..wording import HEADLINE_METRICS, METRIC_FORMATS
+from ..wording import HEADLINE_METRICS, METRIC_FORMATS, OPTION_OF_METRIC
 from . import pages, statistics
 from .database import Database, load_scores, open_database
 from .results import QUANTILES, Distribution, MetricQuantiles, Report, default_metric
@@ -101,10 +100,7 @@ def report(
 
 
 def _metrics_of(run: Run) -> list[str]:
-    """A column that was kept from the inputs has a metric's bare name only if the run lacks that metric."""
-    names = run.schema.names
-    kept = [name for name in run.manifest.kept if KEPT_PREFIX + name not in names]
-    return [name for name in METRIC_FORMATS if name in names and name not in kept]
+    return [name for name in METRIC_FORMATS if name in run.schema.names and not run.is_kept(name)]
 
 
 def _choose_metric(run: Run, metric: str | None) -> str:
@@ -112,8 +108,8 @@ def _choose_metric(run: Run, metric: str | None) -> str:
         return default_metric(run.ledger.totals)
     if metric not in _metrics_of(run):
         advice = "Choose one of them."
-        if metric in METRIC_FORMATS:
-            advice = f"Choose one of them, or score again with {'--ifd' if metric == 'ifd' else '--signals'}."
+        if metric in OPTION_OF_METRIC:
+            advice = f"Choose one of them, or score again with {OPTION_OF_METRIC[metric]}."
         raise UsageError(f"--metric is {metric!r}; {run.path} has {', '.join(_metrics_of(run))}. {advice}")
     if metric == "bits_per_byte" and run.ledger.totals.bytes is None:
         raise InputError(

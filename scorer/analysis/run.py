@@ -81,6 +81,11 @@ class Run:
             or find_column(bare, ["id", *self.manifest.kept])
         )
 
+    def is_kept(self, column: str) -> bool:
+        """Tells whether a column comes from the inputs. It has a metric's name only if the run lacks that."""
+        has_own = KEPT_PREFIX + column in self.schema.names
+        return column.removeprefix(KEPT_PREFIX) in self.manifest.kept and not has_own
+
     def batches(self, columns: Iterable[str], file: str | None = None) -> Iterator[pa.RecordBatch]:
         """Yields the columns `file`, `row` and `columns`, for the rows of one input or of all."""
         columns = list(dict.fromkeys(["file", "row", *columns]))

@@ -1,6 +1,5 @@
 """`status`: whether a run is going, how much of it is done, and how long the rest will take."""
 
-import html
 import math
 import os
 from dataclasses import asdict, dataclass
@@ -17,7 +16,7 @@ from ..store.manifest import RunManifest, stopped_at_limit
 from ..store.parts import Parts
 from ..store.shards import usual_text_bytes
 from ..store.tally import ShardTally
-from ..wording import counted
+from ..wording import counted, notebook_html
 
 State = Literal["running", "stopped", "complete"]
 Detail = Literal["starting", "not begun", "at the limit", "damaged input"]
@@ -113,12 +112,8 @@ class Status:
         return f"Status({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     def _repr_html_(self) -> str:
-        heading, *rows = self.table()
-        lines = ["".join(f"<th>{cell}</th>" for cell in heading)]
-        lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
         why = self.why_incomplete
-        note = f"<p>The run is not complete: {html.escape(why)}.</p>" if why else ""
-        return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>{note}"
+        return notebook_html([self.table()], [f"The run is not complete: {why}."] if why else [])
 
 
 def status(run: str | os.PathLike[str]) -> Status:

@@ -313,3 +313,47 @@ def test_a_file_whose_quoting_an_earlier_run_guessed_is_read_as_it_was_then(scor
     (tmp_path / "run" / "_run.json").write_text(json.dumps(manifest))
     select(tmp_path / "run", tmp_path / "kept", metric="tokens", percentiles="0:", by="kind")
     assert (tmp_path / "kept" / "in.tsv").read_text() == (tmp_path / "in.tsv").read_text()
+
+
+@pytest.mark.parametrize("codec", ["gz", "zst", "xz", "bz2"])
+def test_a_compressed_copy_without_records_is_a_valid_file(codec, scorer, tmp_path):
+    with xopen(tmp_path / f"x.jsonl.{codec}", "wt") as file:
+        file.write('{"text": "a"}\n')
+    score_corpus(scorer, tmp_path / f"x.jsonl.{codec}", tmp_path / "run")
+    select(tmp_path / "run", tmp_path / "out", metric="tokens", range="9:")
+    copy = tmp_path / "out" / f"x.jsonl.{codec}"
+    assert copy.stat().st_size
+    with xopen(copy, threads=0) as file:
+        assert file.read() == ""
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(("unit", "moment"), [("ns", 1_600_000_000_123_456_789), ("us", 250 * 10**15)])
+def test_int96_timestamps_keep_their_nanoseconds_or_their_year(unit, moment, is_nested, scorer, tmp_path):
+    times = pa.array([moment], pa.timestamp(unit))
+    if is_nested:
+        times = pa.ListArray.from_arrays([0, 1], pa.StructArray.from_arrays([times], ["at"]))
+    table = pa.table({"text": ["a"], "times": times})
+    pq.write_table(table, tmp_path / "x.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    score_corpus(scorer, tmp_path / "x.parquet", tmp_path / "run")
+    select(tmp_path / "run", tmp_path / "out", metric="tokens", range="1:")
+    assert pq.read_table(tmp_path / "out" / "x.parquet", coerce_int96_timestamp_unit=unit) == table
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"metric": "bytes", "cutoffs_from": "cut"}, "another --max-bytes"),
+        ({"metric": "quality"}, "--keep-columns quality"),
+        ({"metric": "ifd"}, "again with --ifd"),
+        ({"metric": "bytes", "by": ["a", "b"]}, "one column"),
+    ],
+)
+def test_a_choice_that_the_runs_cannot_serve_is_refused_by_name(
+    options, words, scorer, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    score_corpus(scorer, write_jsonl(tmp_path / "in.jsonl", TEXTS), "run")
+    score_corpus(scorer, "in.jsonl", "cut", max_bytes=2)
+    with pytest.raises((InputError, UsageError), match=words):
+        select("run", "out", percentiles=":90", **options)

@@ -135,3 +135,12 @@ def test_a_damaged_row_group_is_refused_only_if_every_record_is_wanted(scorer, t
         with_scores(scorer, source)
     select(tmp_path / "run", tmp_path / "out", metric="tokens", range="1:", with_scores=True)
     assert pq.read_table(tmp_path / "out" / "x.parquet")["text"].to_pylist() == ["good"]
+
+
+def test_csv_keeps_the_earlier_scores_that_are_not_replaced(scorer, tmp_path):
+    source = written(tmp_path / "x.csv", 'id,text,fastppl_tokens,fastppl_ifd\n1,"a,b",99,0.5\n')
+    copy, (scores,) = with_scores(scorer, source)
+    header, cells = csv.reader(io.StringIO(copy.read_text()))
+    assert header == ["id", "text", "fastppl_ifd", *FIELDS]
+    assert cells[:3] == ["1", "a,b", "0.5"]
+    assert list(map(float, cells[3:])) == list(scores.values())

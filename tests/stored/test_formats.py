@@ -3,7 +3,8 @@
 `format-1.zip` has an int8 bundle of a tiny random model, a dump, shard 0/2 of its run, and in `nll.json` what
 transformers gives for each document. The others are unpacked over it: each has shard 0/2 of an int8 run of
 one graph, and `format-1-fused.zip` the same model's bundle with both graphs. `bundle-format-2.zip`
-has that bundle in format 2.
+has that bundle in format 2. `first-selection.zip` stands alone: it has a whole run of 0.1.0, and a selection
+that 0.1.0 began from it.
 """
 
 import json
@@ -91,3 +92,9 @@ def test_a_stock_run_goes_on_with_the_cached_bundle_that_began_it(stored, monkey
     whole = result(stored, "score model dump -o int8-run --precision int8")
     assert (whole["complete"], whole["settings"]["int8_graph"]) == (True, "stock")
     assert list(cached.parent.iterdir()) == [cached]
+
+
+@pytest.mark.parametrize("stored", ["first-selection.zip"], indirect=True)
+def test_an_unfinished_selection_is_finished(stored):
+    result(stored, "select run -o kept --metric tokens --range 3: --inputs dump")
+    assert read(stored / "kept") == ["three", "four"]

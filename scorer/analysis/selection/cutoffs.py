@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError, UsageError
+from ...metrics import UNITS
 from ...options import ALL_OPTIONS, flag_name
 from ...store.manifest import stopped_at_limit
 from ..run import Run
@@ -91,6 +92,8 @@ class CutoffSource:
             deciding = [*_SCORE_SETTINGS, *_TEXT_SETTINGS]
         elif any(metric.column == "tokens" for metric in metrics):
             deciding = ["tokenizer_fingerprint", *_TEXT_SETTINGS]
+        elif any(metric.column in UNITS for metric in metrics):
+            deciding = list(_TEXT_SETTINGS)
         for name in deciding:
             if self._source.settings.get(name) != run.settings.get(name):
                 setting = flag_name(name) if name in ALL_OPTIONS else name.removesuffix("_fingerprint")

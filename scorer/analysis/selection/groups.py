@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...errors import UsageError
-from ..database import _MAX_GROUPS, _folder_names, _group_names
+from ..grouping import Grouping
 from ..run import Run
 from .disk_array import DiskArray
 from .scores import RowIndex
@@ -23,14 +22,14 @@ class Groups:
         if by is None:
             return
         self._numbers = DiskArray(index.length, np.int32)
+        grouping = Grouping(run, by)
         known: dict[str, int] = {}
-        for batch, names in _named_rows(run, by) if index.length else ():
+        for batch, names in _named_rows(run, grouping) if index.length else ():
             encoded = pc.dictionary_encode(names)
             numbers = np.array(
                 [known.setdefault(name, len(known)) for name in encoded.dictionary.to_pylist()], np.int32
             )
-            if len(known) > _MAX_GROUPS:
-                raise UsageError(f"--by {by} makes more than the limit of {_MAX_GROUPS:,} groups.")
+            grouping.check_count(len(known))
             self._numbers.put(index.places(batch["file"], batch["row"]), numbers[encoded.indices.to_numpy()])
         self.names = list(known)
 
@@ -41,9 +40,8 @@ class Groups:
         return self._numbers[rows].astype(np.intp)
 
 
-def _named_rows(run: Run, by: str) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
+def _named_rows(run: Run, grouping: Grouping) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
     """Yields batches with the columns `file` and `row`, each with the names of its rows' groups."""
-    column = "file" if by.lower() in ("file", "folder") else run.column(by)
-    name_groups = _folder_names if by.lower() == "folder" else _group_names
-    for batch in run.batches([column]) if column else run.inputs.read_column(by):
-        yield batch, name_groups(batch[column or "value"])
+    column = grouping.column
+    for batch in run.batches([column]) if column else run.inputs.read_column(grouping.by):
+        yield batch, grouping.names(batch[column or "value"])

@@ -13,7 +13,7 @@ from ..run import Run
 from .criteria import Criterion
 from .disk_array import DiskArray
 from .groups import Groups
-from .scores import ABSENT, OK, RowIndex, Scores, is_kept, metric_column
+from .scores import ABSENT, OK, RowIndex, Scores, metric_column
 
 _LENGTHS = ("bytes", "chars")
 
@@ -36,7 +36,7 @@ def find_metrics(run: Run, criteria: Sequence[Criterion], minus: Run | None) -> 
     metrics = []
     for criterion in criteria:
         column = metric_column(run, criterion.metric)
-        is_score = column not in (*UNITS, "row") and not is_kept(run, column)
+        is_score = column not in (*UNITS, "row") and not run.is_kept(column)
         metrics.append(Metric(column, is_score, is_difference=is_score and minus is not None))
     if minus:
         _check_differences(run, minus, [metric.column for metric in metrics if metric.is_difference])
@@ -119,7 +119,7 @@ def _check_differences(run: Run, minus: Run, columns: Sequence[str]) -> None:
                 f"{run.path} and {minus.path} have different tokenizers, so their {column} cannot be "
                 "compared. Pass --metric bits_per_byte."
             )
-        if column not in minus.schema.names or is_kept(minus, column):
+        if column not in minus.schema.names or minus.is_kept(column):
             raise InputError(f"{minus.path} has no {column}. Score it with the same options as {run.path}.")
 
 

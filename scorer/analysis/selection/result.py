@@ -1,13 +1,12 @@
 """What `select` returns, and its tables for a terminal or a notebook."""
 
 import heapq
-import html
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...wording import counted
+from ...wording import counted, notebook_html
 
 _NOTEBOOK_GROUPS = 40
 
@@ -140,20 +139,8 @@ class Selection:
         notes = self.notes
         if len(largest) < len(self.groups):
             notes.insert(0, f"These are the largest of {len(self.groups):,} groups; `groups` has all.")
-        tables = "".join(map(_html_table, self.tables(sorted(largest))))
-        # The classes keep a notebook from taking the dollar signs in a user's text for mathematics.
-        paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}{paragraphs}</div>'
+        return notebook_html([table.rows for table in self.tables(sorted(largest))], notes)
 
 
 def _cutoff(value: float | None) -> str:
     return "-" if value is None else f"{value:.6g}"
-
-
-def _html_table(table: TextTable) -> str:
-    def row(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    header, *rows = table.rows
-    body = "".join(row(cells, "td") for cells in rows)
-    return f"<table><thead>{row(header, 'th')}</thead><tbody>{body}</tbody></table>"

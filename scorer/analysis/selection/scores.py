@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...corpus.documents import KEPT_PREFIX, as_strings
+from ...corpus.documents import as_strings
 from ...errors import UsageError
+from ...wording import OPTION_OF_METRIC
 from ..run import FileRow, Run
 from .disk_array import DiskArray, chunks
 
@@ -112,15 +113,13 @@ def metric_column(run: Run, metric: str) -> str:
     """Returns the column that a user means. Any kept one will do, since JSON and CSV keep numbers as text."""
     numeric = [field.name for field in run.schema if _is_number(field.type)]
     column = metric if metric in numeric else run.column(metric)
-    if column is not None and (column in numeric or is_kept(run, column)):
+    if column is not None and (column in numeric or run.is_kept(column)):
         return column
-    raise UsageError(f"--metric is {metric!r}; {run.path} has the numbers {', '.join(numeric)}.")
-
-
-def is_kept(run: Run, column: str) -> bool:
-    """Tells whether a column of the run comes from its inputs."""
-    has_own = KEPT_PREFIX + column in run.schema.names
-    return column.removeprefix(KEPT_PREFIX) in run.manifest.kept and not has_own
+    option = OPTION_OF_METRIC.get(metric, f"--keep-columns {metric}, if the inputs have that column")
+    raise UsageError(
+        f"--metric is {metric!r}; {run.path} has the numbers {', '.join(numeric)}. "
+        f"Choose one of them, or score again with {option}."
+    )
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -36,9 +36,8 @@ _CheckRoom = Callable[[File, ReadingOptions, Sequence[str]], None]
 
 class _Copier(NamedTuple):
     copy: _Copy
-    check_room: (
-        _CheckRoom | None
-    )  # It raises NoRoomError for a file that cannot gain scores. None is for any.
+    # It raises NoRoomError for a file that cannot gain scores. It is None if every file can.
+    check_room: _CheckRoom | None
 
 
 _COPIERS = {

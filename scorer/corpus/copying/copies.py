@@ -27,7 +27,7 @@ class NoRoomError(Exception):
 
 
 class AddedScores(NamedTuple):
-    """The columns of numbers that each copied record gains. The first is 0 if the record was not scored."""
+    """The columns of numbers that each copied record gains. Its `tokens` is 0 if it was not scored."""
 
     schema: pa.Schema
     read: Callable[[int, int], pa.RecordBatch]  # It is given the first row, and the row after the last.

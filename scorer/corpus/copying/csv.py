@@ -12,7 +12,7 @@ from ..formats.csv_dialect import NO_DELIMITER, Dialect
 from ..formats.records import BadRecord
 from ..io.errors import UnreadableError
 from ..io.text_stream import File, encode_utf8, encoding_writers
-from .copies import DROPPED, Chunks, Copies, NoRoomError
+from .copies import DROPPED, FIELD_PREFIX, Chunks, Copies, NoRoomError
 
 _IN_NUMBERS = "0123456789+-.e"
 
@@ -24,9 +24,18 @@ def copy(reader: CsvReader, file: File, reading: ReadingOptions, copies: Copies)
     dialect = lines.dialect
     names = copies.scores.schema.names if copies.scores else []
     delimiter = dialect.delimiter + " " * dialect.is_spaced
-    width = _kept_width(dialect, names)
+    width = _own_width(dialect)
+    # The scores of an earlier selection stay, unless these replace them.
+    staying = [place for place, name in enumerate(dialect.names) if place >= width and name not in names]
+
+    def with_cells(text: str, cells: list[str], added: str) -> str:
+        earlier = [cells[place] if place < len(cells) else "" for place in staying]
+        if earlier and _breaks_cells("".join(earlier), dialect):
+            raise NoRoomError(f"one of its last columns begins with {FIELD_PREFIX}, but holds no numbers")
+        return _with_cells(text, cells, width, dialect.delimiter, delimiter.join(["", *earlier]) + added)
+
     if names and header:
-        header = _with_cells(header, dialect.names, width, dialect.delimiter, delimiter.join(["", *names]))
+        header = with_cells(header, dialect.names, delimiter.join(["", *names]))
     for write in writers:
         write(encode_utf8(header))
 
@@ -39,7 +48,7 @@ def copy(reader: CsvReader, file: File, reading: ReadingOptions, copies: Copies)
                     if not text:
                         raise UnreadableError(cells.error)
                 elif scores:
-                    text = _with_cells(text, cells, width, dialect.delimiter, scores)
+                    text = with_cells(text, cells, scores)
                 writers[target](encode_utf8(text))
             yield cells
 
@@ -52,16 +61,22 @@ def check_room(reader: CsvReader, file: File, reading: ReadingOptions, names: Se
     dialect = lines.dialect
     if dialect.delimiter == NO_DELIMITER:
         raise NoRoomError("it has one column and no delimiter, so its texts may hold any that is added")
-    if not set("".join(names) + _IN_NUMBERS).isdisjoint(dialect.delimiter + '"\r\n'):
+    if _breaks_cells("".join(names) + _IN_NUMBERS, dialect):
         raise NoRoomError("its delimiter or a quote occurs in the scores or in their names")
-    taken = [name for name in dialect.names[: _kept_width(dialect, names)] if name in names]
+    taken = [name for name in dialect.names[: _own_width(dialect)] if name in names]
     if taken:
         raise NoRoomError(f"it has a column {taken[0]}, which could be replaced only among its last ones")
 
 
-def _kept_width(dialect: Dialect, names: Sequence[str]) -> int:
-    """Returns the number of columns without those last ones that the scores replace."""
-    return max(number for number, name in enumerate(dialect.names, 1) if name not in names)
+def _breaks_cells(text: str, dialect: Dialect) -> bool:
+    """Tells whether a cell would need quotes to hold this text."""
+    return not set(text).isdisjoint(dialect.delimiter + '"\r\n')
+
+
+def _own_width(dialect: Dialect) -> int:
+    """Returns the number of columns without those last ones that an earlier selection has added."""
+    own = (number for number, name in enumerate(dialect.names, 1) if not name.startswith(FIELD_PREFIX))
+    return max(own, default=len(dialect.names))
 
 
 def _spell_cells(delimiter: str, scores: pa.RecordBatch) -> list[str]:

@@ -126,7 +126,7 @@ def _lines_with_fields(lines: pa.LargeBinaryArray, scores: pa.RecordBatch) -> pa
     """Does what `_with_fields` does to each line, and at once where all are of the usual kind."""
     content, ends = _joined(lines)
     are_usual = (
-        pc.min(scores[0]).as_py() > 0
+        _are_scored(scores).all()
         and pc.all(pc.ends_with(lines, "}\n")).as_py()
         and (content[ends - 3] > ord(" ")).all()
         and _PREFIX not in content.tobytes()
@@ -194,7 +194,11 @@ def _copy_one_by_one(
 
 def _spell_fields(scores: pa.RecordBatch) -> Iterable[tuple[bytes, bool]]:
     """Returns each row's members as JSON, and whether the row was scored."""
-    return zip(_members(scores).to_pylist(), (scores[0].to_numpy() > 0).tolist(), strict=True)
+    return zip(_members(scores).to_pylist(), _are_scored(scores).tolist(), strict=True)
+
+
+def _are_scored(scores: pa.RecordBatch) -> NDArray[np.bool_]:
+    return np.asarray(scores[FIELD_PREFIX + "tokens"]) > 0
 
 
 def _members(scores: pa.RecordBatch) -> pa.LargeBinaryArray:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...arrow_utils import TableBuffer
+from ...arrow_utils import TableBuffer, map_leaves
 from ...options import ReadingOptions
 from ..formats import arrow, arrow_columns, parquet
 from ..io.text_stream import File, first_bytes
@@ -23,9 +23,10 @@ _SCHEMA_KEYS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.sch
 
 def copy_parquet(file: File, reading: ReadingOptions, copies: Copies) -> Chunks:
     """Writes the rows to their copies, with the file's schema and compression."""
-    # Spark's timestamps reach to the year 9999, which nanoseconds in 64 bits do not.
-    source = parquet.open_file(file, coerce_int96_timestamp_unit="us")
+    source = parquet.open_file(file)
     int96_paths = [column.path for column in source.schema if column.physical_type == "INT96"]
+    if int96_paths and not _fit_in_nanoseconds(file, int96_paths):
+        source = parquet.open_file(file, coerce_int96_timestamp_unit="us")
     groups = parquet.rows_of_groups(source)
     stored = source.metadata.row_group(0).column(0).compression if groups else "UNCOMPRESSED"
     options = {
@@ -73,6 +74,24 @@ def copy_arrow(file: File, reading: ReadingOptions, copies: Copies) -> Chunks:
                 row += len(part)
                 yield from arrow_columns.record_chunks(part, reading, 0, 0)
                 source.release_pages()
+
+
+def _fit_in_nanoseconds(file: File, paths: list[str]) -> bool:
+    """Tells whether 64 bits hold the nanoseconds of these INT96 columns. Spark's reach to the year 9999."""
+    source = parquet.open_file(file, coerce_int96_timestamp_unit="us")
+    try:
+        for group in range(source.num_row_groups):
+            with suppress(parquet.DamagedGroupError):
+                for batch in parquet.batches(source, group, paths):
+                    for column in batch.columns:
+                        map_leaves(column, _as_nanoseconds)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _as_nanoseconds(leaf: pa.Array) -> pa.Array:
+    return leaf.cast(pa.timestamp("ns")) if pa.types.is_timestamp(leaf.type) else leaf
 
 
 def _copy_group(
@@ -140,9 +159,8 @@ def _copy_schema(schema: pa.Schema, copies: Copies) -> pa.Schema:
         return schema
     added = copies.scores.schema
     metadata = {key: value for key, value in (schema.metadata or {}).items() if key not in _SCHEMA_KEYS}
-    with suppress(
-        LookupError, TypeError, ValueError
-    ):  # The file need not be one that `datasets` has written.
+    # The file need not be one that `datasets` has written.
+    with suppress(LookupError, TypeError, ValueError):
         described = json.loads(metadata[_DATASETS_KEY])
         features = described["info"]["features"]
         for field in added:

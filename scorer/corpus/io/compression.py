@@ -7,7 +7,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -59,13 +59,19 @@ def decompressed(file: File) -> File:
     return as_file(_gunzip(file) if codec == "gz" else _decompress_streams(file, codec))
 
 
-def compressing(out: File, codec: str | None, member_per_write: bool) -> AbstractContextManager[Any]:
+@contextmanager
+def compressing(out: File, codec: str | None, member_per_write: bool) -> Iterator[Any]:
     """Opens a file that compresses into `out`. With `member_per_write`, each write is a gzip member."""
     if codec is None:
-        return nullcontext(out)
+        yield out
+        return
     if codec == "gz" and member_per_write:
-        return nullcontext(SimpleNamespace(write=lambda data: out.write(gzip.compress(data, 6, mtime=0))))
-    return xopen(out, "wb", 3 if codec == "zst" else 6, threads=0, format=codec)  # type: ignore[call-overload,no-any-return]
+        yield SimpleNamespace(write=lambda data: out.write(gzip.compress(data, 6, mtime=0)))
+    else:
+        with xopen(out, "wb", 3 if codec == "zst" else 6, threads=0, format=codec) as file:  # type: ignore[call-overload]
+            yield file
+    if not out.tell():  # Nothing was written, and a file of no bytes is not valid in any codec.
+        out.write(zstd.compress(b"") if codec == "zst" else gzip.compress(b"", mtime=0))
 
 
 def _gunzip(file: File) -> Iterator[bytes]:
