@@ -37,6 +37,7 @@ Choices = Callable[[str], tuple[Targets, AddedScores | None]]
 _LOCK = ".fastppl-select.lock"
 _STAGING = ".fastppl-select.writing"  # Unfinished copies have a number after this.
 
+_BUFFER_BYTES = 1 << 18  # Some formats are written a record at a time.
 _SYNC_THREADS = 8
 _MAX_WAITING = 64  # So many finished copies may wait for the disk.
 
@@ -142,7 +143,7 @@ class SelectionWriter:
         if quoting != reading.quoting:
             reading = replace(reading, quoting=quoting)
         with ExitStack() as stack:
-            files = [stack.enter_context(path.open("wb")) for path in staged.values()]
+            files = [stack.enter_context(path.open("wb", _BUFFER_BYTES)) for path in staged.values()]
             copies = Copies(files, file_numbers[targets], scores)
             found = copy_records(source, reading, copies, None if is_trusted else self._schema)
         if is_trusted and not _is_as_listed(source):

@@ -4,7 +4,6 @@ import json
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from ..formats.json import TOKEN, JsonReader, Layout, line_content, split_record
 from ..formats.records import BadRecord, BoundedBuffer
 from ..io.errors import UnreadableError
 from ..io.text_stream import File, Write, encoding_writers, is_plain_utf8, stored_chunks, utf8_chunks
-from .copies import DROPPED, FIELD_PREFIX, Chunks, Copies, NoRoomError, Targets, counted_chunk
+from .copies import DROPPED, FIELD_PREFIX, Chunks, Copies, NoRoomError, counted_chunk
 
 _NOT_OBJECTS = "its records are not JSON objects"
 _PREFIX = FIELD_PREFIX.encode()
@@ -77,42 +76,38 @@ def _copy_lines(chunks: Iterable[bytes], copies: Copies) -> Chunks:
 
     A second thread compresses and writes them, unless the file is so small that it is not worth starting.
     """
-    row = size = 0
-    pending: deque[Future[None]] = deque()
+    row = 0
+    size = 0
+    pending: deque[Future[int]] = deque()
     with ThreadPoolExecutor(1, "fastppl-write") as executor:
         for lines in _line_arrays(chunks):
-            targets = copies.targets_from(row, len(lines))
-            row += len(lines)
             size += lines.get_total_buffer_size()
-            if (targets == DROPPED).all():
-                continue
-            scores = copies.scores_of(row - len(lines), targets != DROPPED) if copies.scores else None
-            write = partial(_write_lines, lines, targets, scores, copies.files)
-            if size < _THREADED_BYTES:
-                write()
-            else:
-                pending.append(executor.submit(write))
-            if len(pending) > _PENDING_WRITES:
+            for out, kept in _split(lines, row, copies):
+                content, _ = _joined(kept)
+                if size < _THREADED_BYTES:
+                    out.write(content.data)
+                else:
+                    pending.append(executor.submit(out.write, content.data))
+            while len(pending) > _PENDING_WRITES * len(copies.files):
                 pending.popleft().result()
+            row += len(lines)
         for future in pending:
             future.result()
     yield counted_chunk(row)
 
 
-def _write_lines(
-    lines: pa.LargeBinaryArray, targets: Targets, scores: pa.RecordBatch | None, files: Sequence[File]
-) -> None:
-    """Writes lines to their files. `scores` has a row for each line that is not dropped."""
-    for number, out in enumerate(files):
+def _split(
+    lines: pa.LargeBinaryArray, row: int, copies: Copies
+) -> Iterator[tuple[File, pa.LargeBinaryArray]]:
+    """Yields each file that gets some of the lines that begin at `row`, with those lines and their scores."""
+    targets = copies.targets_from(row, len(lines))
+    for number, out in enumerate(copies.files):
         is_wanted = targets == number
         if is_wanted.any():
             kept = lines if is_wanted.all() else lines.filter(is_wanted)
             if kept.null_count:
                 raise UnreadableError(records.NO_MEMORY.error)
-            if scores is not None:
-                kept = _lines_with_fields(kept, scores.filter(is_wanted[targets != DROPPED]))
-            content, _ = _joined(kept)
-            out.write(content.data)
+            yield out, _lines_with_fields(kept, copies.scores_of(row, is_wanted)) if copies.scores else kept
 
 
 def _joined(lines: pa.LargeBinaryArray) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
