@@ -12,7 +12,7 @@ from . import pages, statistics
 from .database import Database, load_scores, open_database
 from .results import QUANTILES, Distribution, MetricQuantiles, Report, default_metric
 from .run import FileRow, Run
-from .statistics import EXTREME_DOCUMENTS, ONE_GROUP, Quantiles
+from .statistics import EXTREME_DOCUMENTS
 
 _DECILES = tuple(percent / 100 for percent in range(10, 100, 10))
 _LARGE_GROUP = 1000
@@ -66,7 +66,8 @@ def report(
         # `select` goes by these same columns, so a figure here is its cut-off to the last bit.
         load_scores(db, opened, by, extra={name: name for name in metrics})
         groups = statistics.with_windows(statistics.totals_by_group(db, "scores"), opened)
-        overall = {name: _quantiles(db, name, sorted({*QUANTILES, *_DECILES})) for name in metrics}
+        levels = sorted({*QUANTILES, *_DECILES})
+        overall = {name: statistics.quantiles(db, _OK_SCORES, name, levels)[0] for name in metrics}
         quantiles = {name: {level: overall[name][level] for level in QUANTILES} for name in metrics}
         group_quantiles = _group_quantiles(db, list(groups), group_metrics) if by else {}
         distribution = _distribution(db, ranked_by, quantiles, groups, group_quantiles)
@@ -119,16 +120,12 @@ def _choose_metric(run: Run, metric: str | None) -> str:
     return metric
 
 
-def _quantiles(db: Database, metric: str, levels: list[float]) -> dict[float, float | None]:
-    return dict(zip(levels, Quantiles(db, _OK_SCORES, metric, ONE_GROUP, levels).of(), strict=True))
-
-
 def _group_quantiles(db: Database, names: list[str], metrics: list[str]) -> dict[str, MetricQuantiles]:
     groups: dict[str, MetricQuantiles] = {name: {} for name in names}
     for metric in metrics:
-        quantiles = Quantiles(db, _OK_SCORES, metric, "group_name", QUANTILES)
-        for name, group in groups.items():
-            group[metric] = dict(zip(QUANTILES, quantiles.of(name), strict=True))
+        quantiles = statistics.quantiles(db, _OK_SCORES, metric, QUANTILES, names)
+        for name, of_group in zip(names, quantiles, strict=True):
+            groups[name][metric] = of_group
     return groups
 
 

@@ -1,15 +1,17 @@
 """Statistics in SQL. Each takes a `table`, which is a name or a subquery, and values as SQL expressions."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ..metrics import LN2, METRICS, UNITS, WINDOW_COLUMNS, Moments, Sum, Totals, has_windows
 from .database import Database
+from .quantiles import group_quantiles
 from .run import Run
 
 ONE_GROUP = "''"  # In place of the column group_name, this puts all rows into the group "".
@@ -62,39 +64,24 @@ def totals_by_group(db: Database, table: str) -> dict[str, Totals]:
     return groups
 
 
-class Quantiles:
-    """Exact quantiles of each group. Only the values next to them leave the sort, which may spill to disk."""
+def quantiles(
+    db: Database, table: str, value: str, levels: Sequence[float], groups: Sequence[str] | None = None
+) -> list[dict[float, float | None]]:
+    """Returns the quantiles by their levels, for each of `groups` in group_name, or else for all rows."""
+    names = pa.array(groups or [], pa.string())
+    columns = f"{value} as number" if groups is None else f"{value} as number, group_name"
 
-    def __init__(self, db: Database, table: str, value: str, group: str, levels: Sequence[float]) -> None:
-        is_near = " or ".join(f"abs(rank - (size - 1) * {level!r}::double) <= 1" for level in levels)
-        self._levels = levels
-        self._sizes: dict[str, int] = {}
-        self._values: dict[str, dict[int, float]] = defaultdict(dict)
-        batches = db.stream(
-            f"""with finite as not materialized
-                (select {group} as name, {value} as number from {table} where isfinite({value}))
-            select name, size, rank, number
-            from (select *, row_number() over (partition by name order by number) - 1 as rank from finite)
-            join (select name, count(*) as size from finite group by name) using (name)
-            where {is_near}"""
-        )
-        rows = chain.from_iterable(zip(*batch.to_pydict().values(), strict=True) for batch in batches)
-        for name, size, rank, number in rows:
-            self._sizes[name] = size
-            self._values[name][rank] = number
+    def read() -> Iterator[tuple[NDArray[np.int32], NDArray[np.float64]]]:
+        for batch in db.stream(f"select {columns} from {table} where isfinite({value})"):
+            values = batch["number"].to_numpy()
+            if groups is None:
+                yield np.zeros(len(values), np.int32), values
+            else:
+                yield pc.index_in(batch["group_name"], names).to_numpy(), values
 
-    def of(self, group: str = "", transform: Callable[[float], float] = float) -> list[float | None]:
-        """Returns a group's quantile at each level. Values are transformed, then interpolated as in numpy."""
-        if group not in self._sizes:
-            return [None] * len(self._levels)
-        quantiles: list[float | None] = []
-        for level in self._levels:
-            rank = round((self._sizes[group] - 1) * level, 9)
-            below = transform(self._values[group][math.floor(rank)])
-            above = transform(self._values[group][math.ceil(rank)])
-            value = below + (above - below) * (rank % 1)
-            quantiles.append(value if math.isfinite(value) else None)
-        return quantiles
+    found = group_quantiles(read, 1 if groups is None else len(groups), levels)
+    known = np.where(np.isfinite(found), found.astype(object), np.array(None))
+    return [dict(zip(levels, row, strict=True)) for row in known.tolist()]
 
 
 def histogram(db: Database, table: str, value: str, low: float, high: float) -> Histogram:

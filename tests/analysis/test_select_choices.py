@@ -20,7 +20,7 @@ MIDDLE = {"metric": "cross_entropy", "percentiles": (20, 80)}
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("fastppl.analysis.selection.disk_array.CHUNK_ROWS", 50)
+    monkeypatch.setattr("fastppl.analysis.disk_array.CHUNK_ROWS", 50)
 
 
 @pytest.fixture(scope="module")

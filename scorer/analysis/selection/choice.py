@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ...corpus.copying.copies import DROPPED, FIELD_PREFIX, AddedScores, Targets
 from ...metrics import UNITS
+from ..disk_array import DiskArray
 from .criteria import Criterion
 from .cutoffs import Cutoffs
-from .disk_array import DiskArray
 from .metrics import Metric, MetricValues
 from .result import BucketCounts, MetricCutoffs, SelectionCounts
 from .scores import OK, STATUSES

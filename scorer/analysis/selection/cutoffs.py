@@ -1,7 +1,7 @@
 """Turns bands into cut-offs, which are the values at their ends in each group."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,9 @@ from ...errors import InputError, UsageError
 from ...metrics import UNITS
 from ...options import ALL_OPTIONS, flag_name
 from ...store.manifest import stopped_at_limit
+from ..quantiles import group_quantiles, group_sizes
 from ..run import Run
 from .criteria import Criterion
-from .disk_array import DiskArray
 from .metrics import Metric, MetricValues, find_metrics
 
 # The shape is [groups, bands, 2], for the low end and the high one. NaN stands for no cut-off.
@@ -75,7 +75,8 @@ class CutoffSource:
         cutoffs = np.full((len(values.groups.names), len(criterion.bands), 2), np.nan)
         for number, name in enumerate(values.groups.names):
             cutoffs[number] = by_group.get(name, np.nan)
-        lacking = np.flatnonzero(np.isnan(cutoffs[:, 0, 0]) & (_group_sizes(values, metric) > 0))
+        sizes = group_sizes(partial(values.with_groups, metric), len(cutoffs))
+        lacking = np.flatnonzero(np.isnan(cutoffs[:, 0, 0]) & (sizes > 0))
         if len(lacking):
             example = values.groups.names[lacking[0]]
             groups = f" in {len(lacking):,} group(s) by {self._by}, such as {example!r}" if self._by else ""
@@ -109,42 +110,6 @@ def incomplete_run_error(run: Run) -> InputError:
     return InputError(f"{run.path} is not complete: {run.why_incomplete}.{advice}")
 
 
-def _group_sizes(values: MetricValues, metric: Metric) -> NDArray[np.int64]:
-    """Returns the number of rows in each group that have a value."""
-    sizes = np.zeros(len(values.groups.names), np.int64)
-    for rows in values.scores.chunks():
-        has_value = ~np.isnan(values.read(metric, rows))
-        sizes += np.bincount(values.groups.numbers(rows)[has_value], minlength=len(sizes))
-    return sizes
-
-
 def _quantiles(values: MetricValues, metric: Metric, levels: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Returns each group's exact quantiles, interpolated as in numpy, or NaN if it has no value."""
-    bounds = np.cumsum([0, *_group_sizes(values, metric)])
-    grouped = _in_order_of_groups(values, metric, bounds).mapped()
-    quantiles = np.full((len(bounds) - 1, len(levels)), np.nan)
-    for group, (start, end) in enumerate(pairwise(bounds)):
-        if end > start:
-            members = grouped[start:end]
-            ranks = np.round((end - start - 1) * levels, 9)  # A rank that is meant to be whole must be so.
-            neighbours = np.array([np.floor(ranks), np.ceil(ranks)], np.intp)
-            members.partition(np.unique(neighbours))
-            below, above = members[neighbours]
-            quantiles[group] = below + (above - below) * (ranks % 1)
-    return quantiles
-
-
-def _in_order_of_groups(values: MetricValues, metric: Metric, bounds: NDArray[np.int64]) -> DiskArray:
-    """Returns all values, with those of each group between its `bounds`. This is a counting sort."""
-    grouped = DiskArray(int(bounds[-1]), np.float64)
-    free_places = bounds[:-1].copy()
-    for rows in values.scores.chunks():
-        numbers = values.read(metric, rows)
-        has_value = ~np.isnan(numbers)
-        groups = values.groups.numbers(rows)[has_value]
-        order = np.argsort(groups.astype(np.min_scalar_type(len(bounds))), kind="stable")
-        counts = np.bincount(groups, minlength=len(free_places))
-        free_places += counts
-        places = np.repeat(free_places - np.cumsum(counts), counts) + np.arange(len(groups))
-        grouped.put(places, numbers[has_value][order])
-    return grouped
+    """Returns each group's quantiles, over its rows that have a value."""
+    return group_quantiles(partial(values.with_groups, metric), len(values.groups.names), levels)

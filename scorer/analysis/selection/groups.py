@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..disk_array import DiskArray
 from ..grouping import Grouping
 from ..run import Run
-from .disk_array import DiskArray
 from .scores import RowIndex
 
 

@@ -1,6 +1,6 @@
 """The values that records are chosen by: a run's own, or those less another run's for the same records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from ...errors import InputError, UsageError
 from ...metrics import UNITS
 from ..compare_files import different_text_error, pair_files, refuse_two_context_rules
+from ..disk_array import DiskArray
 from ..run import Run
 from .criteria import Criterion
-from .disk_array import DiskArray
 from .groups import Groups
 from .scores import ABSENT, OK, RowIndex, Scores, metric_column
 
@@ -75,6 +75,13 @@ class MetricValues:
             values -= self._subtracted[metric.column][rows]
         values[self.scores.status[rows] != OK] = np.nan
         return values
+
+    def with_groups(self, metric: Metric) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+        """Yields the groups' numbers and the values, of all rows that have a value."""
+        for rows in self.scores.chunks():
+            values = self.read(metric, rows)
+            has_value = ~np.isnan(values)
+            yield self.groups.numbers(rows)[has_value], values[has_value]
 
     def _require_same_records(self, run: Run, minus: Run, other: Scores, lengths: Sequence[str]) -> None:
         """Raises InputError if `other` lacks a record or has another text. Clears what it has not scored."""

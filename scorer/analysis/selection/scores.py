@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from ...corpus.documents import as_strings
 from ...errors import UsageError
 from ...wording import OPTION_OF_METRIC
+from ..disk_array import DiskArray, chunks
 from ..run import FileRow, Run
-from .disk_array import DiskArray, chunks
 
 STATUSES = ("ok", "empty", "error")
 OK = STATUSES.index("ok")

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
+from io import BufferedWriter
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -143,7 +144,8 @@ class SelectionWriter:
         if quoting != reading.quoting:
             reading = replace(reading, quoting=quoting)
         with ExitStack() as stack:
-            files = [stack.enter_context(path.open("wb", _BUFFER_BYTES)) for path in staged.values()]
+            raw_files = (path.open("wb", buffering=0) for path in staged.values())
+            files = [stack.enter_context(BufferedWriter(raw, _BUFFER_BYTES)) for raw in raw_files]
             copies = Copies(files, file_numbers[targets], scores)
             found = copy_records(source, reading, copies, None if is_trusted else self._schema)
         if is_trusted and not _is_as_listed(source):

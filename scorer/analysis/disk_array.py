@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...errors import OutputError
+from ..errors import OutputError
 
 CHUNK_ROWS = 1 << 17
 
