@@ -128,7 +128,7 @@ def _status(error: BaseException | None) -> int | None:
 
 def _gated(repo: str) -> ModelError:
     return ModelError(
-        f"The Hub denies access to {repo}. If it is a gated model, accept its licence on its page, "
-        f"https://huggingface.co/{repo}, and wait until access is granted. Then set HF_TOKEN to a token of "
-        "that account which may read gated repositories, or run `hf auth login`."
+        f"{repo} is not a folder, and the Hub denies access to it. If it is a gated model, accept its "
+        f"licence on its page, https://huggingface.co/{repo}, and wait until access is granted. Then set "
+        "HF_TOKEN to a token of that account which may read gated repositories, or run `hf auth login`."
     )

@@ -108,7 +108,7 @@ def check_resume(job: Job, folder: RunFolder, before: RunManifest) -> InputChang
     """Sets the job against the run in `folder`. A difference that would mix rows is refused by name."""
     differences = _setting_changes(before.settings, job.settings)
     if differences:
-        raise _another_run(folder, differences)
+        raise _another_run(folder, differences, "Give the run's own model and options, or name a new folder")
     run = _StoredRun(job, folder, before)
     droppable = _named_for_dropping(job, before)
     old = [source for source in job.inputs if source.name in before.inputs]
@@ -155,6 +155,8 @@ def _setting_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         now = now | now["joined"] | {"joined": True, "--limit": now["limit"]}
     may_change = {name for name, option in ALL_OPTIONS.items() if option.may_change_on_resume}
     may_change.add("model")  # It may be moved or renamed, since its fingerprint is compared.
+    if before["precision"] != now["precision"]:  # These follow from it, and would only lengthen the message.
+        may_change |= {"quantization", "int8_graph"}
     if before["quoting"] == "auto":
         # A message may have asked for --quoting. The saved rows are then read again, to see that they stand.
         may_change.add("quoting")

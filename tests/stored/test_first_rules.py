@@ -120,7 +120,7 @@ def test_a_cached_fp32_bundle_without_checksums_is_not_used():
     ],
 )
 def test_a_run_with_wrong_rows_opens_and_is_not_resumed(model, run, options, words):
-    with pytest.raises((OutputError, ModelError), match=f"{words}.*Name a new folder"):
+    with pytest.raises((OutputError, ModelError), match=f"{words}.*[Nn]ame a new folder"):
         scored(model, run, **options)
     assert report(f"runs/{run}").totals.documents == 4
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ...corpus.copying import LOST_RECORD_ERRORS
 from ...errors import InputError, UsageError
+from ...store.manifest import stopped_at_limit
 from ..run import Run, refuse_inside_run
 from .choice import WRITTEN_COLUMNS, Choice, Filter, bucket_names, score_schema
 from .criteria import Criterion, GivenBand, GivenBands, GivenBuckets, read_criteria
@@ -108,6 +109,11 @@ def _require_all_records(run: Run) -> None:
         raise InputError(
             f"{run.path} is a sample, so most records have no score to be chosen by. "
             "It can give the percentiles for a whole run, with --cutoffs-from."
+        )
+    if not run.complete and stopped_at_limit(run.settings, run.ledger.totals.documents):
+        raise InputError(
+            f"{run.path} is not complete: it stopped at --limit, so the later records have no score to be "
+            "chosen by. Resume it without --limit, or score a file that has only the first records."
         )
     if not run.complete:
         raise incomplete_run_error(run)
