@@ -78,17 +78,16 @@ def _copy_lines(chunks: Iterable[bytes], copies: Copies) -> Chunks:
     """
     row = 0
     size = 0
-    pending: deque[Future[int]] = deque()
+    pending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1, "fastppl-write") as executor:
         for lines in _line_arrays(chunks):
             size += lines.get_total_buffer_size()
-            for out, kept in _split(lines, row, copies):
-                content, _ = _joined(kept)
-                if size < _THREADED_BYTES:
-                    out.write(content.data)
-                else:
-                    pending.append(executor.submit(out.write, content.data))
-            while len(pending) > _PENDING_WRITES * len(copies.files):
+            pieces = list(_split(lines, row, copies))
+            if size < _THREADED_BYTES:
+                _write_lines(pieces)
+            else:
+                pending.append(executor.submit(_write_lines, pieces))
+            if len(pending) > _PENDING_WRITES:
                 pending.popleft().result()
             row += len(lines)
         for future in pending:
@@ -110,6 +109,12 @@ def _split(
             yield out, _lines_with_fields(kept, copies.scores_of(row, is_wanted)) if copies.scores else kept
 
 
+def _write_lines(pieces: Iterable[tuple[File, pa.LargeBinaryArray]]) -> None:
+    for out, lines in pieces:
+        content, _ = _joined(lines)
+        out.write(content.data)
+
+
 def _joined(lines: pa.LargeBinaryArray) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Returns the bytes of all lines without copying them, and the place after each line in those."""
     _, offsets, data = lines.buffers()
@@ -124,7 +129,7 @@ def _lines_with_fields(lines: pa.LargeBinaryArray, scores: pa.RecordBatch) -> pa
         _are_scored(scores).all()
         and pc.all(pc.ends_with(lines, "}\n")).as_py()
         and (content[ends - 3] > ord(" ")).all()
-        and _PREFIX not in content.tobytes()
+        and not _has_prefix(content)
     )
     if are_usual:
         ending, nothing = pa.array([b"}\n", b""], pa.large_binary())
@@ -133,6 +138,14 @@ def _lines_with_fields(lines: pa.LargeBinaryArray, scores: pa.RecordBatch) -> pa
     return pa.array(
         [_with_fields(raw, scores.schema.names, *fields) for raw, fields in pairs], pa.large_binary()
     )
+
+
+def _has_prefix(content: NDArray[np.uint8]) -> bool:
+    """Looks for _PREFIX from its last byte, which is rare. That is several times faster than `in`."""
+    places = np.flatnonzero(content[len(_PREFIX) - 1 :] == _PREFIX[-1])
+    for offset, byte in enumerate(_PREFIX):
+        places = places[content[places + offset] == byte]
+    return bool(len(places))
 
 
 def _line_arrays(chunks: Iterable[bytes]) -> Iterator[pa.LargeBinaryArray]:

@@ -16,7 +16,7 @@ Write = Callable[[bytes], object]
 READ_BYTES = 1 << 16
 NO_BOM = "it is binary, or UTF-16 without a BOM. For that pass --encoding utf-16-le"
 
-_LARGE_READ_BYTES = 1 << 20
+_LARGE_READ_BYTES = 1 << 22
 _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
