@@ -110,6 +110,8 @@ class ReadingOptions(Options):
         "as JSON for a conversation, and not for text.",
         python_only=True,
         former=False,
+        formats=_WITH_COLUMNS,
+        fits_any_format=lambda value: True,
         in_compare="ignore",
     ).as_field()
 
