@@ -24,6 +24,7 @@ def test_the_command_and_the_function_take_the_same_options():
         "int8_graph",
         "rules",
         "chat_date",
+        "json_conversations",
     }
     assert {option.name for option in fastppl.commands["score"].params} - {"texts", "as_json"} == keywords
 

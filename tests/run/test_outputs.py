@@ -133,7 +133,7 @@ def test_a_limit_on_joined_records_leaves_the_run_incomplete(limit, complete, mo
         summary = score_corpus(*job, protocol="gptq", window=16, limit=limit)
         assert (summary.documents, summary.complete, summary.settings["limit"]) == (1, complete, limit)
     assert ("--limit" in (Run(job[2]).why_incomplete or "")) != complete
-    with pytest.raises(OutputError, match=f"run: --limit was {limit} and is now 45. Name"):
+    with pytest.raises(OutputError, match=f"run: --limit was {limit} and is now 45. Give"):
         score_corpus(*job, protocol="gptq", window=16, limit=45)
 
 
